@@ -1,0 +1,1 @@
+"""Apache Iceberg on PySpark, safe to run in production."""

@@ -1,0 +1,1 @@
+"""The `spark-ice` command: parse, call, render."""

@@ -1,0 +1,12 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Profile = Annotated[str | None, typer.Option("--profile", "-p", help="A profile in spark-ice.toml.")]
+Warehouse = Annotated[Path | None, typer.Option("--warehouse", help="Use the embedded lake in this folder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -1,0 +1,37 @@
+"""Prints results as text or JSON. Values from tables stay text: no markup, no control characters."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from spark_ice.results import plain
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(plain(value), indent=2))
+
+
+def printable(value: Any) -> str:
+    """A value as one line of text that can't steer a terminal."""
+    shown = plain(value)
+    text = "null" if shown is None else shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, title: str | None = None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, title=Text(printable(title)) if title else None, title_justify="left")
+    for column in columns:
+        table.add_column(Text(printable(column)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(value)) for value in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)

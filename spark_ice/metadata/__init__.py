@@ -1,0 +1,1 @@
+"""Iceberg metadata, read without Java or an Iceberg library."""

@@ -1,0 +1,104 @@
+"""The one way in which users' names and values reach SQL."""
+
+from __future__ import annotations
+
+import datetime as dt
+import decimal
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from spark_ice.errors import UsageError
+
+_PART = re.compile(r"\s*(?:`((?:[^`]|``)+)`|([^.`\s]+))\s*")
+_PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# "$" is spelled as an escape because Spark substitutes ${...} before it parses, even inside literals.
+_ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("$"): "\\u0024", ord("\n"): "\\n", ord("\r"): "\\r", 0: "\\u0000"}
+
+
+def split(text: str) -> tuple[str, ...]:
+    """The parts of a dotted name as Spark SQL writes it, without their backticks."""
+    parts: list[str] = []
+    at = 0
+    while isinstance(text, str) and (found := _PART.match(text, at)):
+        parts.append(found[2] or found[1].replace("``", "`"))
+        at = found.end()
+        if at == len(text):
+            return tuple(parts)
+        if text[at] != ".":
+            break
+        at += 1
+    raise UsageError(f"{text!r} is not a valid name. Join its parts with dots; put a part with spaces in backticks.")
+
+
+def quote(*parts: str) -> str:
+    """Raw name parts as one SQL identifier."""
+    return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
+
+
+def quote_all(columns: Iterable[str], alias: str | None = None) -> str:
+    """Raw column names as a comma-separated list, each behind `alias` if one is given."""
+    return ", ".join(quote(alias, column) if alias else quote(column) for column in columns)
+
+
+def display(*parts: str) -> str:
+    """A dotted name for people, with backticks only where needed. `split` reads it back."""
+    return ".".join(part if _PLAIN.fullmatch(part) else quote(part) for part in parts)
+
+
+def literal(value: object) -> str:
+    """A Python value as a SQL literal. A datetime with a zone is an instant; one without is a TIMESTAMP_NTZ."""
+    if value is None:
+        return "NULL"
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float):
+        return f"{value!r}D" if math.isfinite(value) else f"CAST('{value!r}' AS DOUBLE)"
+    if isinstance(value, decimal.Decimal):
+        return f"{value:f}BD"
+    if isinstance(value, str):
+        return "'" + value.translate(_ESCAPES) + "'"
+    if isinstance(value, bytes | bytearray):
+        return f"X'{value.hex()}'"
+    if isinstance(value, dt.datetime):
+        if value.utcoffset() is None:
+            return f"TIMESTAMP_NTZ '{value.isoformat(' ')}'"
+        return f"TIMESTAMP '{value.astimezone(dt.timezone.utc).isoformat(' ')}'"
+    if isinstance(value, dt.date):
+        return f"DATE '{value.isoformat()}'"
+    if isinstance(value, Mapping):
+        return "map(" + ", ".join(f"{literal(k)}, {literal(v)}" for k, v in value.items()) + ")"
+    if isinstance(value, list | tuple):
+        return "array(" + ", ".join(literal(item) for item in value) + ")"
+    raise UsageError(f"A value of type {type(value).__name__} can't be written as SQL: {value!r}")
+
+
+@dataclass(frozen=True)
+class TableName:
+    """A table's full name, in raw parts."""
+
+    catalog: str
+    namespace: tuple[str, ...]
+    name: str
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (self.catalog, *self.namespace, self.name)
+
+    @property
+    def sql(self) -> str:
+        return quote(*self.parts)
+
+    def child(self, part: str) -> str:
+        """The SQL name of a metadata table (`files`) or a selector (`branch_x`, `snapshot_id_1`)."""
+        return quote(*self.parts, part)
+
+    def sibling(self, name: str) -> TableName:
+        """Another table of the same namespace."""
+        return TableName(self.catalog, self.namespace, name)
+
+    def __str__(self) -> str:
+        return display(*self.parts)
