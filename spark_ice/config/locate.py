@@ -1,0 +1,78 @@
+"""Asks a catalog where a table's metadata is, without a JVM, without opening that file, and changing nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from spark_ice import names
+from spark_ice.config import lookups
+from spark_ice.config.file_access import io_properties
+from spark_ice.config.hadoop_tables import HadoopLookup
+from spark_ice.config.profile import Profile
+from spark_ice.config.python_catalog import service_errors
+from spark_ice.config.reach import check_reachable
+from spark_ice.config.secrets import remember_secrets
+from spark_ice.errors import TableNotFound, UsageError
+from spark_ice.names import TableName
+
+_LOOKUPS: dict[str, type[lookups.Lookup]] = {
+    "jdbc": lookups.JdbcLookup,
+    "hive": lookups.HiveLookup,
+    "glue": lookups.GlueLookup,
+    "rest": lookups.RestLookup,
+    "hadoop": HadoopLookup,
+    "custom": lookups.Lookup,
+}
+
+
+@dataclass(frozen=True)
+class TableLocation:
+    """A table's current metadata file, which may be missing or damaged, and the settings that open it."""
+
+    name: TableName
+    metadata_location: str
+    io_properties: dict[str, str] = field(repr=False)
+
+
+def locate_table(profile: Profile, name: str) -> TableLocation:
+    """Where the catalog says that the table is. `name` is written as in Spark SQL."""
+    catalog, parts = _resolve(profile, name, needs=2)
+    table = TableName(catalog, parts[:-1], parts[-1])
+    with service_errors(catalog):
+        lookup = _open(profile, catalog)
+        location = lookup.metadata_location(table)
+        if location is None:
+            raise TableNotFound(f"There is no Iceberg table {table}. {lookup.hint(table)}")
+    vended = lookup.vended
+    remember_secrets(vended)
+    own = io_properties(profile, catalog)
+    if "s3.access-key-id" in vended:
+        own.pop("s3.session-token", None)
+    return TableLocation(table, location, own | vended)
+
+
+def list_tables(profile: Profile, namespace: str) -> list[TableName]:
+    """The Iceberg tables directly in a namespace, by name. A namespace that doesn't exist raises `TableNotFound`."""
+    catalog, parts = _resolve(profile, namespace, needs=1)
+    with service_errors(catalog):
+        found = _open(profile, catalog).tables(parts)
+    if found is None:
+        raise TableNotFound(f"There is no namespace {names.display(catalog, *parts)}. Check the name and the profile.")
+    return [TableName(catalog, parts, name) for name in sorted(found)]
+
+
+def _open(profile: Profile, catalog: str) -> lookups.Lookup:
+    kind = profile.catalogs[catalog].type
+    check_reachable(profile, catalog, storage=kind == "hadoop")
+    return _LOOKUPS[kind](profile, catalog)
+
+
+def _resolve(profile: Profile, name: str, needs: int) -> tuple[str, tuple[str, ...]]:
+    parts = names.split(name)
+    named = len(parts) > 1 and parts[0] in profile.catalogs
+    catalog, parts = (parts[0], parts[1:]) if named else (profile.catalog_name(), parts)
+    if len(parts) < needs and not named and (default := profile.catalog_properties(catalog).get("default-namespace")):
+        parts = (*default.split("."), *parts)
+    if len(parts) < needs:
+        raise UsageError(f"{name!r} has no namespace. Write namespace.table, or catalog.namespace.table.")
+    return catalog, parts

@@ -1,0 +1,60 @@
+"""Knows which settings are secret, and keeps their values out of text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from urllib.parse import quote, unquote
+
+HIDDEN = "***"
+
+# Both patterns are also valid in Java, because Spark's UI is given them.
+SECRET_KEY_PATTERN = (
+    r"(?i)secret|passw(or)?d|(^|[._-])pwd$|token$|sas[._-]token|credential$|access[._-]?key|account[._-]key"
+    r"|private[._-]?key|api[._-]?key|connection-string|authorization$|sse\.key$|encryption\.key$|jaas\.config$"
+    r"|credentials[._-](key|json)$"
+)
+SECRET_VALUE_PATTERN = r"://[^/\s]*:[^/\s]*@|(?i:pwd|sig|token|secret|password)="
+
+_SECRET_KEY = re.compile(SECRET_KEY_PATTERN)
+_USER_INFO = re.compile(r"(://[^/\s:@]*:)([^/\s]+)(@)")
+_PARAMETER = re.compile(r"(?i)((?:[?&;]|\b(?=password=))[\w.-]*(?:password|pwd|secret|token|sig)=)([^&;\s\"']+)()")
+_known: set[str] = set()
+
+
+def is_secret(key: str) -> bool:
+    """Whether a setting's name says that its value is secret."""
+    # The name of a catalog, such as "secrets", says nothing about its settings.
+    return bool(_SECRET_KEY.search(re.sub(r"^spark\.sql\.catalog\.[^.]+", "", key)))
+
+
+def remember_secrets(conf: Mapping[str, str]) -> None:
+    """Have `redact` remove the secret values among these settings from now on."""
+    for key, value in conf.items():
+        if not isinstance(value, str):
+            continue
+        found = [unquote(match[2]) for pattern in (_USER_INFO, _PARAMETER) for match in pattern.finditer(value)]
+        if is_secret(key) and value.lower() not in ("true", "false"):
+            found.append(value)
+            if key.lower().endswith(("credential", "authorization")):  # "id:secret" and "Bearer token"
+                found.append(re.split("[: ]", value, maxsplit=1)[-1])
+        _known.update(form for secret in found if secret.strip() for form in (secret, quote(secret, safe="")))
+
+
+def redact(text: str) -> str:
+    """The text without any remembered secret, and without the passwords in its URIs."""
+    for secret in sorted(_known.copy(), key=len, reverse=True):
+        if len(secret) >= 8:
+            text = text.replace(secret, HIDDEN)
+        elif secret in text:  # A short one would match inside ordinary words.
+            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", HIDDEN, text)
+    return _without_uri_passwords(text)
+
+
+def hide(conf: Mapping[str, str]) -> dict[str, str]:
+    """The settings with every secret value masked, and all else as it was."""
+    return {key: HIDDEN if is_secret(key) else _without_uri_passwords(value) for key, value in conf.items()}
+
+
+def _without_uri_passwords(text: str) -> str:
+    return _PARAMETER.sub(rf"\1{HIDDEN}", _USER_INFO.sub(rf"\1{HIDDEN}\3", text))
