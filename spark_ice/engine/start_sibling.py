@@ -1,0 +1,77 @@
+"""A session with catalogs of its own, on a SparkContext that is already running."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from spark_ice.config import Profile
+from spark_ice.engine.preflight import class_sources
+from spark_ice.errors import ConfigError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_IDENTITY = ("", ".type", ".catalog-impl", ".uri", ".warehouse")
+_HARMLESS = ("spark.app.name", "spark.sql.extensions")
+
+
+def is_session_setting(jvm: Any, key: str) -> bool:
+    if key.startswith(("spark.sql.catalog.", "spark.wap.")):
+        return True
+    return key.startswith("spark.sql.") and not jvm.org.apache.spark.sql.internal.SQLConf.isStaticConfigKey(key)
+
+
+def foreign_catalog_keys(profile: Profile, settings: Mapping[str, str], inherited: Mapping[str, str]) -> set[str]:
+    """Inherited settings of a catalog that has the name of one of the profile's, but is another catalog."""
+    foreign: set[str] = set()
+    for prefix in (f"spark.sql.catalog.{name}" for name in profile.catalogs):
+        keys = [prefix + part for part in _IDENTITY]
+        if any(key in inherited and inherited[key] != settings.get(key) for key in keys):
+            foreign |= {key for key in inherited if f"{key}.".startswith(f"{prefix}.")}
+    return foreign
+
+
+def sibling_session(
+    context: Any, profile: Profile, settings: Mapping[str, str], defaults: Mapping[str, str], earlier: Collection[str]
+) -> SparkSession:
+    """`earlier` names the settings that the context took from another profile; the new session does not get them."""
+    from pyspark.sql import SparkSession
+
+    jvm = context._jvm
+    inherited = dict(context.getConf().getAll())
+    own = {key: value for key, value in settings.items() if is_session_setting(jvm, key)}
+    _check_fits(jvm, profile, settings, own, inherited)
+    # Not newSession(): sessions derive from their shared state's settings, so this one needs a state of its own,
+    # or its own newSession() and streaming batches would fall back to the first profile's catalogs.
+    package = jvm.org.apache.spark.sql if context.version.startswith("3.") else jvm.org.apache.spark.sql.classic
+    session = package.SparkSession(context._jsc.sc())
+    conf = session.sharedState().conf()
+    for key in {key for key in earlier if is_session_setting(jvm, key)} | foreign_catalog_keys(profile, own, inherited):
+        conf.remove(key)
+    for key, value in ({k: v for k, v in defaults.items() if is_session_setting(jvm, k)} | own).items():
+        conf.set(key, value)
+    conf.set("spark.redaction.regex", settings["spark.redaction.regex"])
+    return SparkSession(context, session)
+
+
+def _check_fits(
+    jvm: Any, profile: Profile, settings: Mapping[str, str], own: Mapping[str, str], inherited: Mapping[str, str]
+) -> None:
+    fixed = {key for key in settings if key not in own and key not in (*_HARMLESS, "spark.redaction.regex")}
+    # Iceberg reads a catalog's Hadoop settings from whichever session is active, so they can't differ.
+    prefixes = tuple(f"spark.sql.catalog.{name}.hadoop." for name in profile.catalogs)
+    fixed |= {key for key in (*settings, *inherited) if key.startswith(prefixes)}
+    if not class_sources(jvm, "org.apache.hadoop.fs.s3a.S3AFileSystem"):
+        fixed = {key for key in fixed if not re.search(r"\.hadoop\.fs\.s3a\.", key)}
+    different = sorted(key for key in fixed if settings.get(key) != inherited.get(key))
+    if not set(settings["spark.sql.extensions"].split(",")) <= set(
+        re.split(r"\s*,\s*", inherited.get("spark.sql.extensions", ""))
+    ):
+        different.insert(0, "spark.sql.extensions")
+    if different:
+        raise ConfigError(
+            f"The profile {profile.name!r} needs other values for {', '.join(different[:5])} than the running Spark "
+            "has, and those are fixed when it starts. Call spark.stop() first, or put both catalogs in one profile."
+        )
