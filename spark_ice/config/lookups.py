@@ -118,7 +118,7 @@ class HiveLookup(Lookup):
 
     @staticmethod
     def _pointer(thrift: Any, database: str, name: str) -> str | None:
-        from hive_metastore.ttypes import GetTableRequest, NoSuchObjectException
+        from hive_metastore.ttypes import GetTableRequest, NoSuchObjectException  # type: ignore[import-untyped]
 
         try:
             # Hive 2.3 to 4 all have this call; Hive 4 dropped get_table.

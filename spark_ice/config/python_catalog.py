@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
-from spark_ice.config.catalogs import HadoopCatalog, HiveCatalog, JdbcCatalog
+from spark_ice.config.catalogs import HiveCatalog, JdbcCatalog
 from spark_ice.config.file_access import io_properties
 from spark_ice.config.jdbc import BUSY_TIMEOUT_SECONDS, CONNECT_TIMEOUT_SECONDS, JdbcUri
 from spark_ice.config.model import present
@@ -69,7 +69,7 @@ def pyiceberg_properties(profile: Profile, catalog: str | None = None) -> dict[s
 
 
 def pyiceberg_catalog(profile: Profile, catalog: str | None = None) -> Catalog:
-    """The catalog in PyIceberg, under the same name as in Spark. Opening it creates nothing."""
+    """The catalog in PyIceberg, under the same name as in Spark. A missing SQLite file is refused."""
     from pyiceberg import catalog as catalogs
 
     name = profile.catalog_name(catalog)
@@ -77,9 +77,7 @@ def pyiceberg_catalog(profile: Profile, catalog: str | None = None) -> Catalog:
     model = profile.catalogs[name]
     if isinstance(model, JdbcCatalog):
         require_sqlite_file(model.parts, name)
-        settings = {"init_catalog_tables": "false", **settings}
-    if not isinstance(model, HadoopCatalog):
-        check_reachable(profile, name, storage=False)
+    check_reachable(profile, name, storage=False)
     with service_errors(name):
         if "py-catalog-impl" in settings:
             return catalogs.load_catalog(name, **settings)

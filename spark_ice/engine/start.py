@@ -18,7 +18,7 @@ from spark_ice.engine.jars import resolve_jars
 from spark_ice.engine.preflight import NO_CONNECT, is_stopped, known_good
 from spark_ice.engine.start_platform import Platform, find_java, find_platform
 from spark_ice.engine.start_settings import is_local, jar_settings, local_defaults, site_settings, with_site
-from spark_ice.engine.start_sibling import foreign_catalog_keys, sibling_session
+from spark_ice.engine.start_sibling import foreign_catalog_keys, release_session_settings, sibling_session
 from spark_ice.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -95,6 +95,8 @@ def _new_session(
         start_jvm.check_file_names(jvm, settings)
         ours = context is _process.context
         earlier, defaults = (_process.context_settings, _process.context_defaults) if ours else ({}, {})
+        if ours:
+            release_session_settings(_process.sessions[0][1], earlier)
         redaction = with_site(settings, dict(context.getConf().getAll()))["spark.redaction.regex"]
         return sibling_session(context, profile, settings | {"spark.redaction.regex": redaction}, defaults, earlier)
     site = _site(jvm, platform)

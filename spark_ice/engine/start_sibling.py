@@ -33,26 +33,42 @@ def foreign_catalog_keys(profile: Profile, settings: Mapping[str, str], inherite
     return foreign
 
 
+def release_session_settings(first: SparkSession, keys: Collection[str]) -> None:
+    """Takes the first profile's session settings off the context, where they would overrule every later profile's.
+
+    The first session, and all that derive from it, keep them in its shared state.
+    """
+    first._jsparkSession.sharedState()  # Made on first use, as a copy of the context's settings.
+    conf = first.sparkContext._jsc.sc().conf()
+    for key in keys:
+        if is_session_setting(first._jvm, key):
+            conf.remove(key)
+
+
 def sibling_session(
-    context: Any, profile: Profile, settings: Mapping[str, str], defaults: Mapping[str, str], earlier: Collection[str]
+    context: Any, profile: Profile, settings: Mapping[str, str], defaults: Mapping[str, str], first: Mapping[str, str]
 ) -> SparkSession:
-    """`earlier` names the settings that the context took from another profile; the new session does not get them."""
+    """`first` has the settings of the profile that started the context, if one did."""
     from pyspark.sql import SparkSession
 
     jvm = context._jvm
     inherited = dict(context.getConf().getAll())
     own = {key: value for key, value in settings.items() if is_session_setting(jvm, key)}
-    _check_fits(jvm, profile, settings, own, inherited)
-    # Not newSession(): sessions derive from their shared state's settings, so this one needs a state of its own,
-    # or its own newSession() and streaming batches would fall back to the first profile's catalogs.
+    if foreign := foreign_catalog_keys(profile, own, inherited):
+        raise ConfigError(
+            f"Spark is already running with another catalog named {min(foreign).split('.')[3]!r} than the one of the "
+            f"profile {profile.name!r}. Call spark.stop() first, rename the catalog, or adopt the session: Lake(spark)."
+        )
+    _check_fits(jvm, profile, settings, own, {**first, **inherited})
+    options = {key: value for key, value in defaults.items() if is_session_setting(jvm, key)} | own
+    # Not newSession(): with a shared state of its own, whatever derives from this session (a clone for a
+    # streaming batch, and that clone's newSession) has these catalogs too, and never the first profile's.
     package = jvm.org.apache.spark.sql if context.version.startswith("3.") else jvm.org.apache.spark.sql.classic
-    session = package.SparkSession(context._jsc.sc())
-    conf = session.sharedState().conf()
-    for key in {key for key in earlier if is_session_setting(jvm, key)} | foreign_catalog_keys(profile, own, inherited):
-        conf.remove(key)
-    for key, value in ({k: v for k, v in defaults.items() if is_session_setting(jvm, k)} | own).items():
-        conf.set(key, value)
-    conf.set("spark.redaction.regex", settings["spark.redaction.regex"])
+    session = package.SparkSession(context._jsc.sc(), options)
+    shared = session.sharedState().conf()
+    for key, value in options.items():
+        shared.set(key, value)
+    shared.set("spark.redaction.regex", settings["spark.redaction.regex"])
     return SparkSession(context, session)
 
 
