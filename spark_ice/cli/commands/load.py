@@ -1,0 +1,102 @@
+"""`spark-ice load`: files into a table."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from spark_ice.cli.options import Json, Profile, Warehouse
+from spark_ice.cli.output import print_json, printable
+from spark_ice.errors import UsageError
+
+if TYPE_CHECKING:
+    from spark_ice.loading import LoadResult
+
+_FILE_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".orc", ".avro", ".gz")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(load)
+
+
+def _option(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
+
+
+def load(
+    arguments: Annotated[list[str], typer.Argument(metavar="FILE... TABLE", help="Files, folders or globs; a table.")],
+    create: Annotated[bool, typer.Option("--create", help="Make the table if it does not exist.")] = False,
+    partition_by: Annotated[list[str] | None, _option("--partition-by", "FIELD", "For a new table: days(at).")] = None,
+    format: Annotated[str | None, _option("--format", "NAME", "csv, jsonl, parquet, orc or avro.")] = None,
+    encoding: Annotated[str | None, _option("--encoding", "NAME", "Of text without a BOM. Default: utf-8.")] = None,
+    delimiter: Annotated[str | None, _option("--delimiter", "CHAR", "A character, or 'tab'.")] = None,
+    quote: Annotated[str | None, _option("--quote", "CHAR", "The quote character, or '' for none.")] = None,
+    backslash_escapes: Annotated[bool, typer.Option("--backslash-escapes", help='Quotes are written \\".')] = False,
+    header_line: Annotated[int | None, _option("--header-line", "N", "The header's line, or 0 for none.")] = None,
+    columns: Annotated[str | None, _option("--columns", "A,B,...", "Names to use instead of the header.")] = None,
+    footer_lines: Annotated[int | None, _option("--footer-lines", "N", "Lines to leave out at the end.")] = None,
+    trim: Annotated[bool, typer.Option("--trim", help="Take the spaces off unquoted text.")] = False,
+    null: Annotated[list[str] | None, _option("--null", "TEXT", "A marker of missing values. Repeatable.")] = None,
+    quoted_empty: Annotated[str | None, _option("--quoted-empty", "null|text", 'What "" is.')] = None,
+    decimal_mark: Annotated[str | None, _option("--decimal-mark", "CHAR", "A point or a comma.")] = None,
+    thousands: Annotated[str | None, _option("--thousands", "CHAR", "The thousands separator.")] = None,
+    date_format: Annotated[str | None, _option("--date-format", "FORMAT", "Such as dd/MM/yyyy.")] = None,
+    timestamp_format: Annotated[str | None, _option("--timestamp-format", "FORMAT", "'M/d/yyyy h:mm a'.")] = None,
+    time_zone: Annotated[str | None, _option("--time-zone", "ZONE", "Of timestamps that have none.")] = None,
+    types: Annotated[list[str] | None, _option("--type", "COLUMN=TYPE", "A column's type. Repeatable.")] = None,
+    rename: Annotated[list[str] | None, _option("--rename", "OLD=NEW", "A column's new name. Repeatable.")] = None,
+    round: Annotated[list[str] | None, _option("--round", "COLUMN", "Let it lose digits. Repeatable.")] = None,
+    extra_columns: Annotated[str | None, _option("--extra-columns", "error|ignore|add", "Not in the table.")] = None,
+    missing_columns: Annotated[str | None, _option("--missing-columns", "error|null", "Not in the file.")] = None,
+    short_rows: Annotated[str | None, _option("--short-rows", "error|null", "With too few fields.")] = None,
+    profile: Profile = None,
+    warehouse: Warehouse = None,
+    as_json: Json = False,
+) -> None:
+    """Load CSV, JSON Lines, Parquet, ORC or Avro files into a table, each file once.
+
+    All files land as one snapshot. If a value would change or a file is ambiguous, nothing is loaded, and the error
+    names the option that settles it.
+    """
+    given = dict(locals())
+    import spark_ice
+    from spark_ice.loading import LoadOptions, load_files
+    from spark_ice.loading.inputs import require_local_files
+
+    *paths, name = arguments
+    if not paths or ("`" not in name and ("/" in name or name.lower().endswith(_FILE_ENDINGS))):
+        raise UsageError("Name the files and then the table, as in: spark-ice load orders.csv shop.orders")
+    given.update(null_markers=null, types=_pairs("--type", types), rename=_pairs("--rename", rename))
+    given["columns"] = columns.split(",") if columns else None
+    options = {key: given[key] for key in LoadOptions.model_fields if given[key] is not None}
+    # Mistakes that need no Spark are reported before it starts.
+    LoadOptions.parse(**options)
+    require_local_files(paths)
+    with spark_ice.connect(profile, warehouse=warehouse) as lake:
+        result = load_files(lake.table(name), paths, create=create, partition_by=partition_by or (), **options)
+    if as_json:
+        print_json(result)
+    else:
+        print("\n".join(map(printable, _summary(result))))
+
+
+def _pairs(flag: str, items: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items or ():
+        key, equals, value = item.rpartition("=")
+        if not equals or not value or pairs.setdefault(key, value) != value:
+            raise UsageError(f"{flag} takes NAME=VALUE, once for each name; {item!r} is not that.")
+    return pairs
+
+
+def _summary(result: LoadResult) -> list[str]:
+    lines = [f"note: {note}" for note in result.notes]
+    lines += [f"Skipped {name}: its content is already loaded." for name in result.skipped]
+    if result.created:
+        lines.append(f"Created {result.table}.")
+    lines += [f"Added the column {name} {kind}." for name, kind in result.added_columns.items()]
+    if not result.loaded:
+        return [*lines, f"Nothing new for {result.table}."]
+    rows, files = (f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in ((result.rows, "row"), (len(result.loaded), "file")))
+    return [*lines, f"Loaded {rows} from {files} into {result.table} (snapshot {result.snapshot_id})."]

@@ -1,0 +1,186 @@
+"""Builds, for each column, the SQL of its converted value and the SQL that finds a value which would change."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from pyspark.sql import types as T
+
+from spark_ice.errors import DataError
+from spark_ice.loading import json_rows, leaves
+from spark_ice.loading.causes import cause, type_flag
+from spark_ice.loading.matching import Path, dotted, find, pair
+from spark_ice.loading.options import LoadOptions
+from spark_ice.loading.scalars import Rules, among, let, variable
+from spark_ice.loading.shapes import Batch, Shape, Sighting
+from spark_ice.loading.target import ddl
+from spark_ice.names import literal
+
+
+class Converted(NamedTuple):
+    """Each of the `faults` is NULL for a good value, else an array of the number of its reason and the value."""
+
+    value: str
+    faults: list[str]
+
+
+class Converter:
+    """Converts one batch. `required` are the columns that each file must have."""
+
+    def __init__(self, batch: Batch, options: LoadOptions, required: Collection[str], notes: list[str]) -> None:
+        self._batch, self._options, self._required, self._notes = batch, options, required, notes
+        self._reasons: list[tuple[Path, Callable[[str], str]]] = []
+
+    def columns(self, schema: T.StructType) -> list[Converted]:
+        return self._fields(self._batch.columns, self._batch.access.__getitem__, schema, ())
+
+    def explain(self, reason: str, at: Sighting) -> str:
+        path, why = self._reasons[int(reason)]
+        return f"{at.place}, column {dotted(path)!r}: {why(at.value).replace('{value}', at.shown, 1)}"
+
+    def _fault(self, test: str, shown: str, path: Path, why: str | Callable[[str], str]) -> str:
+        self._reasons.append((path, why if callable(why) else lambda _: why))
+        return f"IF({test}, array('{len(self._reasons) - 1}', left({shown}, 200)), NULL)"
+
+    def _fields(
+        self, shapes: Mapping[str, Shape], access: Callable[[str], str], target: T.StructType, path: Path
+    ) -> list[Converted]:
+        pairs, extra = pair(self._batch.name, shapes, target.names, path, self._options.rename)
+        self._check_names([(dotted((*path, name)), shapes[name]) for name in extra], target, pairs, path)
+        found = []
+        for column in target:
+            where = (*path, column.name)
+            one = Converted(f"CAST(NULL AS {ddl(column.dataType)})", [])
+            if (name := pairs.get(column.name)) is not None:
+                one = self._convert(access(name), shapes[name], column.dataType, where)
+            found.append(one if column.nullable else self._not_null(one, where))
+        return found
+
+    def _not_null(self, one: Converted, path: Path) -> Converted:
+        why = "the value is missing, and the column is NOT NULL."
+        return Converted(one.value, [*one.faults, self._fault(f"{one.value} IS NULL", "''", path, why)])
+
+    def _check_names(
+        self, extra: list[tuple[str, Shape]], target: T.StructType, pairs: Mapping[str, str], path: Path
+    ) -> None:
+        file, names = self._batch.name, ", ".join(repr(name) for name, _ in extra)
+        if extra and (self._options.extra_columns != "ignore" or not (pairs or path)):
+            tallies = extra[0][1].tallies
+            raise DataError(
+                f"{min(t.first for t in tallies).place if tallies else file}: the table has no column {names}; it has "
+                f"{', '.join(dotted((*path, name)) for name in target.names)}. Pass --rename OLD=NEW, "
+                "--extra-columns add or --extra-columns ignore; or --header-line, if these are not the file's names."
+            )
+        if extra:
+            self._notes.append(f"{file}: left out {names}, which the table does not have.")
+        missing = [name for name in target.names if name not in pairs and not path]
+        needed = [name for name in missing if name in self._required]
+        if needed and not self._batch.sparse and self._options.missing_columns == "error":
+            raise DataError(
+                f"{file} lacks the table's column {', '.join(map(repr, needed))}. "
+                "Pass --missing-columns null to load nulls there."
+            )
+        if missing:
+            self._notes.append(f"{file}: has no {', '.join(map(repr, missing))}; its rows are null there.")
+
+    def _convert(self, source: str, shape: Shape, target: T.DataType, path: Path) -> Converted:
+        if isinstance(shape.type, T.NullType):
+            return Converted(f"CAST(NULL AS {ddl(target)})", [])
+        if not isinstance(target, T.StructType | T.ArrayType | T.MapType):
+            return self._leaf(source, shape, target, path)
+        if shape.form == "text" or (shape.form != "json" and type(shape.type) is not type(target)):
+            return self._impossible(source, shape, target, path)
+        faults = []
+        if shape.form == "json":
+            opener, sort = ("[", "array") if isinstance(target, T.ArrayType) else ("{", "object")
+            why = f"{{value}} is not a JSON {sort}, and the column is {target.simpleString()}."
+            faults.append(self._fault(f"left({source}, 1) != '{opener}'", json_rows.content(source), path, why))
+            source = json_rows.as_array(source) if sort == "array" else json_rows.as_object(source)
+        whole = variable()
+        inner = self._nested(whole, shape, target, path)
+        if shape.form == "json" and not isinstance(target, T.ArrayType):
+            why = "the key {value} appears twice in one object, so one value would be lost. Mend the export."
+            inner.faults.insert(0, self._fault(json_rows.has_twice(whole), json_rows.key_twice(whole), path, why))
+
+        def bound(body: str) -> str:
+            return f"transform(array({source}), {whole} -> IF({whole} IS NULL, NULL, {body}))[0]"
+
+        return Converted(bound(inner.value), [*faults, bound(first(inner.faults))] if inner.faults else faults)
+
+    def _nested(self, whole: str, shape: Shape, target: T.DataType, path: Path) -> Converted:
+        if isinstance(target, T.StructType):
+
+            def access(name: str) -> str:
+                return json_rows.member(whole, name) if shape.form == "json" else f"{whole}[{literal(name)}]"
+
+            fields = self._fields(shape.fields, access, target, path)
+            members = ", ".join(f"{literal(name)}, {one.value}" for name, one in zip(target.names, fields, strict=True))
+            return Converted(f"named_struct({members})", [fault for one in fields for fault in one.faults])
+        element = shape.element or Shape("json")
+        if isinstance(target, T.ArrayType):
+            return self._each(whole, element, target.elementType, target.containsNull, path)
+        assert isinstance(target, T.MapType)
+        names = f"map_keys({whole})" if shape.key else f"transform(map_keys({whole}), _k -> substring(_k, 2))"
+        keys = self._each(names, shape.key or Shape("text"), target.keyType, False, path)
+        values = self._each(f"map_values({whole})", element, target.valueType, target.valueContainsNull, path)
+        merged = self._fault(f"size(array_distinct({keys.value})) < size({whole})", "''", path, "two keys are equal.")
+        return Converted(f"map_from_arrays({keys.value}, {values.value})", [*keys.faults, merged, *values.faults])
+
+    def _each(self, array: str, shape: Shape, target: T.DataType, nullable: bool, path: Path) -> Converted:
+        item = variable()
+        one = self._convert(item, shape, target, path)
+        one = one if nullable else self._not_null(one, path)
+        faults = f"get(filter(transform({array}, {item} -> {first(one.faults)}), _f -> _f IS NOT NULL), 0)"
+        return Converted(f"transform({array}, {item} -> {one.value})", [faults] if one.faults else [])
+
+    def _leaf(self, source: str, shape: Shape, target: T.DataType, path: Path) -> Converted:
+        options, column = self._options, dotted(path)
+        above = [dotted(path[: at + 1]) for at in range(len(path))]
+        named, rounds = (any(find(name, given) for name in above) for given in (options.types, options.round))
+        rules = Rules(options, named, rounds, self._batch.doubtful_point)
+        faults = []
+        if shape.form == "json":
+            if options.null_markers:
+                source = f"IF({among(source, tuple('s' + marker for marker in options.null_markers))}, NULL, {source})"
+            if not named:
+                sort, tags = leaves.json_sort(target)
+                why = f"{{value}} is not a JSON {sort}. Pass {type_flag(column, target.simpleString())} to convert it."
+                faults.append(
+                    self._fault(f"NOT {among(f'left({source}, 1)', tags)}", json_rows.content(source), path, why)
+                )
+        leaf = leaves.leaf(source, shape, target, rules)
+        if leaf is None:
+            convertible = leaves.leaf(source, shape, target, dataclasses.replace(rules, named=True)) is not None
+            return self._impossible(source, shape, target, path, convertible)
+        if leaf.convert is None:
+            return Converted(leaf.source, faults)
+        convert = leaf.convert
+        used = options if shape.form == "text" else leaves.unlocalized(options)
+
+        def check(value: str) -> str:
+            lost = f"{value} IS NOT NULL AND {convert(value)} IS NULL"
+            return self._fault(
+                lost, leaf.show(value), path, lambda text: "{value} " + cause(text, column, target, used)
+            )
+
+        return Converted(let(leaf.source, convert), [*faults, let(leaf.source, check)])
+
+    def _impossible(
+        self, source: str, shape: Shape, target: T.DataType, path: Path, convertible: bool = False
+    ) -> Converted:
+        held = shape.type.simpleString() if shape.type else "text"
+        if shape.form == "unit":
+            held = f"a time of day or a duration, counted in {held}"
+        cure = "Load it into a column of another type."
+        if convertible:
+            base64 = " from base64" if isinstance(target, T.BinaryType) else ""
+            cure = f"Pass {type_flag(dotted(path), target.simpleString())} to convert it{base64}."
+        why = f"the file has {held}, such as {{value}}, and the column is {target.simpleString()}. {cure}"
+        shown = f"hex({source})" if isinstance(shape.type, T.BinaryType) else f"CAST({source} AS string)"
+        return Converted(f"CAST(NULL AS {ddl(target)})", [self._fault(f"{source} IS NOT NULL", shown, path, why)])
+
+
+def first(faults: list[str]) -> str:
+    return f"coalesce({', '.join(faults)})" if faults else "NULL"

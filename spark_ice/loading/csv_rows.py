@@ -1,0 +1,155 @@
+"""Splits CSV into fields with Spark expressions.
+
+Spark's CSV source mends broken quotes, pads or cuts rows and rewrites line ends inside values without a word, and it
+knows no line numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pyspark.sql import functions as F
+
+from spark_ice.loading.dialect import Dialect
+from spark_ice.loading.options import LoadOptions
+from spark_ice.loading.reading import Reader, group_name
+from spark_ice.loading.scalars import among, matches, replace, stripped
+from spark_ice.loading.shapes import Batch, Shape, Sighting
+from spark_ice.loading.survey import Survey
+from spark_ice.names import literal
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_SO_FAR = "OVER (PARTITION BY file ORDER BY line ROWS UNBOUNDED PRECEDING)"
+
+
+class _Grammar:
+    """Java patterns. They are possessive, so a long field neither backtracks nor overflows the stack."""
+
+    def __init__(self, dialect: Dialect, options: LoadOptions) -> None:
+        self.delimiter = f"\\x{{{ord(dialect.delimiter):x}}}"
+        self.quote = quote = f"\\x{{{ord(options.quote):x}}}" if options.quote else "(?!)"
+        inside = f"[^{quote}]++" if options.quote else "(?!)"
+        if options.backslash_escapes and options.quote:
+            inside = rf"[^{quote}\\]++|\\(?s:.)?"
+        pad = "" if dialect.delimiter == " " else " *+"
+        opened = f"{pad}{quote}(?:{inside}|{quote}{quote})*+"
+        self.field = rf"(?:{opened}{quote}{pad}|(?!{pad}{quote})[^{self.delimiter}\r\n]*+)"
+        self.record = f"{self.field}(?:{self.delimiter}{self.field})*+"
+        self.unclosed = f"(?:{self.field}{self.delimiter})*+{opened}"
+        self.escaped = rf"\\([\\{quote}])|{quote}({quote})" if options.backslash_escapes else f"{quote}({quote})()"
+
+
+def read_csv(reader: Reader, group: Sequence[Survey], dialect: Dialect, options: LoadOptions) -> Batch:
+    texts = [one.text for one in group if one.text]
+    grammar = _Grammar(dialect, options)
+    lines = reader.lines(group, texts[0]).where(f"line >= {dialect.first_line}")
+    if dialect.footer_lines:
+        lines = lines.where(f"line <= {texts[0].lines - dialect.footer_lines}")
+    if options.quote and (options.backslash_escapes or any(text.odd_quotes for text in texts)):
+        records = _joined(lines, grammar, options.quote, texts[0].newline)
+    else:
+        records = lines.selectExpr("file", "line", "1 AS span", "text")
+    records = records.selectExpr(
+        "file", "line", "span", "IF(endswith(text, '\\r'), left(text, length(text) - 1), text) text"
+    )
+    empty = f"[ \\t{grammar.delimiter}]" + (f"|{grammar.quote}{grammar.quote}(?!{grammar.quote})" * dialect.quotes_all)
+    split = records.selectExpr("*", f"{_fields(grammar, dialect, options)} AS fields")
+    checked = split.selectExpr(
+        "file",
+        "line",
+        "span",
+        "fields",
+        f"{matches('text', f'(?:{empty})*+')} AS blank",
+        f"{_fault(dialect, options)} AS fault",
+    )
+    expected = sum(max(0, text.lines - dialect.footer_lines - dialect.first_line + 1) for text in texts)
+    frame, rows = reader.records(checked, group, expected, lambda fault, at: _explain(fault, at, dialect))
+    access = {name: f"get(fields, {at})" for at, name in enumerate(dialect.names) if name}
+    columns = {name: Shape("text") for name in access}
+    return Batch(group_name(group), frame, rows, columns, access, dialect.doubtful_point)
+
+
+def _joined(lines: DataFrame, grammar: _Grammar, quote: str, newline: str) -> DataFrame:
+    """Joins the lines of each record that has line breaks inside quotes.
+
+    A line ends inside quotes or not, depending on how it began. So it keeps that state, flips it or fixes it, and
+    the state after it is the last fixed one plus the flips since.
+    """
+    marked = lines.selectExpr(
+        "*",
+        f"int({matches('text', grammar.unclosed)}) AS opens",
+        f"int({matches(f'concat({literal(quote)}, text)', grammar.unclosed)}) AS stays",
+    ).selectExpr("*", f"sum(int(opens > stays)) {_SO_FAR} AS flips")
+    states = marked.selectExpr(
+        "*", f"(coalesce(last(IF(opens = stays, opens + flips, NULL), true) {_SO_FAR}, 0) + flips) % 2 AS open"
+    ).selectExpr("file", "line", "text", f"sum(1 - open) {_SO_FAR} - (1 - open) AS record")
+    return states.groupBy("file", "record").agg(
+        F.expr("min(line) AS line"),
+        F.expr("count(*) AS span"),
+        F.expr(f"array_join(sort_array(collect_list(struct(line, text))).text, {literal(newline)}) AS text"),
+    )
+
+
+def _fields(grammar: _Grammar, dialect: Dialect, options: LoadOptions) -> str:
+    """The values of a record, or NULL if its quotes are broken."""
+    bare = "f"
+    if options.trim:
+        bare = stripped("f")
+    elif dialect.spaced:
+        bare = "IF(startswith(f, ' '), substring(f, 2), f)"
+    markers = among(stripped("f"), tuple(marker for marker in options.null_markers if marker))
+    bare = f"IF({markers}, NULL, nullif({bare}, ''))"
+    simple = f"transform(split(text, {literal(grammar.delimiter)}, -1), f -> {bare})"
+    if not options.quote:
+        return f"IF(contains(text, '\\r'), NULL, {simple})"
+    quoted = replace("substring(trim(f), 2, length(trim(f)) - 2)", grammar.escaped, "$1$2")
+    if dialect.quotes_all:
+        quoted = f"IF({among(quoted, ('', *options.null_markers))}, NULL, {quoted})"
+    each = literal(rf"\G({grammar.field}){grammar.delimiter}")
+    tokens = f"regexp_extract_all(concat(text, {literal(dialect.delimiter)}), {each}, 1)"
+    quote = literal(options.quote)
+    return (
+        f"CASE WHEN NOT (contains(text, {quote}) OR contains(text, '\\r') OR contains(text, '\\n')) THEN {simple} "
+        f"WHEN {matches('text', grammar.record)} "
+        f"THEN transform({tokens}, f -> IF(startswith(ltrim(f), {quote}), {quoted}, {bare})) END"
+    )
+
+
+def _fault(dialect: Dialect, options: LoadOptions) -> str:
+    width = len(dialect.names)
+    tests = {
+        "'quotes'": "fields IS NULL",
+        "string(size(fields))": f"size(fields) {'>' if options.short_rows == 'null' else '!='} {width}",
+    }
+    if len(dialect.header) > 1:
+        same = (f"trim(get(fields, {at})) = {literal(name)}" for at, name in enumerate(dialect.header[:20]) if name)
+        tests["'header'"] = " AND ".join(same) or "false"
+    if options.extra_columns != "ignore":
+        for at in (at for at, name in enumerate(dialect.names) if not name):
+            tests[f"'column {at + 1}'"] = f"trim(get(fields, {at})) != ''"
+    return f"CASE {' '.join(f'WHEN {test} THEN array({fault}, left(text, 99))' for fault, test in tests.items())} END"
+
+
+def _explain(fault: str, at: Sighting, dialect: Dialect) -> str:
+    if fault == "quotes":
+        return (
+            f"{at.shown} has a quote that is not closed, text after a closing quote, or a stray carriage return. "
+            "Pass --backslash-escapes if quotes are written as \\\", or --quote '' if they are ordinary characters."
+        )
+    if fault == "header":
+        return "the header appears again, as in files that were joined. Load the parts, or remove that line."
+    if fault.startswith("column"):
+        return (
+            f"{fault} has a value but no name, in {at.shown}. Name the columns with --columns, leave it out with "
+            "--extra-columns ignore, or pass --header-line if the header is on another line."
+        )
+    cure = "Put quotes around values that hold the delimiter"
+    if int(fault) < len(dialect.names):
+        cure = "Pass --short-rows null to fill the last columns with nulls, or --footer-lines if this is a footer"
+    return (
+        f"{at.shown} has {fault} fields where {len(dialect.names)} are expected, split at {dialect.delimiter!r}. "
+        f"{cure}. If the layout was misread, pass --delimiter or --header-line."
+    )

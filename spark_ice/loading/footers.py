@@ -1,0 +1,137 @@
+"""Reads the schemas of Parquet, ORC and Avro files without Spark, for what Spark's own types would hide."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Literal
+
+from spark_ice.errors import DataError, SparkIceError
+from spark_ice.loading.matching import Path, dotted
+from spark_ice.loading.survey import Survey
+
+# The form of a field's values (see `Shape`), and whether they are instants.
+Special = tuple[Literal["nanos", "clock", "unit"], bool]
+ELEMENT, KEY = "\0element", "\0key"
+
+
+@dataclass(frozen=True)
+class Footer:
+    """Files with equal footers can be read together. `finer` lists INT96 columns with digits that Spark would cut."""
+
+    schema: str
+    special: tuple[tuple[Path, Special], ...]
+    finer: tuple[str, ...] = ()
+
+
+def read_footer(one: Survey) -> Footer:
+    try:
+        with one.file.open() as stream:
+            return {"parquet": _parquet, "orc": _orc, "avro": _avro}[one.format](stream)
+    except DataError as error:
+        raise DataError(f"{one.file.name}: {error}") from None
+    except SparkIceError:
+        raise
+    except Exception as error:  # Each library has its own errors for a damaged file.
+        raise DataError(
+            f"{one.file.name} is cut short, damaged or not {one.format} ({error}). Fetch it again, or pass --format."
+        ) from error
+
+
+def _parquet(stream: BinaryIO) -> Footer:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(stream)
+    special: list[tuple[Path, Special]] = []
+    finer = []
+    for at, (path, kind) in enumerate(_arrow_leaves(pa.struct(list(file.schema_arrow)), ())):
+        column = file.schema.column(at)
+        logical = json.loads(column.logical_type.to_json())
+        if column.physical_type == "INT96":
+            finer += [dotted(tuple(p for p in path if p not in (ELEMENT, KEY)))] * _has_nanos(stream, column.path)
+        elif logical["Type"] == "Timestamp" and logical["timeUnit"] == "nanoseconds":
+            special.append((path, ("nanos", logical["isAdjustedToUTC"])))
+        elif pa.types.is_duration(kind):
+            special.append((path, ("unit", False)))
+    layout = str(file.schema).partition("\n")[2]
+    return Footer(layout, tuple(special), tuple(finer))
+
+
+def _has_nanos(stream: BinaryIO, column: str) -> bool:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    def values(unit: str) -> Iterator[Any]:
+        for batch in pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit).iter_batches(columns=[column]):
+            array = batch.column(0)
+            while not pa.types.is_timestamp(array.type):
+                array = array.field(0) if pa.types.is_struct(array.type) else array.values
+            yield array.cast(pa.int64())
+
+    # Far from 1970 nanoseconds overflow, and the product overflows in the same way.
+    pairs = zip(values("ns"), values("us"), strict=True)
+    return any(pc.any(pc.not_equal(nanos, pc.multiply(micros, 1000))).as_py() for nanos, micros in pairs)
+
+
+def _orc(stream: BinaryIO) -> Footer:
+    import pyarrow as pa
+    from pyarrow import orc
+
+    schema = pa.struct(list(orc.ORCFile(stream).schema))
+    clocks = [(path, kind) for path, kind in _arrow_leaves(schema, ()) if pa.types.is_timestamp(kind)]
+    if zoned := [path for path, kind in clocks if kind.tz]:
+        raise DataError(
+            f"column {zoned[0][0]!r} is an ORC timestamp with local time zone, which Spark can't read. "
+            "Write the file as Parquet."
+        )
+    return Footer(str(schema), tuple((path, ("clock", False)) for path, _ in clocks))
+
+
+def _arrow_leaves(kind: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    import pyarrow as pa
+
+    kind = getattr(kind, "storage_type", kind)
+    if pa.types.is_struct(kind):
+        for field in kind:
+            yield from _arrow_leaves(field.type, (*path, field.name))
+    elif pa.types.is_map(kind):
+        yield from _arrow_leaves(kind.key_type, (*path, KEY))
+        yield from _arrow_leaves(kind.item_type, (*path, ELEMENT))
+    elif hasattr(kind, "value_field"):
+        yield from _arrow_leaves(kind.value_type, (*path, ELEMENT))
+    else:
+        yield path, kind
+
+
+def _avro(stream: BinaryIO) -> Footer:
+    import fastavro
+
+    blocks = fastavro.block_reader(stream)
+    # Avro's Java reader takes a file that ends in the middle of a block for a complete one.
+    for _ in blocks:
+        pass
+    schema = blocks.metadata["avro.schema"]
+    return Footer(schema, tuple(_avro_special(json.loads(schema), (), {})))
+
+
+def _avro_special(kind: Any, path: Path, records: dict[str, Any]) -> Iterator[tuple[Path, Special]]:
+    if isinstance(kind, str):
+        kind = records.get(kind.rpartition(".")[2])
+    if isinstance(kind, list):
+        members = [member for member in kind if member != "null"]
+        for at, member in enumerate(members):
+            yield from _avro_special(member, (*path, f"member{at}") if len(members) > 1 else path, records)
+    elif isinstance(kind, dict):
+        logical = kind.get("logicalType", "")
+        if logical.endswith("timestamp-nanos"):
+            yield path, ("nanos", not logical.startswith("local"))
+        elif logical.startswith("time-"):
+            yield path, ("unit", False)
+        for field in kind.get("fields", ()):
+            yield from _avro_special(field["type"], (*path, field["name"]), records)
+        if "fields" in kind:
+            records[kind["name"].rpartition(".")[2]] = kind
+        yield from _avro_special(kind.get("items") or kind.get("values"), (*path, ELEMENT), records)

@@ -1,0 +1,144 @@
+"""Turns files, folders and globs into a list of files."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, BinaryIO
+from urllib.parse import unquote
+
+from spark_ice.engine.files import FileStatus, HadoopFiles
+from spark_ice.errors import DataError, UsageError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|file:/")
+_BOOKKEEPING = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\..*")
+_TABLE_FOLDERS = ("_delta_log", "_spark_metadata", ".hoodie")
+
+
+class LocalFiles:
+    """The driver's own disk, which needs no JVM."""
+
+    def status(self, path: str) -> FileStatus | None:
+        if not os.path.exists(path):
+            return None
+        found = os.stat(path)
+        if not stat.S_ISDIR(found.st_mode) and not stat.S_ISREG(found.st_mode):
+            raise UsageError(f"{path} is a pipe or a device, which can't be read twice. Save it to a file first.")
+        return FileStatus(path, stat.S_ISDIR(found.st_mode), found.st_size, found.st_mtime_ns)
+
+    def glob(self, pattern: str) -> list[FileStatus]:
+        return [self._present(path) for path in glob.glob(pattern, recursive=True)]
+
+    def children(self, folder: str) -> list[FileStatus]:
+        return [self._present(os.path.join(folder, name)) for name in os.listdir(folder)]
+
+    def open(self, path: str) -> BinaryIO:
+        try:
+            return open(path, "rb")
+        except OSError as error:
+            raise UsageError(f"Can't read {path}: {error.strerror}.") from error
+
+    def _present(self, path: str) -> FileStatus:
+        if found := self.status(path):
+            return found
+        raise UsageError(f"{path} is a broken link, or was just removed.")
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """One file. `folders` holds the values of the `name=value` folders between it and the path that was given."""
+
+    status: FileStatus
+    store: LocalFiles | HadoopFiles = field(compare=False)
+    folders: tuple[tuple[str, str | None], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.status.path
+
+    @property
+    def location(self) -> str:
+        return self.name if _URI.match(self.name) else "file:" + os.path.join(self._folder, self.base)
+
+    @property
+    def _folder(self) -> str:
+        return os.path.realpath(os.path.dirname(self.name))
+
+    @property
+    def base(self) -> str:
+        return os.path.basename(self.name)
+
+    def open(self) -> BinaryIO:
+        return self.store.open(self.name)
+
+    def require_unchanged(self) -> None:
+        if self.store.status(self.name) != self.status:
+            raise DataError(f"{self.name} changed while it was read. Load it again when it is complete.")
+
+
+def find_files(
+    paths: Iterable[str | os.PathLike[str]], spark: SparkSession | None, notes: list[str]
+) -> list[InputFile]:
+    """Every file that the paths name, in order. Only a URI needs `spark`."""
+    files: dict[str, InputFile] = {}
+    for path in (os.fspath(path) for path in paths):
+        if re.match(r"[^/]+://[^/]*:[^/]*@", path):
+            raise UsageError("A path holds a password. Put credentials in the profile instead.")
+        store = HadoopFiles(spark) if spark and _URI.match(path) else LocalFiles()
+        found = list(_expand(os.path.expanduser(path), store, notes))
+        if not found:
+            raise UsageError(f"No file was found at {path}.")
+        for file in found:
+            files.setdefault(file.location, file)
+    if not files:
+        raise UsageError("Name at least one file to load.")
+    return list(files.values())
+
+
+def require_local_files(paths: Iterable[str]) -> None:
+    """Raises for a path on this machine that names no file."""
+    for path in paths:
+        if not _URI.match(path):
+            find_files([path], None, [])
+
+
+def _expand(path: str, store: LocalFiles | HadoopFiles, notes: list[str]) -> Iterator[InputFile]:
+    named = store.status(path)
+    if named and not named.is_folder:
+        if os.path.basename(path).startswith(("_", ".")):
+            raise UsageError(f"Spark can't read {path}, because its name starts with _ or a dot. Rename it.")
+        yield InputFile(named, store)
+        return
+    root = named.path if named else os.path.dirname(re.split(r"[*?\[{]", path)[0])
+    if not named and (top := store.status(root)):
+        root = top.path
+    for file in _walk(store.children(path) if named else store.glob(path), store, notes):
+        pairs = (part.partition("=") for part in file.path[len(root) :].split("/")[:-1] if "=" in part)
+        folders = ((unquote(k), None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v)) for k, _, v in pairs)
+        yield InputFile(file, store, tuple(folders))
+
+
+def _walk(entries: list[FileStatus], store: LocalFiles | HadoopFiles, notes: list[str]) -> Iterator[FileStatus]:
+    for entry in sorted(entries, key=lambda entry: entry.path):
+        base = os.path.basename(entry.path.rstrip("/"))
+        if base in _TABLE_FOLDERS or base.endswith(".metadata.json"):
+            raise UsageError(
+                f"{entry.path} belongs to a table, whose folder may hold deleted or uncommitted rows. "
+                "Read that table with Spark and append the DataFrame."
+            )
+        if base.startswith(("_", ".")) and not (entry.is_folder and "=" in base):
+            if not _BOOKKEEPING.fullmatch(base):
+                notes.append(f"{entry.path}: left out, because its name starts with _.")
+        elif entry.is_folder:
+            yield from _walk(store.children(entry.path), store, notes)
+        elif entry.size:
+            yield entry
+        else:
+            notes.append(f"{entry.path}: left out, because it is empty.")

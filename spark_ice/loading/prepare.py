@@ -1,0 +1,131 @@
+"""Reads and checks files, and gives their rows in the table's schema. Nothing is written here."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_ice.engine.failures import translated
+from spark_ice.errors import DataError, QueryError, UsageError
+from spark_ice.loading.convert import Converter, first
+from spark_ice.loading.csv_rows import read_csv
+from spark_ice.loading.dialect import Dialect, sniff
+from spark_ice.loading.footers import Footer, read_footer
+from spark_ice.loading.json_rows import read_json
+from spark_ice.loading.matching import Path, find
+from spark_ice.loading.options import LoadOptions
+from spark_ice.loading.profile import profile_json, profile_text
+from spark_ice.loading.reading import Reader, group_name
+from spark_ice.loading.shapes import Batch, Shape
+from spark_ice.loading.survey import Survey
+from spark_ice.loading.target import Target
+from spark_ice.loading.typed_rows import read_typed
+from spark_ice.names import literal
+
+_NANOS = "spark.sql.legacy.parquet.nanosAsLong"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    frame: DataFrame
+    rows: int
+    schema: T.StructType
+    added: dict[Path, T.DataType]
+
+
+@contextlib.contextmanager
+def prepare(
+    spark: SparkSession, files: Sequence[Survey], table: T.StructType | None, options: LoadOptions, notes: list[str]
+) -> Iterator[Prepared]:
+    """The checked rows, readable until the block ends. `table` is None for a table that is still to be made."""
+    groups = _groups(files, table, options, notes)
+    target = Target(options, table, {name: _parse_type(spark, name, text) for name, text in options.types.items()})
+    with contextlib.ExitStack() as stack:
+        reader = stack.enter_context(contextlib.closing(Reader(spark, [one.file for one in files])))
+        if any(group[0].format == "parquet" and isinstance(how, Footer) and how.special for how, group in groups):
+            # Spark has no read option for this. Other readers of the session only gain files that they would refuse.
+            stack.callback(spark.conf.set, _NANOS, spark.conf.get(_NANOS) or "false")
+            spark.conf.set(_NANOS, "true")
+        batches = [_read(reader, group, how, target) for how, group in groups]
+        schema = target.plan([batch.columns for batch in batches])
+        if not schema.names:
+            raise DataError(f"{batches[0].name} has no columns to make a table from.")
+        frames = [_checked(reader, batch, schema, target, notes) for batch in batches]
+        frame = functools.reduce(DataFrame.union, frames).toDF(*schema.names)
+        yield Prepared(frame, sum(batch.rows for batch in batches), schema, target.added)
+
+
+def _groups(
+    files: Sequence[Survey], table: T.StructType | None, options: LoadOptions, notes: list[str]
+) -> list[tuple[Dialect | Footer | None, list[Survey]]]:
+    groups: dict[Hashable, tuple[Dialect | Footer | None, list[Survey]]] = {}
+    for one in files:
+        if one.fault:
+            raise one.fault
+        how: Dialect | Footer | None = None
+        lines = None
+        if one.text is None:
+            how = read_footer(one)
+        elif one.format == "csv":
+            how = sniff(one.file.name, one.text, options, table.names if table else (), notes)
+            lines = one.text.lines if how.footer_lines else None
+        key = (one.format, how, lines, one.file.folders, one.text and (one.text.encoding, one.text.newline))
+        groups.setdefault(key, (how, []))[1].append(one)
+    return list(groups.values())
+
+
+def _read(reader: Reader, group: list[Survey], how: Dialect | Footer | None, target: Target) -> Batch:
+    with _blaming(group_name(group)):
+        if isinstance(how, Dialect):
+            batch = read_csv(reader, group, how, target.options)
+        elif isinstance(how, Footer):
+            batch = read_typed(reader, group, how, target.options)
+        else:
+            batch = read_json(reader, group)
+            profile_json(reader, batch, target.options, target.table, target.resolve)
+        for name, value in group[0].file.folders:
+            if not find(name, batch.columns):
+                batch.columns[name], batch.access[name] = Shape("text"), f"CAST({literal(value)} AS string)"
+        texts = [name for name, shape in batch.columns.items() if shape.form == "text"]
+        unsettled = [name for name in texts if target.resolve((), target.table, name)[1] is None]
+        if unsettled and target.grows:
+            profile_text(reader, batch, unsettled, target.options)
+    return batch
+
+
+def _checked(reader: Reader, batch: Batch, schema: T.StructType, target: Target, notes: list[str]) -> DataFrame:
+    converter = Converter(batch, target.options, target.table.names if target.table else (), notes)
+    columns = converter.columns(schema)
+    with _blaming(batch.name):
+        if faults := [fault for column in columns for fault in column.faults]:
+            found = batch.frame.selectExpr("file", "line", f"explode(array({first(faults)})) AS fault")
+            worst = found.where("fault IS NOT NULL").selectExpr("min(struct(file, line, fault[1], fault[0]))")
+            if fault := worst.collect()[0][0]:
+                raise DataError(converter.explain(fault[3], reader.sighting(fault)))
+        return batch.frame.selectExpr(*(f"{column.value} AS c{at}" for at, column in enumerate(columns)))
+
+
+def _parse_type(spark: SparkSession, column: str, text: str) -> T.DataType:
+    try:
+        with translated():
+            kind = spark.range(0).select(F.lit(None).cast(text)).schema[0].dataType
+    except (UsageError, QueryError):
+        raise UsageError(
+            f"{text!r}, given for {column!r}, is not a type; try string, bigint or decimal(18,2)."
+        ) from None
+    return T.IntegerType() if isinstance(kind, T.ByteType | T.ShortType) else kind
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        with translated():
+            yield
+    except (QueryError, UsageError) as error:
+        raise type(error)(f"Spark can't read {name}, so nothing was loaded. {error}") from error

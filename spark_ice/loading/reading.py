@@ -1,0 +1,98 @@
+"""Hands exactly the surveyed files to Spark, and numbers the lines of text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from spark_ice.errors import DataError
+from spark_ice.loading.inputs import InputFile
+from spark_ice.loading.scalars import replace
+from spark_ice.loading.shapes import Sighting
+from spark_ice.loading.survey import Survey, Text, byte_table
+from spark_ice.names import literal
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
+
+_MAX_TASKS = 256
+
+
+class Reader:
+    """Reads files for one load, and frees what it cached at the end."""
+
+    def __init__(self, spark: SparkSession, files: Sequence[InputFile]) -> None:
+        self.spark = spark
+        self._names = {_bare(file.location): file.name for file in files}
+        self._cached: list[DataFrame] = []
+
+    def read(self, kind: str, group: Sequence[Survey], schema: StructType | None = None, **options: str) -> DataFrame:
+        reader = self.spark.read.format(kind).options(ignoreCorruptFiles=False, ignoreMissingFiles=False, **options)
+        paths = [re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", one.file.location) for one in group]
+        return (reader.schema(schema) if schema else reader).load(paths)
+
+    def lines(self, group: Sequence[Survey], text: Text) -> DataFrame:
+        """`file`, `line` and `text`, without line ends. A file's lines are in one partition."""
+        raw = self.read("text", group, lineSep=text.newline, encoding=_java_name(text.encoding)).selectExpr(
+            "_metadata.file_path AS file",
+            "_metadata.file_block_start AS block",
+            "monotonically_increasing_id() AS position",
+            f"{_decoded('value', text.encoding)} AS text",
+        )
+        numbered = raw.repartition(min(2 * len(group) - 1, _MAX_TASKS), "file").selectExpr(
+            "file", "sum(1L) OVER (PARTITION BY file ORDER BY block, position ROWS UNBOUNDED PRECEDING) AS line", "text"
+        )
+        return numbered.selectExpr("file", "line", f"IF(line = 1, {replace('text', '^' + chr(0xFEFF))}, text) AS text")
+
+    def records(
+        self, frame: DataFrame, group: Sequence[Survey], lines: int, explain: Callable[[str, Sighting], str]
+    ) -> tuple[DataFrame, int]:
+        """The records that are not `blank`, and their number. Raises for the first one with a `fault`."""
+        self._cached.append(frame.persist())
+        found = frame.selectExpr(
+            "count_if(NOT blank) AS rows",
+            "coalesce(sum(span), 0) AS lines",
+            "min(IF(blank OR fault IS NULL, NULL, struct(file, line, fault[1], fault[0]))) AS fault",
+        ).collect()[0]
+        if found.fault:
+            sighting = self.sighting(found.fault)
+            raise DataError(f"{sighting.place}: {explain(found.fault[3], sighting)}")
+        if found.lines != lines:
+            raise DataError(
+                f"Spark read {found.lines} lines where {group_name(group)} had {lines}. "
+                "Check that the file is complete, and the same on every machine of the cluster."
+            )
+        return frame.where("NOT blank"), found.rows
+
+    def sighting(self, found: Any) -> Sighting:
+        return Sighting(self._names.get(_bare(unquote(found[0])), found[0]), found[1], found[2] or "")
+
+    def close(self) -> None:
+        for frame in self._cached:
+            frame.unpersist()
+
+
+def group_name(group: Sequence[Survey]) -> str:
+    return group[0].file.name + (f" (and {len(group) - 1} more like it)" if len(group) > 1 else "")
+
+
+def _bare(location: str) -> str:
+    return re.sub(r"^[^/]*:/+", "", location)
+
+
+def _java_name(encoding: str) -> str:
+    return {"utf-16-le": "UTF-16LE", "utf-16-be": "UTF-16BE"}.get(encoding, "UTF-8")
+
+
+def _decoded(value: str, encoding: str) -> str:
+    """The text source passes bytes through unchecked, and Spark 4 decodes few charsets, so the rest are mapped."""
+    if encoding == "utf-8":
+        return value
+    table = byte_table(encoding)
+    if table is None:
+        return f"decode(CAST({value} AS binary), '{_java_name(encoding)}')"
+    high = "".join(map(chr, range(128, 256)))
+    return f"translate(decode(CAST({value} AS binary), 'ISO-8859-1'), {literal(high)}, {literal(table[128:])})"

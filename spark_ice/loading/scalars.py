@@ -1,0 +1,204 @@
+"""SQL that turns text into a typed value, or into NULL where that would change it.
+
+Nothing here throws or depends on ANSI mode, the session's time zone or its parser policy.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pyspark.sql import types as T
+
+from spark_ice.loading.calendar import ISO, MONTHS, TimeFormat, compile_format
+from spark_ice.loading.options import LoadOptions
+from spark_ice.names import literal
+
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
+NOT_FINITE = r"(?i:nan|[+-]?inf(?:inity)?)"
+LEADING_ZERO = r"[+-]?0[0-9].*"
+POINT_OR_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"
+TRUE, FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
+_variables = itertools.count()
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The options as they apply to one column. `named` says that the user gave its type."""
+
+    options: LoadOptions
+    named: bool = False
+    rounds: bool = False
+    doubtful_point: bool = False
+
+
+def let(value: str, body: Callable[[str], str]) -> str:
+    """`body` of a value that is computed once. Spark would compute it again at each mention."""
+    name = variable()
+    return f"transform(array({value}), {name} -> {body(name)})[0]"
+
+
+def variable() -> str:
+    return f"_v{next(_variables)}"
+
+
+def matches(text: str, pattern: str) -> str:
+    whole = rf"\A(?:{pattern})\z"
+    return f"({text} RLIKE {literal(whole)})"
+
+
+def replace(text: str, pattern: str, replacement: str = "") -> str:
+    return f"regexp_replace({text}, {literal(pattern)}, {literal(replacement)})"
+
+
+def extract(text: str, pattern: str, group: int = 1) -> str:
+    return f"regexp_extract({text}, {literal(pattern)}, {group})"
+
+
+def among(text: str, values: tuple[str, ...]) -> str:
+    return f"({text} IN ({', '.join(map(literal, values))}))" if values else "false"
+
+
+def stripped(text: str) -> str:
+    return f"btrim({text}, {literal(' ' + chr(9) + chr(0xA0))})"
+
+
+def parse(text: str, target: T.DataType, rules: Rules) -> str | None:
+    """SQL for the variable `text` as a `target`, or None if text can't be one."""
+    if isinstance(target, T.NumericType):
+        value = let(plain_number(text, rules.options), lambda plain: number(plain, target, rules))
+        doubt = rules.doubtful_point or isinstance(target, T.IntegralType)
+        if doubt and not (rules.options.decimal_mark or rules.options.thousands):
+            return f"CASE WHEN NOT {matches(text, POINT_OR_THOUSANDS)} THEN {value} END"
+        return value
+    if isinstance(target, T.BooleanType):
+        return (
+            f"CASE WHEN {among(f'lower({text})', TRUE)} THEN true WHEN {among(f'lower({text})', FALSE)} THEN false END"
+        )
+    if isinstance(target, T.DateType | T.TimestampType | T.TimestampNTZType):
+        return let(iso_time(text, rules.options), lambda iso: time(iso, target, rules))
+    if isinstance(target, T.BinaryType):
+        return f"try_to_binary({text}, 'base64')" if rules.named else None
+    return None
+
+
+def plain_number(text: str, options: LoadOptions) -> str:
+    """A number with a point for its decimal mark and no thousands separators; NULL if it has the wrong ones."""
+    if options.thousands:
+        mark = "[ \u00a0\u202f]" if options.thousands == " " else re.escape(options.thousands)
+        grouped = f"[+-]?[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+(?:{re.escape(options.point)}[0-9]*)?"
+        text = f"IF({matches(text, grouped)}, {replace(text, mark)}, {text})"
+    # Swapping the two marks leaves a stray point as a comma, which no number has.
+    return f"translate({text}, ',.', '.,')" if options.point == "," else text
+
+
+def number(text: str, target: T.DataType, rules: Rules) -> str:
+    """A plainly written number as a `target`. It is unchanged if it prints with the same significant digits."""
+    valid = matches(text, NUMBER) + ("" if rules.named else f" AND NOT {matches(text, LEADING_ZERO)}")
+    cast = f"try_cast({text} AS {target.simpleString()})"
+    if isinstance(target, T.FloatType | T.DoubleType):
+        exact = let(cast, lambda value: f"CASE WHEN {_floating_holds(text, value, target, rules)} THEN {value} END")
+        short = r"-?(?:0|[1-9][0-9]{0,7})(?:\.[0-9]{1,7})?" if isinstance(target, T.DoubleType) else "0"
+        return f"CASE WHEN {matches(text, f'{short}|{NOT_FINITE}')} THEN {cast} WHEN {valid} THEN {exact} END"
+    scale = target.scale if isinstance(target, T.DecimalType) else 0
+    short = "-?(?:0|[1-9][0-9]*)" + (rf"(?:\.[0-9]{{1,{scale}}})?" if scale else "")
+    exact = let(
+        f"try_cast({text} AS decimal(38, {scale}))",
+        lambda value: (
+            f"CASE WHEN {'true' if rules.rounds else _same_digits(text, value)} "
+            f"THEN try_cast({value} AS {target.simpleString()}) END"
+        ),
+    )
+    return f"CASE WHEN {matches(text, short)} THEN {cast} WHEN {valid} THEN {exact} END"
+
+
+def _digits(text: str) -> str:
+    return f"btrim({replace(text, '[eE].*|[^0-9]')}, '0')"
+
+
+def _same_digits(text: str, value: str) -> str:
+    return f"{_digits(text)} = {_digits(f'CAST({value} AS string)')}"
+
+
+def _floating_holds(text: str, value: str, target: T.DataType, rules: Rules) -> str:
+    finite = f"abs({value}) < double('inf')"
+    if rules.rounds:
+        return finite
+    count = f"length({_digits(text)})"
+    if isinstance(target, T.FloatType):
+        close = f"{count} <= 6 AND abs({value}) > 1.2E-38"
+    else:
+        # Programs print a double with up to 17 digits, and differ in the last ones. Long ids and large amounts
+        # have as many, so these must come back digit for digit.
+        printed = f"{count} <= 17 AND (abs({value}) < 1E11 OR {text} RLIKE '[eE]')"
+        close = f"({count} <= 15 OR {printed}) AND abs({value}) > 2.3E-308"
+    return f"{finite} AND ({close} OR {_same_digits(text, value)})"
+
+
+def iso_time(text: str, options: LoadOptions) -> str:
+    """A date or time in one of the options' formats as ISO text. Other text is left as it is."""
+    formats = [compile_format(given) for given in (options.timestamp_format, options.date_format) if given]
+    cases = " ".join(f"WHEN {matches(text, one.pattern)} THEN {_rearranged(text, one)}" for one in formats)
+    return f"CASE {cases} ELSE {text} END" if cases else text
+
+
+def _rearranged(text: str, form: TimeFormat) -> str:
+    part = {name: extract(text, rf"\A{form.pattern}\z", at + 1) for at, name in enumerate(form.parts)}
+    if "month_name" in part:
+        part["month"] = f"array_position({literal([m[:3] for m in MONTHS])}, lower(left({part['month_name']}, 3)))"
+    if "hour12" in part:
+        part["hour"] = f"try_cast({part['hour12']} AS int) % 12 + IF(lower({part['half']}) = 'pm', 12, 0)"
+
+    def two(name: str) -> str:
+        return f"lpad(CAST({part.get(name, 0)} AS string), 2, '0')"
+
+    pieces = [part["year"], "'-'", two("month"), "'-'", two("day")]
+    if "hour" in part:
+        pieces += ["' '", two("hour"), "':'", two("minute"), "':'", two("second"), "'.'", part.get("fraction", "'0'")]
+        pieces.append(part.get("zone", "''"))
+    return f"concat({', '.join(pieces)})"
+
+
+def time(iso: str, target: T.DataType, rules: Rules) -> str:
+    """ISO text as a date or a timestamp."""
+    if isinstance(target, T.DateType):
+        day = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[Tt ]00:00(?::00(?:[.,]0+)?)?)?"
+        return f"CASE WHEN {matches(iso, day)} THEN try_cast(left({iso}, 10) AS date) END"
+    valid = matches(iso, ISO.pattern)
+    if not rules.rounds:
+        valid += f" AND NOT {iso} RLIKE '[.,][0-9]{{6}}0*[1-9]'"
+    zone = extract(iso, ISO.pattern, len(ISO.parts))
+    wall = f"try_cast(translate({extract(iso, r'^(.{10}(?:.[0-9:.,]+)?)')}, 't,', 'T.') AS timestamp_ntz)"
+    if isinstance(target, T.TimestampNTZType):
+        return f"CASE WHEN {valid} AND {zone} = '' THEN {wall} END"
+    value = let(
+        wall,
+        lambda clock: let(
+            zone,
+            lambda offset: (
+                f"IF({offset} = '', {in_zone(clock, rules.options.time_zone)}, "
+                f"try_cast(concat(CAST({clock} AS string), {offset}) AS timestamp))"
+            ),
+        ),
+    )
+    return f"CASE WHEN {valid} THEN {value} END"
+
+
+def in_zone(wall: str, time_zone: str | None) -> str:
+    """The instant of a timestamp_ntz. NULL without a zone, and for a time that its clocks skip or show twice."""
+    if time_zone is None:
+        return "CAST(NULL AS timestamp)"
+    zone = literal(time_zone)
+
+    def instant(utc: str) -> str:
+        later = (f"convert_timezone('UTC', {zone}, {utc} + INTERVAL {n} MINUTES) != {wall}" for n in (30, 60, 120))
+        once = f"convert_timezone('UTC', {zone}, {utc}) = {wall} AND {' AND '.join(later)}"
+        return f"CASE WHEN {once} THEN {at_utc(utc)} END"
+
+    return let(f"convert_timezone({zone}, 'UTC', {wall})", instant)
+
+
+def at_utc(wall: str) -> str:
+    return f"try_cast(concat(CAST({wall} AS string), 'Z') AS timestamp)"

@@ -1,0 +1,72 @@
+"""What a group of files holds, whatever their format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from pyspark.sql.types import DataType
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+class Sighting(NamedTuple):
+    """A value and its place. Formats without lines have line 0."""
+
+    file: str
+    line: int
+    value: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, line {self.line}" if self.line else self.file
+
+    @property
+    def shown(self) -> str:
+        return repr(self.value if len(self.value) <= 80 else self.value[:77] + "...")
+
+
+@dataclass(frozen=True)
+class Tally:
+    """All of a column's values of one kind. The digits and scales are those of numbers."""
+
+    kind: str
+    rows: int
+    first: Sighting
+    whole_digits: int = 0
+    min_scale: int = 0
+    max_scale: int = 0
+    fits_double: bool = True
+
+
+@dataclass
+class Shape:
+    """A column or a nested field, and the form in which Spark hands its values over.
+
+    - `text`: a string without a type, from CSV or a folder's name.
+    - `json`: a JSON value behind a tag (see `json_rows`).
+    - `typed`: a value of `type`.
+    - `nanos`, `clock`: a timestamp of `type`, as nanoseconds since 1970 or as ISO text, so that no digit is lost yet.
+    - `unit`: a number that stands for something that Spark has no type for, such as a time of day.
+    """
+
+    form: Literal["text", "json", "typed", "nanos", "clock", "unit"]
+    type: DataType | None = None
+    fields: dict[str, Shape] = field(default_factory=dict)
+    element: Shape | None = None
+    key: Shape | None = None
+    tallies: list[Tally] = field(default_factory=list)
+
+
+@dataclass
+class Batch:
+    """Files that are read alike. `frame` has `file`, `line` and whatever the SQL in `access` needs."""
+
+    name: str
+    frame: DataFrame
+    rows: int
+    columns: dict[str, Shape]
+    access: dict[str, str]
+    doubtful_point: bool = False
+    sparse: bool = False

@@ -1,0 +1,134 @@
+"""Decides the schema that the rows are loaded into: a new table's, or the table's own plus added columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pyspark.sql import types as T
+
+from spark_ice.errors import DataError, UsageError
+from spark_ice.loading import infer
+from spark_ice.loading.matching import Path, dotted, find, renamed
+from spark_ice.loading.options import LoadOptions
+from spark_ice.loading.shapes import Shape
+from spark_ice.names import quote
+
+
+@dataclass
+class Target:
+    """`types` are the parsed types of the options. `plan` fills `added` with the columns that the table lacks."""
+
+    options: LoadOptions
+    table: T.StructType | None
+    types: Mapping[str, T.DataType]
+    added: dict[Path, T.DataType] = field(default_factory=dict)
+
+    @property
+    def grows(self) -> bool:
+        return self.table is None or self.options.extra_columns == "add"
+
+    def resolve(self, parent: Path, settled: T.DataType | None, name: str | None) -> tuple[Path, T.DataType | None]:
+        """The path of a file's field, and its type if the table or the options settle it."""
+        if name is None:
+            inner = settled.valueType if isinstance(settled, T.MapType) else getattr(settled, "elementType", None)
+            return parent, inner
+        name = renamed(name, parent, self.options.rename)
+        if isinstance(settled, T.StructType) and (column := find(name, settled.names)):
+            return (*parent, column), settled[column].dataType
+        return (*parent, name), self._declared((*parent, name))
+
+    def plan(self, files: Sequence[Mapping[str, Shape]]) -> T.StructType:
+        schema = self._struct((), self.table or T.StructType(), files, existing=True)
+        paths = dict(_paths(schema, ()))
+        for option, names in (("type", self.types), ("round", self.options.round)):
+            if unknown := [name for name in names if find(name, paths) is None]:
+                raise UsageError(f"--{option} names {unknown[0]!r}, but the columns are {', '.join(paths)}.")
+        for name, kind in self.types.items():
+            if (actual := paths[find(name, paths) or name]).simpleString() != kind.simpleString():
+                raise UsageError(
+                    f"--type makes {name!r} {kind.simpleString()}, but the table has it as {actual.simpleString()}. "
+                    "A load does not change a column's type."
+                )
+        return schema
+
+    def _declared(self, path: Path) -> T.DataType | None:
+        name = find(dotted(path), self.types)
+        return self.types[name] if name else None
+
+    def _struct(
+        self, path: Path, known: T.StructType, files: Sequence[Mapping[str, Shape]], existing: bool
+    ) -> T.StructType:
+        shapes: dict[str, list[Shape]] = {name: [] for name in known.names}
+        for columns in files:
+            own = {renamed(name, path, self.options.rename): name for name in columns}
+            for name, shape in columns.items():
+                wanted = renamed(name, path, self.options.rename)
+                same = next((column for column in shapes if column.lower() == wanted.lower()), None)
+                # A looser match counts only if no other field of this file has the better claim.
+                column = same or find(wanted, [column for column in shapes if column not in own]) or wanted
+                shapes.setdefault(column, []).append(shape)
+        fields, faults = [], []
+        for name, found in shapes.items():
+            try:
+                if name in known.names:
+                    old = known[name]
+                    fields.append(T.StructField(name, self._grown((*path, name), old.dataType, found), old.nullable))
+                elif self.grows:
+                    fields.append(T.StructField(name, self._new((*path, name), found)))
+                    if existing:
+                        self.added[(*path, name)] = fields[-1].dataType
+            except DataError as error:
+                faults.append(str(error))
+        if faults:
+            raise DataError("\n".join(faults[:10]))
+        return T.StructType(fields)
+
+    def _grown(self, path: Path, known: T.DataType, shapes: Sequence[Shape]) -> T.DataType:
+        if isinstance(known, T.StructType) and self.grows:
+            return self._struct(path, known, [shape.fields for shape in shapes], existing=True)
+        return known
+
+    def _new(self, path: Path, shapes: Sequence[Shape], *, inner: bool = False) -> T.DataType:
+        if not inner and (declared := self._declared(path)):
+            return declared
+        column = dotted(path)
+        if not path[-1]:
+            raise DataError(f"A column has an empty name. Give it one with --rename {column}=NAME.")
+        found: list[T.DataType | None] = [s.type for s in shapes if s.type and not isinstance(s.type, T.NullType)]
+        for form, choose in (("json", infer.json_type), ("text", infer.text_type)):
+            if tallies := [t for shape in shapes if shape.form == form for t in shape.tallies if t.kind != "null"]:
+                found.append(choose(column, tallies, self.options))
+        if not found:
+            return T.StringType()
+        if found[0] is not None and not isinstance(found[0], T.StructType | T.ArrayType | T.MapType):
+            kind = infer.stored_type(found[0])
+            for other in filter(None, found[1:]):
+                kind = infer.wider(kind, infer.stored_type(other))
+            return T.TimestampType() if self.options.time_zone and isinstance(kind, T.TimestampNTZType) else kind
+        if any(shape.fields for shape in shapes):
+            return self._struct(path, T.StructType(), [shape.fields for shape in shapes], existing=False)
+        values = self._new(path, [shape.element for shape in shapes if shape.element], inner=True)
+        if isinstance(found[0], T.ArrayType) or any(t.kind == "array" for shape in shapes for t in shape.tallies):
+            return T.ArrayType(values)
+        return T.MapType(self._new(path, [shape.key for shape in shapes if shape.key], inner=True), values)
+
+
+def ddl(kind: T.DataType) -> str:
+    """A type as SQL, with its field names quoted."""
+    if isinstance(kind, T.StructType):
+        return f"struct<{', '.join(f'{quote(one.name)}: {ddl(one.dataType)}' for one in kind)}>"
+    if isinstance(kind, T.ArrayType):
+        return f"array<{ddl(kind.elementType)}>"
+    if isinstance(kind, T.MapType):
+        return f"map<{ddl(kind.keyType)}, {ddl(kind.valueType)}>"
+    return kind.simpleString()
+
+
+def _paths(kind: T.DataType, parent: Path) -> list[tuple[str, T.DataType]]:
+    if isinstance(kind, T.ArrayType | T.MapType):
+        return _paths(kind.elementType if isinstance(kind, T.ArrayType) else kind.valueType, parent)
+    found = []
+    for one in kind if isinstance(kind, T.StructType) else ():
+        found += [(dotted((*parent, one.name)), one.dataType), *_paths(one.dataType, (*parent, one.name))]
+    return found

@@ -1,0 +1,163 @@
+"""What is decided before Spark reads a row."""
+
+import gzip
+import re
+
+import pytest
+
+from spark_ice.errors import DataError, UsageError
+from spark_ice.loading import LoadOptions, infer
+from spark_ice.loading.dialect import sniff
+from spark_ice.loading.inputs import find_files
+from spark_ice.loading.matching import pair
+from spark_ice.loading.shapes import Sighting, Tally
+from spark_ice.loading.survey import survey
+from tests.loading.reading import write
+
+
+def surveyed(folder, content, name="a.csv", **options):
+    (file,) = find_files([write(folder, name, content)], None, [])
+    found = survey(file, LoadOptions(**options))
+    if found.fault:
+        raise found.fault
+    return found
+
+
+def layout(folder, content, known=(), **options):
+    return sniff("a.csv", surveyed(folder, content, **options).text, LoadOptions(**options), known, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "delimiter", "first_line"),
+    [
+        ("id,name\n1,a\n", ",", 2),
+        ("\ufeffid;name\r\n1,5;a,b\r\n", ";", 2),
+        ("id\tname\r1\ta\r", "\t", 2),
+        ("id|name\n1|a;b\n", "|", 2),
+        ('"id" , "name"\n1,"a\nb"\n', ",", 2),
+        ("sep=;\nid;name\n1;a\n", ";", 3),
+        ("\n\nid,name\n1,a\n", ",", 4),
+        ("Orders\n\nid,name\nx,a\n", ",", 4),
+        ("Orders,\nid,name\n1,a\n", ",", 3),
+        ("Orders, by month\nid;name\n1;a\n2;b\n", ";", 3),
+        ("id,name\n1,a\n".encode("utf-16"), ",", 2),
+    ],
+)
+def test_finds_the_delimiter_and_the_header(tmp_path, content, delimiter, first_line):
+    found = layout(tmp_path, content)
+    assert (found.delimiter, found.names, found.first_line) == (delimiter, ("id", "name"), first_line)
+
+
+def test_the_tables_columns_settle_the_header(tmp_path):
+    content = "Exported by,ann\nNAME,Id,Unit Price\nx,y,z\n"
+    assert layout(tmp_path, content, known=["id", "name", "unit_price"]).first_line == 3
+
+
+def test_rows_above_a_repeated_header_are_not_taken_for_a_title(tmp_path):
+    assert layout(tmp_path, "x,y\nid,name\nz,w\n", known=["id", "name"]).first_line == 2
+    with pytest.raises(DataError, match="--header-line"):
+        layout(tmp_path, "x,\nid,name\nz,w\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "cure"),
+    [
+        ("a,b;c\n1,2;3\n", "--delimiter", {"delimiter": ";"}),
+        ("1,Ann\n2,Bo\n", "line 1: '1' looks like a value.*--header-line 0", {"header_line": 0, "columns": ["a", "b"]}),
+        ("name\nLee, Ann\nChen, Bo\n", "line 1 or line 2.*--header-line", {"header_line": 1}),
+        ("id,ID\n1,2\n", "'id' appears twice.*--columns", {"columns": ["a", "b"]}),
+        ("item,n\na,1\nTotal,1\n\n", "line 3.*'Total'.*--footer-lines 1", {"footer_lines": 1}),
+        (b"id,name\n1,a\n2,Zo\xeb\n", "line 3: the byte 0xEB after '2,Zo'.*--encoding cp1252", {"encoding": "cp1252"}),
+        ("id,name\n1,a\n".encode("utf-16-be"), "--encoding utf-16-le or utf-16-be", {"encoding": "utf-16-be"}),
+    ],
+)
+def test_an_ambiguity_names_the_option_that_settles_it(tmp_path, content, message, cure):
+    with pytest.raises(DataError, match=f"a.csv.*{message}"):
+        layout(tmp_path, content)
+    assert layout(tmp_path, content, **cure).names
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", b"", "is empty"),
+        ("a.csv", b"PK\x03\x04rest", "Excel"),
+        ("a.csv", gzip.compress(b"a\n1\n"), "ends in .gz"),
+        ("a.csv.gz", b"a\n1\n", "does not end in .gz"),
+        ("a.csv.gz", gzip.compress(b"a\n1\n" * 99)[:-6], "cut short"),
+        ("a.csv", b"a\n" * 600_000 + b"\xc3", "line 600001"),
+        ("a.csv", "a\n\u0a15\u4e00\n".encode("utf-16"), "Save it as UTF-8"),
+    ],
+    ids=range(7),
+)
+def test_unreadable_files_are_refused(tmp_path, name, content, message):
+    with pytest.raises(DataError, match=message):
+        surveyed(tmp_path, content, name)
+
+
+def test_the_token_is_the_content_whatever_the_name_or_compression(tmp_path):
+    plain = surveyed(tmp_path, "a\n1\n").token
+    assert surveyed(tmp_path, gzip.compress(b"a\n1\n"), "b.txt.gz").token == plain
+    assert surveyed(tmp_path, "a\n2\n").token != plain
+
+
+def test_equal_files_in_different_partition_folders_are_different_data(tmp_path):
+    for day in ("1", "2"):
+        write(tmp_path, f"day={day}/a.csv", "a\n1\n")
+    assert len({survey(file, LoadOptions()).token for file in find_files([tmp_path], None, [])}) == 2
+
+
+def test_folders_and_globs_give_each_data_file_once(tmp_path):
+    for name in ("b.csv", "x/a.csv", "_SUCCESS", ".b.csv.crc", "_draft.csv"):
+        write(tmp_path, name, "a\n")
+    notes = []
+    found = find_files([tmp_path, f"{tmp_path}/*/*.csv"], None, notes)
+    assert [file.base for file in found] == ["b.csv", "a.csv"]
+    assert len(notes) == 1 and "_draft.csv" in notes[0]
+    for path, message in (("*.orc", "No file"), ("_draft.csv", "Rename it")):
+        with pytest.raises(UsageError, match=message):
+            find_files([tmp_path / path], None, [])
+    write(tmp_path, "_delta_log/0.json", "{}")
+    with pytest.raises(UsageError, match="belongs to a table"):
+        find_files([tmp_path], None, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"delimeter": ";"}, "delimeter"),
+        ({"encoding": "nope"}, "not an encoding"),
+        ({"time_zone": "Mars/Base"}, "not a time zone"),
+        ({"date_format": "dd/MM/yy"}, "'yy'"),
+        ({"date_format": "dd/mm/yyyy"}, "the month (MM)"),
+        ({"timestamp_format": "dd/MM/yyyy hh:mm"}, "AM or PM"),
+        ({"thousands": ",", "decimal_mark": ","}, "must differ"),
+    ],
+)
+def test_wrong_options_are_usage_errors(options, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        LoadOptions.parse(**options)
+
+
+def test_names_match_across_case_and_word_breaks_but_never_twice():
+    pairs, extra = pair("f", ["Unit Price", "ID", "qty", "x"], ["id", "unit_price", "n"], (), {"qty": "n"})
+    assert (pairs, extra) == ({"unit_price": "Unit Price", "id": "ID", "n": "qty"}, ["x"])
+    with pytest.raises(DataError, match="both 'id' and 'ID'.*--rename"):
+        pair("f", ["id", "ID"], ["id"], (), {})
+    assert pair("f", ["id", "ID"], ["id", "b"], (), {"ID": "b"})[0] == {"id": "id", "b": "ID"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "message"),
+    [
+        ("missing", "NA", "--null NA"),
+        ("spelled number", "1,234", "--decimal-mark , or --thousands ,"),
+        ("spelled number", "1.234,5", "--thousands . --decimal-mark ,"),
+        ("spelled number", "12,5", "--decimal-mark ,"),
+        ("text", "about 5", "not a plain number"),
+    ],
+)
+def test_one_odd_value_does_not_turn_numbers_into_text(kind, value, message):
+    tallies = [Tally("whole", 50, Sighting("f", 2, "1")), Tally(kind, 1, Sighting("f", 9, value))]
+    with pytest.raises(DataError, match=f"f, line 9, column 'n': '{value}'.*{message}.*--type n=string"):
+        infer.text_type("n", tallies, LoadOptions())
