@@ -1,0 +1,118 @@
+"""What a reflection keeps, and how that is stored in a property of its source table."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+
+from spark_ice.errors import UsageError
+from spark_ice.names import TableName, quote
+
+PREFIX = "spark-ice.reflection."
+VERSION = 1
+ROW_COUNT = "row_count"
+FUNCTIONS = ("count", "sum", "avg", "min", "max", "approx_count_distinct")
+NAME = re.compile(r"[^\W_]\w{0,99}")
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """`by_day` keeps only the day of a timestamp."""
+
+    name: str
+    sql: str
+    by_day: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name} BY DAY" if self.by_day else self.name
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    function: str
+    argument: str
+
+    @property
+    def sql(self) -> str:
+        return f"{self.function}({self.argument})"
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A dimension, or one of Iceberg's transforms of it. `size` is for `bucket` and `truncate`."""
+
+    column: str
+    transform: str | None = None
+    size: int | None = None
+
+    @property
+    def sql(self) -> str:
+        size = "" if self.size is None else f"{self.size}, "
+        return f"{self.transform}({size}{quote(self.column)})" if self.transform else quote(self.column)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """The fields from `source_uuid` on are filled in at creation.
+
+    Expressions keep the column names of that day; `fields` gives the field ids that those names stood for.
+    """
+
+    name: str
+    dimensions: tuple[Dimension, ...]
+    measures: tuple[Measure, ...]
+    partition_by: tuple[Partition, ...] = ()
+    sort_by: tuple[str, ...] = ()
+    source_uuid: str = ""
+    namespace: tuple[str, ...] = ()
+    table: str = ""
+    view: str | None = None
+    fields: Mapping[str, int] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return PREFIX + self.name.lower()
+
+    @property
+    def groups(self) -> dict[str, str]:
+        """The grouping columns of the reflection's table, each with its SQL."""
+        groups = {item.name: f"CAST({item.sql} AS DATE)" if item.by_day else item.sql for item in self.dimensions}
+        # Where clocks go back over midnight a day has two starts, so the start can't be derived from the date.
+        days = (item for item in self.dimensions if item.by_day)
+        return groups | {f"_ice_start_{item.name}": f"date_trunc('DAY', {item.sql})" for item in days}
+
+    @property
+    def aggregates(self) -> dict[str, str]:
+        """The finished measures of the reflection's table, each with its SQL."""
+        return {ROW_COUNT: "count(*)"} | {item.name: item.sql for item in self.measures}
+
+    def table_in(self, catalog: str) -> TableName:
+        """The catalog's name is not stored, because each session picks its own."""
+        return TableName(catalog, self.namespace, self.table)
+
+    def view_in(self, catalog: str) -> TableName | None:
+        return TableName(catalog, self.namespace, self.view) if self.view else None
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> Definition:
+        try:
+            raw = json.loads(text)
+            if (version := raw.pop("version")) == VERSION:
+                for key, kind in (("dimensions", Dimension), ("measures", Measure), ("partition_by", Partition)):
+                    raw[key] = tuple(kind(**item) for item in raw[key])
+                return cls(**{**raw, "sort_by": tuple(raw["sort_by"]), "namespace": tuple(raw["namespace"])})
+        except (ValueError, KeyError, TypeError, AttributeError) as fault:
+            raise UsageError("its stored definition is damaged; drop it and create it again") from fault
+        raise UsageError(f"its stored definition has version {version}, which needs a newer spark-ice")
+
+
+def stored(properties: Mapping[str, str]) -> dict[str, str]:
+    """The stored definitions among a table's properties, by the lower-case names of their reflections."""
+    return {key.removeprefix(PREFIX): text for key, text in sorted(properties.items()) if key.startswith(PREFIX)}
