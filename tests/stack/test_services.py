@@ -26,7 +26,7 @@ def write_table(store, **properties):
     catalog.create_namespace("proof")
     table = catalog.create_table("proof.numbers", ROWS.schema)
     table.append(ROWS)
-    assert store.keys(table.location().removeprefix(f"s3://{store.bucket}/") + "/data/")
+    assert store.objects(table.location().removeprefix(f"s3://{store.bucket}/") + "/data/")
 
 
 def read_table(store, **properties):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
+import boto3
 from minio import Minio
 
 from tests.stack.services import software
@@ -44,9 +46,19 @@ class MinIO(Service):
         address = f"{HOST}:{self.port}"
         return Minio(address, access_key=self.access_key, secret_key=self.secret_key, secure=False, region=REGION)
 
-    def keys(self, prefix: str = "") -> list[str]:
+    def objects(self, prefix: str = "") -> list[str]:
         """The names of the bucket's objects under `prefix`."""
         return [o.object_name for o in self.client().list_objects(self.bucket, prefix=prefix, recursive=True)]
+
+    def put_old_object(self, key: str, age: timedelta) -> None:
+        """Store a small object that lists as `age` old, through the header that MinIO's mirroring uses."""
+        written = (datetime.now(timezone.utc) - age).strftime("%Y-%m-%dT%H:%M:%SZ")
+        keys = {"aws_access_key_id": self.access_key, "aws_secret_access_key": self.secret_key}
+        s3 = boto3.client("s3", endpoint_url=self.endpoint, region_name=REGION, **keys)
+        s3.meta.events.register(
+            "before-sign.s3.PutObject", lambda request, **_: request.headers.add_header("X-Minio-Source-Mtime", written)
+        )
+        s3.put_object(Bucket=self.bucket, Key=key, Body=b"old")
 
     def iceberg_properties(self) -> dict[str, str]:
         """File access for both Iceberg's S3FileIO and PyIceberg."""
