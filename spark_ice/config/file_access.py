@@ -40,10 +40,11 @@ def io_properties_from_spark(conf: Mapping[str, str], catalog: str) -> dict[str,
         secure = s3a.get("connection.ssl.enabled", "true").lower() == "true"
         from_s3a["s3.endpoint"] = f"http{'s' * secure}://{from_s3a['s3.endpoint']}"
     native = {key: value for key, value in own.items() if key.startswith(IO_PREFIXES)}
+    has_own_store = "s3.endpoint" in native or own.get("io-impl", "").endswith("S3FileIO")
     default_io = "HadoopFileIO" if own.get("type") == "hadoop" else ""
     if own.get("io-impl", default_io).endswith("HadoopFileIO"):
         first, second = from_s3a, native
-    elif "s3.endpoint" in native and native["s3.endpoint"] != from_s3a.get("s3.endpoint"):
+    elif has_own_store and native.get("s3.endpoint") != from_s3a.get("s3.endpoint"):
         first, second = native, {}  # S3A's keys are for another store.
     else:
         first, second = native, from_s3a

@@ -137,19 +137,13 @@ class Profile(Settings):
     def _shared_hadoop_settings(self, sdk_v1: bool) -> dict[str, str]:
         """What Spark needs outside Iceberg's catalogs: to read plain files, to list orphans, and for Hive tables."""
         settings: dict[str, str] = {}
-        with_s3a = [
-            {
-                key[7:]: value
-                for key, value in each.iceberg_properties(sdk_v1=sdk_v1).items()
-                if key[:12] == "hadoop.fs.s3"
-            }
-            for each in self.catalogs.values()
-            if (each.s3 and each.s3.s3a) or (each.type == "hadoop" and "s3" in each.stores)
-        ]
-        if with_s3a:
+        on_s3 = [each for each in self.catalogs.values() if "s3" in each.stores]
+        if any(each.type == "hadoop" or (each.s3 and each.s3.s3a) for each in on_s3):
+            prefix = "hadoop.fs.s3a."
+            everyones = (each.iceberg_properties(sdk_v1=sdk_v1).items() for each in on_s3)
+            s3a = [{k.removeprefix("hadoop."): v for k, v in items if k.startswith(prefix)} for items in everyones]
             # Session-wide settings are defaults for every catalog, so they are set only where all agree.
-            own = [{key: value for key, value in each.items() if key.startswith("fs.s3a.")} for each in with_s3a]
-            settings |= with_s3a[0] if all(each == own[0] for each in own) else {}
+            settings |= s3a[0] if all(each == s3a[0] for each in s3a) else {}
         if isinstance(session := self.catalogs.get(SESSION_CATALOG), HiveCatalog):
             settings |= session.metastore_settings() | session.hadoop
         return settings

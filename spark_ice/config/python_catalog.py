@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
+from spark_ice.config.catalog_base import BaseCatalog
 from spark_ice.config.catalogs import HiveCatalog, JdbcCatalog
 from spark_ice.config.file_access import io_properties
 from spark_ice.config.jdbc import BUSY_TIMEOUT_SECONDS, CONNECT_TIMEOUT_SECONDS, JdbcUri
@@ -39,11 +40,15 @@ _JAVA_ONLY = re.compile(
 _EXTRAS = {"psycopg": "postgres", "pymysql": "mysql", "thrift": "hive", "boto3": "glue"}
 
 
+def known_to_pyiceberg(catalog: BaseCatalog) -> bool:
+    return catalog.type not in ("hadoop", "custom") or bool({"type", "py-catalog-impl"} & set(catalog.pyiceberg))
+
+
 def pyiceberg_properties(profile: Profile, catalog: str | None = None) -> dict[str, str]:
     """What `pyiceberg.catalog.load_catalog` takes. Keep the catalog's name: a JDBC catalog stores it."""
     name = profile.catalog_name(catalog)
     model = profile.catalogs[name]
-    if model.type in ("hadoop", "custom") and not {"type", "py-catalog-impl"} & set(model.pyiceberg):
+    if not known_to_pyiceberg(model):
         raise ConfigError(
             f"PyIceberg has no counterpart of the {model.type} catalog {name!r}. Open a table by its metadata file "
             "(StaticTable.from_metadata), or give 'type' or 'py-catalog-impl' under the catalog's 'pyiceberg' table."

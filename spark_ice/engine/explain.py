@@ -136,7 +136,7 @@ _RULES = (
     _Rule(
         r"iceberg\.exceptions\.(?:NotAuthorized|Forbidden)Exception|invalid_client|unauthorized_client",
         ServiceError,
-        "The REST catalog refused the request. Check the catalog's token or client_id and client_secret, and its rights.",
+        "The REST catalog refused the request. Check the catalog's token or client_secret, and its rights.",
     ),
     _Rule(
         r"GSS initiate failed|Failed to find any Kerberos tgt",
@@ -146,7 +146,7 @@ _RULES = (
     _Rule(
         r"PKIX path (?:building|validation) failed",
         ServiceError,
-        "Java does not trust the server's certificate. Add its authority to Java's trust store, or set ssl_ca for JDBC.",
+        "Java does not trust the server's certificate. Add its authority to Java's trust store (JDBC: ssl_ca).",
     ),
     _Rule(
         r"Failed to connect to Hive Metastore|Could not connect to meta ?store",

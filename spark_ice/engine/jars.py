@@ -158,7 +158,7 @@ def _scratch() -> Iterator[Path]:
             yield Path(folder)
     except OSError as error:
         raise ConfigError(
-            f"The jar cache {cache_folder()} can't be written: {error.strerror}. Point SPARK_ICE_CACHE at another folder."
+            f"The jar cache {cache_folder()} can't be written: {error.strerror}. Point SPARK_ICE_CACHE elsewhere."
         ) from error
 
 

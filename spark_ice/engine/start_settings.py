@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shlex
@@ -36,7 +37,7 @@ def site_settings(platform: Platform) -> dict[str, str]:
     if os.environ.get("MASTER"):
         settings.setdefault("spark.master", os.environ["MASTER"])
     words = [part for word in shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", "")) for part in _split_flag(word)]
-    for flag, value in zip(words, words[1:], strict=False):
+    for flag, value in itertools.pairwise(words):
         if flag in _FLAGS:
             settings[_FLAGS[flag]] = value
         elif flag in ("--conf", "-c"):
