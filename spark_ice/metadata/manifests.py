@@ -24,7 +24,7 @@ _LIST = "500!string 501!long 502!long 517:long 515:long 516:long 503:long 520:lo
 _LIST += "504:long 505:long 506:long 512:long 513:long 514:long"
 _SUMMARY = "509!boolean 518:boolean 510:bytes 511:bytes"
 _ENTRY = "0!long 1:long 3:long 4:long 2!record"
-_FILE = "134:long 100!string 101!string 102!record 103!long 104!long 142:long 143:string 144:long 145:long "
+_FILE = "134:long 100!string 101!string 102:record 103!long 104!long 142:long 143:string 144:long 145:long "
 _FILE += "135:[long] 140:long 131:bytes 132:[long] 109:{long} 110:{long} 137:{long} 125:{bytes} 128:{bytes}"
 
 
@@ -119,7 +119,7 @@ class Manifest:
         self.header = self._file.header
         self._pick_entry, nodes = _picker(self._file.schema, _ENTRY)
         self._pick_file, nodes = _picker(nodes[2], _FILE)
-        self.partition_fields = nodes[102].children
+        self.partition_fields = nodes[102].children if 102 in nodes else ()
         if any(field.value.children for field in self.partition_fields):
             raise Damaged("a partition value is of a nested type")
 
@@ -156,7 +156,7 @@ class Manifest:
         def read(stored: tuple[Any, ...]) -> tuple[Any, ...]:
             try:
                 return tuple([None if at is None else from_avro(kind, stored[at]) for at, kind in plan])
-            except ValueError as error:
+            except (ValueError, TypeError) as error:
                 raise Damaged(f"a partition value does not decode ({error})") from None
 
         return read

@@ -77,10 +77,11 @@ class _Parser:
 
     def get(self, node: dict[str, Any], key: str, kind: type) -> Any:
         value = node.get(key)
-        if value is None or (type(value) is kind and not (isinstance(value, int) and not -(2**63) <= value < 2**63)):
+        if value is None or (type(value) is kind and (kind is not int or -(2**63) <= value < 2**63)):
             return value
         self.note(key, _KINDS[kind], type(value).__name__ if isinstance(value, list | dict) else repr(value))
-        return None
+        # Java refuses a snapshot id beyond 64 bits, but it still tells the snapshots apart.
+        return value if type(value) is int and key.endswith("snapshot-id") and abs(value) < 2**128 else None
 
     def need(self, node: dict[str, Any], key: str, kind: type) -> Any:
         if node.get(key) is None:

@@ -91,7 +91,7 @@ def read_at(file: Any, offset: int, size: int) -> bytes:
 
 def is_storage_error(error: BaseException) -> bool:
     """Whether an error that came through a file format's reader is about the store, not the bytes."""
-    return isinstance(error, OSError) and ("AWS Error" in str(error) or error.errno is not None)
+    return isinstance(error, OSError) and ("AWS Error" in str(error) or error.errno not in (None, errno.EINVAL))
 
 
 @contextlib.contextmanager

@@ -139,7 +139,8 @@ class Attempt:
         counts = {"manifests": len(rows), "dangling_delete_files": audit.dangling[focus.id]}
         for name, key in (("data_files", "data-files"), ("delete_files", "delete-files"), ("bytes", "files-size")):
             counts[name] = sum(inventory.scans[row.path].total((0, 1), key) for row in rows)
-        report = replace(report, counts=counts)
+        refs = tuple(ref for ref, head in audit.subject.table.heads.items() if head == focus.id)
+        report = replace(report, counts=counts, _refs=refs)
         if audit.contents and (total := audit.contents.totals.get(focus.id)):
             schema = audit.subject.table.schema_of(focus)
             checksum = f"{total.checksum:016x}"

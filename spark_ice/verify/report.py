@@ -71,6 +71,7 @@ class Report(Result):
     recovery: tuple[Recovery, ...] = ()
     counts: dict[str, int] = field(default_factory=dict)
     compared_with_spark: bool = False
+    _refs: tuple[str, ...] = field(default=(), repr=False, compare=False)
     _schema: Schema | None = field(default=None, repr=False, compare=False)
     _live_files: Callable[[], Iterator[Entry]] | None = field(default=None, repr=False, compare=False)
 

@@ -17,9 +17,8 @@ _CHANGES = (*_TOTALS, "position-delete-files", "equality-delete-files", "dvs")
 
 def own_ids(snapshot: Snapshot, listing: Listing) -> set[int]:
     """The ids under which the snapshot wrote: a tool may have rounded the one in the JSON through a double."""
-    text = listing.header.get("snapshot-id", "")
-    rounded = text.isdecimal() and float(text) == float(snapshot.id)
-    return {snapshot.id, int(text)} if rounded else {snapshot.id}
+    writers = {row.snapshot_id for row in listing.rows or () if row.snapshot_id is not None}
+    return {snapshot.id, *(key for key in writers if key != snapshot.parent_id and float(key) == float(snapshot.id))}
 
 
 def check_list(snapshot: Snapshot, listing: Listing) -> Iterator[Finding]:
