@@ -18,6 +18,7 @@ SPELLED_DATE = (
     r"(?:[0-9]{1,2}[./-][0-9]{1,2}[./-](?:[0-9]{4}|[0-9]{2})|[0-9]{4}[./-][0-9]{1,2}[./-][0-9]{1,2}"
     f"|[0-9]{{1,2}}[ -]{_MONTH}[ -][0-9]{{2,4}}|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}})(?:[ T,]+[0-9]{{1,2}}:.*)?"
 )
+_COMMON = ("d MMM yyyy", "d-MMM-yyyy", "MMM d, yyyy", "yyyy/MM/dd", "yyyy/MM/dd HH:mm:ss", "yyyy-M-d", "yyyyMMdd")
 _GROUPED = "[0-9]{1,3}(?:[,.' \u00a0\u202f][0-9]{3})+(?:[.,][0-9]+)?"
 _AMOUNT = f"(?:{_GROUPED}|[0-9]+(?:[.,][0-9]+)?)"
 SPELLED_NUMBER = f"[+\u2212-]?{_AMOUNT}|{_AMOUNT}-|\\({_AMOUNT}\\)"
@@ -31,7 +32,8 @@ def cause(value: str, column: str, target: T.DataType, options: LoadOptions) -> 
     """The end of a sentence that starts with the value."""
     kind = target.simpleString()
     if not value or re.fullmatch(MISSING, value):
-        return f"is no {kind}. If it stands for a missing value, pass --null {shlex.quote(value)}."
+        noun = "number" if isinstance(target, T.NumericType) else kind
+        return f"is not a {noun}. If it stands for a missing value, pass --null {shlex.quote(value)} to load a null."
     if isinstance(target, T.NumericType):
         return _number_cause(value, column, target, options)
     if isinstance(target, T.DateType | T.TimestampType | T.TimestampNTZType):
@@ -61,7 +63,7 @@ def _number_cause(value: str, column: str, target: T.DataType, options: LoadOpti
         return "may have a decimal comma or a thousands separator. Pass --decimal-mark , or --thousands , to say which."
     if grouped := re.fullmatch(r"[+-]?[1-9][0-9]{0,2}([,.'\s])[0-9]{3}(?:\1[0-9]{3})*(?:([.,])[0-9]+)?", value):
         mark = f" --decimal-mark {grouped[2]}" if grouped[2] else ""
-        return f"has thousands separators. Pass --thousands {shlex.quote(grouped[1].strip() or ' ')}{mark}."
+        return f"has thousands separators. Pass --thousands {shlex.quote(grouped[1].strip() or ' ')}{mark} to read it."
     if marked := re.fullmatch(r"[+-]?[0-9]*([.,])[0-9]+", value):
         return f"has {marked[1]!r} as its decimal mark, not {options.point!r}. Pass --decimal-mark {marked[1]} for it."
     return (
@@ -82,16 +84,7 @@ def _time_cause(value: str, column: str, target: T.DataType, options: LoadOption
     found = ((form, re.fullmatch(form.pattern, value)) for form in forms)
     part = next((dict(zip(form.parts, match.groups(), strict=True)) for form, match in found if match), None)
     if part is None:
-        if re.match(r"[0-9]{1,2}([./-])[0-9]{1,2}\1[0-9]{4}", value):
-            mark, clock = (
-                value.lstrip("0123456789")[0],
-                " HH:mm:ss"[: 3 * min(value.count(":") + 1, 3)] * (":" in value),
-            )
-            day_first, month_first = (
-                shlex.quote(f"{a}{mark}{b}{mark}yyyy{clock}") for a, b in (("dd", "MM"), ("MM", "dd"))
-            )
-            return f"may have the day or the month first. Pass {flag} {day_first} or {flag} {month_first}."
-        return f"is not written like 2024-01-31 or 2024-01-31T09:30:00Z. Pass its format, such as {flag} 'dd MMM yyyy'."
+        return _format_cause(value, flag)
     try:
         month = part.get("month") or [m[:3] for m in MONTHS].index(part["month_name"][:3].lower()) + 1
         clock_parts = (int(part.get(name) or 0) for name in ("hour", "minute", "second"))
@@ -109,3 +102,13 @@ def _time_cause(value: str, column: str, target: T.DataType, options: LoadOption
     if options.time_zone:
         return f"is skipped or repeated by a clock change in {options.time_zone}. Write it with its offset."
     return "has no time zone, and the column holds instants. Pass the zone, such as --time-zone UTC."
+
+
+def _format_cause(value: str, flag: str) -> str:
+    if found := re.match(r"[0-9]{1,2}([./-])[0-9]{1,2}\1[0-9]{4}", value):
+        clock = {1: " HH:mm", 2: " HH:mm:ss"}.get(value.count(":"), "")
+        clock = clock.replace("HH", "h") + " a" if value.upper().endswith("M") else clock
+        day, month = (shlex.quote(order.replace("/", found[1]) + clock) for order in ("dd/MM/yyyy", "MM/dd/yyyy"))
+        return f"may have the day or the month first. Pass {flag} {day} or {flag} {month}."
+    like = next((form for form in _COMMON if re.fullmatch(compile_format(form).pattern, value)), _COMMON[0])
+    return f"is not written like 2024-01-31 or 2024-01-31T09:30:00Z. Pass its format, such as {flag} '{like}'."

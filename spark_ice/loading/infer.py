@@ -44,6 +44,17 @@ def text_type(column: str, tallies: Sequence[Tally], options: LoadOptions) -> T.
     return T.StringType()
 
 
+def text_note(column: str, tallies: Sequence[Tally]) -> str | None:
+    """What a user should know about a CSV column that stays text."""
+    first = {tally.kind: tally.first for tally in tallies}
+    if "missing" in first:
+        return f"The column {column!r} keeps {first['missing'].shown} as text; --null would make it null."
+    odd = first.get("code") or first.get("text")
+    if odd and first.keys() & {"code", *_NUMBERS, *_TIMES}:
+        return f"The column {column!r} is a string, to keep values such as {odd.shown} ({odd.place})."
+    return None
+
+
 def json_type(column: str, tallies: Sequence[Tally], options: LoadOptions) -> T.DataType | None:
     """The type for JSON values, or None if all are objects or all are arrays."""
     sorts: dict[str, Tally] = {}

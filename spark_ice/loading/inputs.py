@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import re
 import stat
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|file:/")
 _BOOKKEEPING = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\..*")
+_PARTITION = re.compile(r"[^=]+=[^=]*")
+Partition = tuple[tuple[str, str | None], ...]
 _TABLE_FOLDERS = ("_delta_log", "_spark_metadata", ".hoodie")
 
 
@@ -53,11 +56,8 @@ class LocalFiles:
 
 @dataclass(frozen=True)
 class InputFile:
-    """One file. `folders` holds the values of the `name=value` folders between it and the path that was given."""
-
     status: FileStatus
     store: LocalFiles | HadoopFiles = field(compare=False)
-    folders: tuple[tuple[str, str | None], ...] = ()
 
     @property
     def name(self) -> str:
@@ -74,6 +74,13 @@ class InputFile:
     @property
     def base(self) -> str:
         return os.path.basename(self.name)
+
+    @property
+    def partition(self) -> Partition:
+        """The values of the `name=value` folders directly above the file, which Hive's layout leaves out of it."""
+        parts = list(itertools.takewhile(_PARTITION.fullmatch, self.location.split("/")[-2::-1]))
+        pairs = (part.split("=") for part in reversed(parts))
+        return tuple((unquote(k), None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v)) for k, v in pairs)
 
     def open(self) -> BinaryIO:
         return self.store.open(self.name)
@@ -116,13 +123,8 @@ def _expand(path: str, store: LocalFiles | HadoopFiles, notes: list[str]) -> Ite
             raise UsageError(f"Spark can't read {path}, because its name starts with _ or a dot. Rename it.")
         yield InputFile(named, store)
         return
-    root = named.path if named else os.path.dirname(re.split(r"[*?\[{]", path)[0])
-    if not named and (top := store.status(root)):
-        root = top.path
     for file in _walk(store.children(path) if named else store.glob(path), store, notes):
-        pairs = (part.partition("=") for part in file.path[len(root) :].split("/")[:-1] if "=" in part)
-        folders = ((unquote(k), None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v)) for k, _, v in pairs)
-        yield InputFile(file, store, tuple(folders))
+        yield InputFile(file, store)
 
 
 def _walk(entries: list[FileStatus], store: LocalFiles | HadoopFiles, notes: list[str]) -> Iterator[FileStatus]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,13 +13,12 @@ from spark_ice.loading.inputs import find_files
 from spark_ice.loading.options import LoadOptions
 from spark_ice.loading.prepare import Prepared, prepare
 from spark_ice.loading.survey import Survey, survey
-from spark_ice.loading.target import ddl
 from spark_ice.names import display
 from spark_ice.results import Result
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
-    from pyspark.sql.types import StructType
+    from pyspark.sql.types import DataType, StructType
 
 TOKEN_SPAN = dt.timedelta(days=3650)
 PathLike = str | os.PathLike[str]
@@ -39,7 +38,7 @@ class LoadTarget(Protocol):
     def exists(self) -> bool: ...
     def create(self, schema: StructType, *, partition_by: Sequence[str]) -> object: ...
     def drop(self) -> object: ...
-    def evolve(self, *, add: dict[str, str]) -> object: ...
+    def evolve(self, *, add: Mapping[str, DataType]) -> object: ...
     def published(self, token: str) -> bool: ...
     def wap(self, *, audits: Sequence[Any], token: Sequence[str], token_span: dt.timedelta) -> Any: ...
 
@@ -134,7 +133,7 @@ class _Load:
                 if schema is None:
                     self._create(prepared)
                 elif prepared.added:
-                    self.table.evolve(add={display(*path): ddl(kind) for path, kind in prepared.added.items()})
+                    self.table.evolve(add={display(*path): kind for path, kind in prepared.added.items()})
                 self.added |= {display(*path): kind.simpleString() for path, kind in prepared.added.items()}
                 return self._publish(files, prepared)
         except (DataError, AuditFailed, UsageError) as error:

@@ -31,9 +31,7 @@ def find(name: str, columns: Collection[str]) -> str | None:
 
 def renamed(name: str, parent: Path, rename: Mapping[str, str]) -> str:
     """The name that `rename` gives to a file's field, else its own."""
-    path = dotted((*parent, name))
-    key = path if path in rename or path.lower() in map(str.lower, rename.values()) else find(path, rename)
-    return rename.get(key or "", name.strip())
+    return rename.get(dotted((*parent, name)), name.strip())
 
 
 def pair(

@@ -41,6 +41,7 @@ class LoadOptions(BaseModel):
     extra_columns: Literal["error", "ignore", "add"] = "error"
     missing_columns: Literal["error", "null"] = "error"
     short_rows: Literal["error", "null"] = "error"
+    ignore_folders: bool = False
 
     @classmethod
     def parse(cls, **options: Any) -> LoadOptions:
@@ -98,4 +99,6 @@ class LoadOptions(BaseModel):
             raise ValueError("the thousands separator and the decimal mark must differ")
         if self.delimiter in (self.quote, "\n", "\r"):
             raise ValueError("the delimiter can't be the quote or a line end")
+        if self.columns and self.header_line is None:
+            raise ValueError("with --columns, pass --header-line 1 to replace a header, or 0 if the file has none")
         return self

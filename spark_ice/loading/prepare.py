@@ -45,9 +45,10 @@ def prepare(
 ) -> Iterator[Prepared]:
     """The checked rows, readable until the block ends. `table` is None for a table that is still to be made."""
     groups = _groups(files, table, options, notes)
-    target = Target(options, table, {name: _parse_type(spark, name, text) for name, text in options.types.items()})
+    types = {name: _parse_type(spark, name, text) for name, text in options.types.items()}
+    target = Target(options, table, types, notes)
     with contextlib.ExitStack() as stack:
-        reader = stack.enter_context(contextlib.closing(Reader(spark, [one.file for one in files])))
+        reader = stack.enter_context(contextlib.closing(Reader(spark, [one.file for one in files], notes)))
         if any(group[0].format == "parquet" and isinstance(how, Footer) and how.special for how, group in groups):
             # Spark has no read option for this. Other readers of the session only gain files that they would refuse.
             stack.callback(spark.conf.set, _NANOS, spark.conf.get(_NANOS) or "false")
@@ -75,7 +76,7 @@ def _groups(
         elif one.format == "csv":
             how = sniff(one.file.name, one.text, options, table.names if table else (), notes)
             lines = one.text.lines if how.footer_lines else None
-        key = (one.format, how, lines, one.file.folders, one.text and (one.text.encoding, one.text.newline))
+        key = (one.format, how, lines, one.partition, one.text and (one.text.encoding, one.text.newline))
         groups.setdefault(key, (how, []))[1].append(one)
     return list(groups.values())
 
@@ -89,14 +90,25 @@ def _read(reader: Reader, group: list[Survey], how: Dialect | Footer | None, tar
         else:
             batch = read_json(reader, group)
             profile_json(reader, batch, target.options, target.table, target.resolve)
-        for name, value in group[0].file.folders:
-            if not find(name, batch.columns):
-                batch.columns[name], batch.access[name] = Shape("text"), f"CAST({literal(value)} AS string)"
+        _add_partition(batch, group[0], target)
         texts = [name for name, shape in batch.columns.items() if shape.form == "text"]
         unsettled = [name for name in texts if target.resolve((), target.table, name)[1] is None]
         if unsettled and target.grows:
             profile_text(reader, batch, unsettled, target.options)
     return batch
+
+
+def _add_partition(batch: Batch, one: Survey, target: Target) -> None:
+    for name, value in one.partition:
+        if find(name, batch.columns):
+            continue
+        # Ignoring it as an extra column would leave it in the token, and a copy in another folder would load again.
+        if not target.grows and target.resolve((), target.table, name)[1] is None:
+            raise DataError(
+                f"{batch.name} is in a folder {name}={value}, and the table has no column {name!r}. "
+                "Pass --extra-columns add, or --ignore-folders if the folder's name is not data."
+            )
+        batch.columns[name], batch.access[name] = Shape("text"), f"CAST({literal(value)} AS string)"
 
 
 def _checked(reader: Reader, batch: Batch, schema: T.StructType, target: Target, notes: list[str]) -> DataFrame:

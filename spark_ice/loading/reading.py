@@ -24,8 +24,8 @@ _MAX_TASKS = 256
 class Reader:
     """Reads files for one load, and frees what it cached at the end."""
 
-    def __init__(self, spark: SparkSession, files: Sequence[InputFile]) -> None:
-        self.spark = spark
+    def __init__(self, spark: SparkSession, files: Sequence[InputFile], notes: list[str]) -> None:
+        self.spark, self._notes = spark, notes
         self._names = {_bare(file.location): file.name for file in files}
         self._cached: list[DataFrame] = []
 
@@ -54,6 +54,7 @@ class Reader:
         self._cached.append(frame.persist())
         found = frame.selectExpr(
             "count_if(NOT blank) AS rows",
+            "count_if(blank) AS blanks",
             "coalesce(sum(span), 0) AS lines",
             "min(IF(blank OR fault IS NULL, NULL, struct(file, line, fault[1], fault[0]))) AS fault",
         ).collect()[0]
@@ -65,6 +66,8 @@ class Reader:
                 f"Spark read {found.lines} lines where {group_name(group)} had {lines}. "
                 "Check that the file is complete, and the same on every machine of the cluster."
             )
+        if found.blanks:
+            self._notes.append(f"{group_name(group)}: left out blank rows ({found.blanks:,}).")
         return frame.where("NOT blank"), found.rows
 
     def sighting(self, found: Any) -> Sighting:

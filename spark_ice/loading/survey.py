@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from spark_ice.errors import DataError
-from spark_ice.loading.inputs import InputFile
+from spark_ice.loading.inputs import InputFile, Partition
 from spark_ice.loading.options import Format, LoadOptions
 
 _CHUNK = 1 << 20
@@ -60,6 +60,7 @@ class Survey:
     file: InputFile
     token: str
     format: Format
+    partition: Partition
     text: Text | None = None
     fault: DataError | None = None
 
@@ -84,9 +85,10 @@ def survey(file: InputFile, options: LoadOptions) -> Survey:
         fault = error
     for _ in chunks:
         pass
-    if file.folders:
-        digest.update(json.dumps(file.folders).encode())
-    return Survey(file, f"sha256:{digest.hexdigest()}", kind, text, fault)
+    partition = () if options.ignore_folders else file.partition
+    if partition:
+        digest.update(json.dumps(partition).encode())
+    return Survey(file, f"sha256:{digest.hexdigest()}", kind, partition, text, fault)
 
 
 @functools.cache
@@ -128,7 +130,7 @@ def _format(file: InputFile, first: bytes, options: LoadOptions) -> Format:
     kind = options.format or found or _EXTENSIONS.get(extension) or ("jsonl" if braced else "csv")
     if kind not in ("csv", "jsonl") and file.name.endswith(".gz"):
         raise DataError(f"{file.name} is {kind} inside gzip, which Spark can't read. Unpack it first.")
-    if not options.format and not found and file.folders == () and extension in ("md", "html", "xml", "py", "log"):
+    if not options.format and not found and extension in ("md", "html", "xml", "py", "log"):
         raise DataError(f"{file.name} does not look like a data file. Leave it out, or pass --format.")
     return kind
 

@@ -22,6 +22,7 @@ class Target:
     options: LoadOptions
     table: T.StructType | None
     types: Mapping[str, T.DataType]
+    notes: list[str]
     added: dict[Path, T.DataType] = field(default_factory=dict)
 
     @property
@@ -39,11 +40,14 @@ class Target:
         return (*parent, name), self._declared((*parent, name))
 
     def plan(self, files: Sequence[Mapping[str, Shape]]) -> T.StructType:
-        schema = self._struct((), self.table or T.StructType(), files, existing=True)
+        schema = self._struct((), self.table or T.StructType(), files, ())
         paths = dict(_paths(schema, ()))
         for option, names in (("type", self.types), ("round", self.options.round)):
             if unknown := [name for name in names if find(name, paths) is None]:
                 raise UsageError(f"--{option} names {unknown[0]!r}, but the columns are {', '.join(paths)}.")
+        for old, new in self.options.rename.items():
+            if not find(new, paths) and not any(path.endswith(f".{new}") for path in paths):
+                raise UsageError(f"--rename {old}={new} gives no column of the table; they are {', '.join(paths)}.")
         for name, kind in self.types.items():
             if (actual := paths[find(name, paths) or name]).simpleString() != kind.simpleString():
                 raise UsageError(
@@ -57,8 +61,9 @@ class Target:
         return self.types[name] if name else None
 
     def _struct(
-        self, path: Path, known: T.StructType, files: Sequence[Mapping[str, Shape]], existing: bool
+        self, path: Path, known: T.StructType, files: Sequence[Mapping[str, Shape]], place: Path | None
     ) -> T.StructType:
+        """`place` is the struct's path as Iceberg spells it, or None if the struct itself is new."""
         shapes: dict[str, list[Shape]] = {name: [] for name in known.names}
         for columns in files:
             own = {renamed(name, path, self.options.rename): name for name in columns}
@@ -73,20 +78,27 @@ class Target:
             try:
                 if name in known.names:
                     old = known[name]
-                    fields.append(T.StructField(name, self._grown((*path, name), old.dataType, found), old.nullable))
+                    kind = self._grown((*path, name), old.dataType, found, (*(place or ()), name))
+                    fields.append(T.StructField(name, kind, old.nullable))
                 elif self.grows:
                     fields.append(T.StructField(name, self._new((*path, name), found)))
-                    if existing:
-                        self.added[(*path, name)] = fields[-1].dataType
+                    if place is not None:
+                        self.added[(*place, name)] = fields[-1].dataType
             except DataError as error:
                 faults.append(str(error))
         if faults:
             raise DataError("\n".join(faults[:10]))
         return T.StructType(fields)
 
-    def _grown(self, path: Path, known: T.DataType, shapes: Sequence[Shape]) -> T.DataType:
-        if isinstance(known, T.StructType) and self.grows:
-            return self._struct(path, known, [shape.fields for shape in shapes], existing=True)
+    def _grown(self, path: Path, known: T.DataType, shapes: Sequence[Shape], place: Path) -> T.DataType:
+        inner = [shape.element for shape in shapes if shape.element]
+        if isinstance(known, T.StructType):
+            return self._struct(path, known, [shape.fields for shape in shapes], place)
+        if isinstance(known, T.ArrayType):
+            return T.ArrayType(self._grown(path, known.elementType, inner, (*place, "element")), known.containsNull)
+        if isinstance(known, T.MapType):
+            values = self._grown(path, known.valueType, inner, (*place, "value"))
+            return T.MapType(known.keyType, values, known.valueContainsNull)
         return known
 
     def _new(self, path: Path, shapes: Sequence[Shape], *, inner: bool = False) -> T.DataType:
@@ -99,7 +111,11 @@ class Target:
         for form, choose in (("json", infer.json_type), ("text", infer.text_type)):
             if tallies := [t for shape in shapes if shape.form == form for t in shape.tallies if t.kind != "null"]:
                 found.append(choose(column, tallies, self.options))
+        texts = [tally for shape in shapes if shape.form == "text" for tally in shape.tallies]
+        if found == [T.StringType()] and (note := infer.text_note(column, texts)):
+            self.notes.append(note)
         if not found:
+            self.notes.append(f"The column {column!r} has no values to take a type from, so it is a string.")
             return T.StringType()
         if found[0] is not None and not isinstance(found[0], T.StructType | T.ArrayType | T.MapType):
             kind = infer.stored_type(found[0])
@@ -107,7 +123,7 @@ class Target:
                 kind = infer.wider(kind, infer.stored_type(other))
             return T.TimestampType() if self.options.time_zone and isinstance(kind, T.TimestampNTZType) else kind
         if any(shape.fields for shape in shapes):
-            return self._struct(path, T.StructType(), [shape.fields for shape in shapes], existing=False)
+            return self._struct(path, T.StructType(), [shape.fields for shape in shapes], None)
         values = self._new(path, [shape.element for shape in shapes if shape.element], inner=True)
         if isinstance(found[0], T.ArrayType) or any(t.kind == "array" for shape in shapes for t in shape.tallies):
             return T.ArrayType(values)

@@ -65,7 +65,7 @@ def test_rows_above_a_repeated_header_are_not_taken_for_a_title(tmp_path):
         ("a,b;c\n1,2;3\n", "--delimiter", {"delimiter": ";"}),
         ("1,Ann\n2,Bo\n", "line 1: '1' looks like a value.*--header-line 0", {"header_line": 0, "columns": ["a", "b"]}),
         ("name\nLee, Ann\nChen, Bo\n", "line 1 or line 2.*--header-line", {"header_line": 1}),
-        ("id,ID\n1,2\n", "'id' appears twice.*--columns", {"columns": ["a", "b"]}),
+        ("id,ID\n1,2\n", "'id' appears twice.*--columns", {"header_line": 1, "columns": ["a", "b"]}),
         ("item,n\na,1\nTotal,1\n\n", "line 3.*'Total'.*--footer-lines 1", {"footer_lines": 1}),
         (b"id,name\n1,a\n2,Zo\xeb\n", "line 3: the byte 0xEB after '2,Zo'.*--encoding cp1252", {"encoding": "cp1252"}),
         ("id,name\n1,a\n".encode("utf-16-be"), "--encoding utf-16-le or utf-16-be", {"encoding": "utf-16-be"}),
@@ -126,6 +126,7 @@ def test_folders_and_globs_give_each_data_file_once(tmp_path):
     ("options", "message"),
     [
         ({"delimeter": ";"}, "delimeter"),
+        ({"columns": ["a"]}, "--header-line"),
         ({"encoding": "nope"}, "not an encoding"),
         ({"time_zone": "Mars/Base"}, "not a time zone"),
         ({"date_format": "dd/MM/yy"}, "'yy'"),

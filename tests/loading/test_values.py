@@ -48,7 +48,8 @@ CASES = [
     (T.FloatType(), {}, {"0.5": 0.5, "16777217": Refused("rounded"), "1e39": Refused("too large")}),
     (T.BooleanType(), {}, {"TRUE": True, "no": False, "2": Refused("no boolean")}),
     (T.DateType(), {}, {
-        "2024-02-29": dt.date(2024, 2, 29), "2024-01-02 00:00:00": dt.date(2024, 1, 2), "2024": Refused("--date-format"),
+        "2024-02-29": dt.date(2024, 2, 29), "2024-01-02 00:00:00": dt.date(2024, 1, 2),
+        "2024": Refused("--date-format"), "2024/01/02": Refused("--date-format 'yyyy/MM/dd'"),
         "2023-02-29": Refused("not a real"), "2024-01-02 10:00": Refused("time of day"),
         "01/02/2024": Refused("--date-format dd/MM/yyyy or --date-format MM/dd/yyyy"),
     }),

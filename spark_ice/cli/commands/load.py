@@ -50,6 +50,7 @@ def load(
     extra_columns: Annotated[str | None, _option("--extra-columns", "error|ignore|add", "Not in the table.")] = None,
     missing_columns: Annotated[str | None, _option("--missing-columns", "error|null", "Not in the file.")] = None,
     short_rows: Annotated[str | None, _option("--short-rows", "error|null", "With too few fields.")] = None,
+    ignore_folders: Annotated[bool, typer.Option("--ignore-folders", help="name=value is no column.")] = False,
     profile: Profile = None,
     warehouse: Warehouse = None,
     as_json: Json = False,
