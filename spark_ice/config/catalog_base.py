@@ -44,6 +44,8 @@ class BaseCatalog(Settings):
         for key in ("type", "catalog-impl"):
             if key in self.properties:
                 raise ValueError(f'{key} can\'t be a raw property. For a class, write type = "custom" and impl = "..."')
+        if (s3 := self._s3()) and s3.role_arn and not s3.effective_region:
+            raise ValueError("s3.role_arn needs a region. Add s3.region")
         return self
 
     @property

@@ -67,7 +67,7 @@ def find_config() -> Path | None:
 
 def _from_file(path: Path, name: str | None) -> Profile:
     content = read_toml(path)
-    if content.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+    if str(content.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
         raise ConfigError(
             f"{path}: version: this release reads version = {FORMAT_VERSION}, not {content['version']!r}. "
             "Correct it, or upgrade spark-ice."

@@ -32,8 +32,6 @@ class S3(Settings):
             raise ValueError("give both access_key_id and secret_access_key, or neither to use the AWS default chain")
         if self.role_arn and self.access_key_id:
             raise ValueError("Iceberg assumes role_arn through the AWS default chain and ignores keys. Remove the keys")
-        if self.role_arn and not self.effective_region:
-            raise ValueError("role_arn needs a region. Add region")
         if (self.external_id or self.role_session_name) and not self.role_arn:
             raise ValueError("external_id and role_session_name belong to a role. Add role_arn")
         return self

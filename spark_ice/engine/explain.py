@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from spark_ice.config.secrets import redact, remember_secrets
 from spark_ice.errors import ConfigError, ServiceError, SparkIceError
 
-__all__ = ["explain_failure", "redact", "remember_secrets"]
+__all__ = ["explain_failure", "failure_as_error", "redact", "remember_secrets"]
 
 
 @dataclass(frozen=True)
@@ -193,3 +194,14 @@ def explain_failure(text: str) -> SparkIceError | None:
         if evidence and re.search(rule.context, text):
             return rule.kind(f"{rule.advice}\nCause: {redact(evidence)[:500]}")
     return None
+
+
+def failure_as_error(failure: Exception) -> SparkIceError:
+    """A JVM exception that was met while setting up, as the kit's error: explained if it is known."""
+    cause: Any = getattr(failure, "java_exception", None) or getattr(failure, "_origin", None)
+    chain: list[str] = []
+    while cause is not None and len(chain) < 10:
+        chain.append(cause.toString())
+        cause = cause.getCause()
+    text = "\n".join(chain) or str(failure)
+    return explain_failure(text) or ServiceError(redact(text)[:1000])

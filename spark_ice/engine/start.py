@@ -72,43 +72,40 @@ def start_session(profile: Profile, *, spark_conf: Mapping[str, str] | None = No
         session = next((session for known, session in _process.sessions if known == identity), None)
         if session is None:
             _set_noise(quiet)
-            session = _new_session(jvm, profile, platform, settings, jars, master_given=master_given, quiet=quiet)
+            if context := _running_context():
+                session = _beside(context, profile, settings)
+            else:
+                session = _first(jvm, profile, platform, jars, master_given=master_given, quiet=quiet)
             _process.sessions.append((identity, session))
             known_good.add(session)
         return session
 
 
-def _new_session(
-    jvm: Any,
-    profile: Profile,
-    platform: Platform,
-    settings: dict[str, str],
-    jars: list[Path],
-    *,
-    master_given: bool,
-    quiet: bool,
-) -> SparkSession:
-    from pyspark import SparkContext
+def _beside(context: Any, profile: Profile, settings: dict[str, str]) -> SparkSession:
+    """A further session on the SparkContext that is running."""
+    start_jvm.check_file_names(context._jvm, settings)
+    ours = context is _process.context
+    first, defaults = (_process.context_settings, _process.context_defaults) if ours else ({}, {})
+    if ours and len(_process.sessions) == 1:
+        release_session_settings(_process.sessions[0][1], first)
+    redaction = with_site(settings, dict(context.getConf().getAll()))["spark.redaction.regex"]
+    return sibling_session(context, profile, settings | {"spark.redaction.regex": redaction}, defaults, first)
 
-    context = SparkContext._active_spark_context
-    if context is not None and not is_stopped(context):
-        start_jvm.check_file_names(jvm, settings)
-        ours = context is _process.context
-        earlier, defaults = (_process.context_settings, _process.context_defaults) if ours else ({}, {})
-        if ours:
-            release_session_settings(_process.sessions[0][1], earlier)
-        redaction = with_site(settings, dict(context.getConf().getAll()))["spark.redaction.regex"]
-        return sibling_session(context, profile, settings | {"spark.redaction.regex": redaction}, defaults, earlier)
+
+def _first(
+    jvm: Any, profile: Profile, platform: Platform, jars: list[Path], *, master_given: bool, quiet: bool
+) -> SparkSession:
+    """A new SparkContext with its session, launching the JVM if there is none."""
+    settings = profile.spark_settings(sdk_v1=platform.sdk_v1)
     site = _site(jvm, platform)
     _refuse_spark_connect(site)
-    if jvm is not None and _process.site is None and "spark.master" in site:
-        settings = settings | {"spark.master": site["spark.master"]}  # spark-submit has already acted on it.
+    submitted = jvm is not None and _process.site is None
+    if submitted and "spark.master" in site:
+        settings["spark.master"] = site["spark.master"]  # spark-submit has already acted on it.
     local = not master_given and "spark.master" not in site and is_local(settings.get("spark.master", "local"))
     defaults = {"spark.app.name": "spark-ice", **(local_defaults(profile, site | settings) if local else {})}
     if quiet:
-        defaults["spark.ui.showConsoleProgress"] = "false"
-    if quiet and jvm is not None and _process.site is None:
-        defaults["spark.log.level"] = "ERROR"
+        defaults |= {"spark.ui.showConsoleProgress": "false", **({"spark.log.level": "ERROR"} if submitted else {})}
     defaults = {key: value for key, value in defaults.items() if key not in site}
     full = defaults | with_site(settings, site)
     full.setdefault("spark.master", site.get("spark.master", "local[*]"))
@@ -121,6 +118,13 @@ def _new_session(
     session = _start_context(profile, full)
     _process.context, _process.context_settings, _process.context_defaults = session.sparkContext, settings, defaults
     return session
+
+
+def _running_context() -> Any:
+    from pyspark import SparkContext
+
+    context = SparkContext._active_spark_context
+    return None if context is None or is_stopped(context) else context
 
 
 def _site(jvm: Any, platform: Platform) -> dict[str, str]:

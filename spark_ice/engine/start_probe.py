@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from spark_ice import names
 from spark_ice.config import Profile, redact
 from spark_ice.config.model import scheme
-from spark_ice.engine.explain import explain_failure
+from spark_ice.engine.explain import failure_as_error
+from spark_ice.engine.start_sibling import activated
 from spark_ice.errors import ServiceError
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ _CONTENT = b"spark-ice doctor"
 
 def probe_catalog(spark: SparkSession, name: str) -> list[str]:
     """The catalog's top namespaces."""
-    with _explained():
+    with _explained(spark):
         found = spark._jsparkSession.sessionState().catalogManager().catalog(name).listNamespaces()
         return [namespace[0] for namespace in found]
 
@@ -29,7 +30,7 @@ def probe_catalog(spark: SparkSession, name: str) -> list[str]:
 def probe_storage(spark: SparkSession, profile: Profile, name: str, namespaces: list[str]) -> str | None:
     """Writes a small file, reads it back and deletes it. Returns its folder, or None if there is no place to try."""
     file_name = f"_spark_ice_doctor_{uuid.uuid4().hex}"
-    with _explained():
+    with _explained(spark):
         io, folder = _storage(spark, profile, name, namespaces, file_name)
         if io is None:
             return None
@@ -72,17 +73,12 @@ def _storage(spark: SparkSession, profile: Profile, name: str, namespaces: list[
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(spark: SparkSession) -> Iterator[None]:
     from py4j.protocol import Py4JJavaError
     from pyspark.errors.exceptions.captured import CapturedException
 
     try:
-        yield
-    except (Py4JJavaError, CapturedException) as error:
-        cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
-        chain: list[str] = []
-        while cause is not None and len(chain) < 10:
-            chain.append(cause.toString())
-            cause = cause.getCause()
-        text = "\n".join(chain) or str(error)
-        raise explain_failure(text) or ServiceError(redact(text)[:1000]) from error
+        with activated(spark):
+            yield
+    except (Py4JJavaError, CapturedException) as failure:
+        raise failure_as_error(failure) from (failure if redact(str(failure)) == str(failure) else None)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from spark_ice.config import Profile
+from spark_ice.config.profile import SESSION_CATALOG
+from spark_ice.engine.explain import failure_as_error
 from spark_ice.engine.preflight import class_sources
 from spark_ice.errors import ConfigError
 
@@ -21,6 +24,52 @@ def is_session_setting(jvm: Any, key: str) -> bool:
     if key.startswith(("spark.sql.catalog.", "spark.wap.")):
         return True
     return key.startswith("spark.sql.") and not jvm.org.apache.spark.sql.internal.SQLConf.isStaticConfigKey(key)
+
+
+@contextmanager
+def activated(spark: SparkSession) -> Iterator[None]:
+    """Makes this the thread's active session for a while.
+
+    Spark loads a catalog, and finds the default one, by the active session's settings, whichever session asks.
+    Queries see to that themselves; a direct call into the JVM does not.
+    """
+    jvm: Any = spark._jvm
+    sessions = jvm.org.apache.spark.sql.SparkSession
+    before = sessions.getActiveSession()
+    sessions.setActiveSession(spark._jsparkSession)
+    try:
+        yield
+    finally:
+        if before.isDefined():
+            sessions.setActiveSession(before.get())
+        else:
+            sessions.clearActiveSession()
+
+
+def pin_catalogs(spark: SparkSession, names: Collection[str]) -> dict[str, Exception]:
+    """Loads a session's catalogs now, so that another session's settings never stand in for its own.
+
+    Returns the failures by catalog.
+    """
+    from py4j.protocol import Py4JError
+    from pyspark.errors import PySparkException
+
+    failures: dict[str, Exception] = {}
+    with activated(spark):
+        manager = spark._jsparkSession.sessionState().catalogManager()
+        for name in names:
+            try:
+                manager.catalog(name)
+            except (Py4JError, PySparkException) as error:
+                failures[name] = error
+        if not failures and (current := manager.currentCatalog().name()) != SESSION_CATALOG:
+            # Spark remembers the current catalog only once it has changed.
+            namespace = manager.currentNamespace()
+            manager.setCurrentCatalog(SESSION_CATALOG)
+            manager.setCurrentCatalog(current)
+            if list(namespace) != list(manager.currentNamespace()):
+                manager.setCurrentNamespace(namespace)
+    return failures
 
 
 def foreign_catalog_keys(profile: Profile, settings: Mapping[str, str], inherited: Mapping[str, str]) -> set[str]:
@@ -43,6 +92,7 @@ def release_session_settings(first: SparkSession, keys: Collection[str]) -> None
     for key in keys:
         if is_session_setting(first._jvm, key):
             conf.remove(key)
+    pin_catalogs(first, [found[1] for key in keys if (found := re.fullmatch(r"spark\.sql\.catalog\.([^.]+)", key))])
 
 
 def sibling_session(
@@ -69,7 +119,12 @@ def sibling_session(
     for key, value in options.items():
         shared.set(key, value)
     shared.set("spark.redaction.regex", settings["spark.redaction.regex"])
-    return SparkSession(context, session)
+    spark = SparkSession(context, session)
+    for name, failure in pin_catalogs(spark, profile.catalogs).items():
+        # Left unloaded, a name that is also the first session's could come to mean that one's catalog.
+        if f"spark.sql.catalog.{name}" in {**first, **inherited}:
+            raise failure_as_error(failure) from None
+    return spark
 
 
 def _check_fits(
