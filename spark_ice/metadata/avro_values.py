@@ -24,8 +24,10 @@ def read_long(data: bytes, at: int) -> tuple[int, int]:
         byte = data[at]
         value |= (byte & 0x7F) << shift
         shift += 7
-        if shift > 70 or (shift == 70 and byte > 1):
-            raise ValueError("a number of more than 64 bits")
+        if shift >= 70:
+            if byte > 0x7F:
+                raise ValueError("a number of more than ten bytes")
+            value &= (1 << 64) - 1  # as Java does
     return (value >> 1) ^ -(value & 1), at + 1
 
 

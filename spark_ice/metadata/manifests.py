@@ -145,7 +145,8 @@ class Manifest:
             metrics = Metrics(values or {}, nulls or {}, nans or {}, lower or {}, upper or {}, splits or [])
             yield Entry(
                 status, snapshot, sequence, file_sequence, first_row, content or 0, path, form.lower(), spec_id,
-                partition_of(partition), rows, size, target, offset, length, tuple(ids or ()), order, bool(key), metrics,
+                partition_of(partition), rows, size, target, offset, length, tuple(ids or ()), order, bool(key),
+                metrics,
             )  # fmt: skip
 
     def _partition_reader(self, spec: Layout | None, columns: dict[int, Placed]) -> Callable[[Any], tuple[Any, ...]]:

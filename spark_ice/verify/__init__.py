@@ -1,7 +1,8 @@
 """The verifier: fsck for any Iceberg table. It needs no Java, uses no Iceberg library, and never writes."""
 
+from spark_ice.verify.outline import Node, Tree, tree
 from spark_ice.verify.report import Finding, NotChecked, Recovery, Report
 from spark_ice.verify.rules import DEPTHS, RULES
 from spark_ice.verify.run import verify
 
-__all__ = ["DEPTHS", "RULES", "Finding", "NotChecked", "Recovery", "Report", "verify"]
+__all__ = ["DEPTHS", "RULES", "Finding", "Node", "NotChecked", "Recovery", "Report", "Tree", "tree", "verify"]

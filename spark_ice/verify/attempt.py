@@ -142,6 +142,8 @@ class Attempt:
         refs = tuple(ref for ref, head in audit.subject.table.heads.items() if head == focus.id)
         report = replace(report, counts=counts, _refs=refs)
         if audit.contents and (total := audit.contents.totals.get(focus.id)):
+            if not total.whole:
+                return replace(report, rows=total.rows)
             schema = audit.subject.table.schema_of(focus)
             checksum = f"{total.checksum:016x}"
             return replace(

@@ -33,7 +33,8 @@ _NOTHING = Outcome()
 
 @dataclass
 class Total:
-    whole: bool
+    whole: bool  # every row was read
+    counted: bool = False
     rows: int = 0
     checksum: int = 0
     row_ids: BitMap64 = field(default_factory=BitMap64)
@@ -41,7 +42,7 @@ class Total:
 
 class Contents:
     def __init__(self, inventory: Inventory, *, read_rows: bool) -> None:
-        self.totals: dict[int, Total] = {}  # of the snapshots whose rows could all be read
+        self.totals: dict[int, Total] = {}  # of the snapshots whose rows could be counted
         self._inventory, self._subject, self._table = inventory, inventory.subject, inventory.subject.table
         self._read_rows, self._run = read_rows, uuid.uuid4().hex
         self._outcomes: dict[bytes, Outcome] = {}
@@ -54,11 +55,13 @@ class Contents:
         total, path = Total(self._inventory.is_whole(snapshot)), self._inventory.lists[snapshot.id].path
         try:
             notes = capped(self._scan(snapshot, context, total), path)
-            if self._read_rows and total.whole:
+            if self._read_rows and total.counted:
                 self.totals[snapshot.id] = total
+            if self._read_rows and total.whole:
                 notes += self._check_replace(snapshot, context, total)
             elif self._read_rows:
-                notes.append(NotChecked("row count and checksum", path, "some of the snapshot's files can't be read"))
+                what = "checksum" if total.counted else "row count and checksum"
+                notes.append(NotChecked(what, path, "some of the snapshot's files can't be read"))
         finally:
             file_scan.forget()
         total.row_ids = BitMap64()
@@ -99,10 +102,12 @@ class Contents:
         count = sum(
             self._inventory.scans[row.path].total((0, 1), "data-files") for row in self._inventory.rows(snapshot)
         )
-        total.whole &= index.whole
+        total.counted = total.whole = total.whole and index.whole
         for job, outcome in self._run_jobs("rows" if self._read_rows else "footers", jobs, count, context, processes):
             total.whole &= outcome.whole
-            total.rows, total.checksum = total.rows + outcome.rows, (total.checksum + outcome.checksum) % MODULUS
+            total.counted &= outcome.rows is not None
+            total.rows += outcome.rows or 0
+            total.checksum = (total.checksum + outcome.checksum) % MODULUS
             yield from outcome.notes
             if outcome.row_ids and index.whole:
                 yield from self._check_lineage(snapshot, job.entry, outcome, total)

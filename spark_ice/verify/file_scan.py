@@ -66,13 +66,23 @@ def scan_file(job: Job, context: Context) -> Outcome:
                 *unfit,
                 *(footer_rules.check_statistics(entry, entry.metrics, file, context) if entry.metrics else ()),
             ]
-            if unfit or not context.read_rows:
+            if not context.read_rows:
                 return Outcome(tuple(notes))
+            if unfit:
+                return Outcome(tuple(notes), rows=None if job.equality_deletes else _undeleted(job, file.rows))
             rule = "R-DECODE"
             outcome = (_scan_data if entry.content == DATA else _scan_deletes)(job, file, context)
             return outcome._replace(notes=(*notes, *outcome.notes))
     except FileFault as fault:
         return Outcome((*notes, failure(entry, rule, fault)))
+
+
+def _deleted_positions(job: Job) -> BitMap64:
+    return functools.reduce(BitMap64.union, map(BitMap64.deserialize, job.positions), BitMap64())
+
+
+def _undeleted(job: Job, rows: int) -> int:
+    return rows - _deleted_positions(job).rank(rows - 1) if rows > 0 else 0
 
 
 def failure(entry: Entry, rule: str, fault: FileFault) -> Note:
@@ -164,7 +174,7 @@ def _equality_keys(job: Job, context: Context) -> set[Any]:
 
 class _Deletes:
     def __init__(self, job: Job, context: Context) -> None:
-        self._positions = functools.reduce(BitMap64.union, map(BitMap64.deserialize, job.positions), BitMap64())
+        self._positions = _deleted_positions(job)
         self._keys: dict[tuple[int, ...], list[set[Any]]] = defaultdict(list)
         for delete in job.equality_deletes:
             ids = delete.entry.equality_ids

@@ -37,7 +37,7 @@ class Job(NamedTuple):
 class Outcome(NamedTuple):
     notes: tuple[Note, ...] = ()
     whole: bool = False  # every row was read
-    rows: int = 0  # live ones
+    rows: int | None = None  # live ones, if they could be counted
     checksum: int = 0
     row_ids: bytes | None = None
     last_updated: int = 0

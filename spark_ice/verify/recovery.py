@@ -105,7 +105,7 @@ def _register(found: Subject, location: str, broken: Subject | None, name: Table
     arguments = f"table => {recovered}, metadata_file => {literal(found.location)}"
     lost = [item for item in broken.table.snapshots if item.id not in found.table.by_id] if broken else []
     what = (
-        _describe(lost) if lost else f"Whatever changed after {base_name(found.location)}, up to {base_name(location)}."
+        _describe(lost) if lost else f"whatever changed after {base_name(found.location)}, up to {base_name(location)}."
     )
     warning = " The old name shares the files: drop it without PURGE, and never in a Hadoop catalog."
     call = f"CALL {display(name.catalog)}.system.register_table({arguments})"

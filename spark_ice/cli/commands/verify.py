@@ -1,0 +1,55 @@
+"""`spark-ice verify`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from spark_ice.cli.options import Json, Profile, Warehouse
+from spark_ice.cli.verify_options import Depth, HowDeep, Html, Remap, Snapshot
+from spark_ice.errors import UsageError
+
+
+def register(app: typer.Typer) -> None:
+    app.command("verify")(verify)
+
+
+def verify(
+    target: Annotated[str, typer.Argument(help="A table's name, a namespace, a table's folder or a metadata file.")],
+    depth: HowDeep = Depth.files,
+    remap: Remap = None,
+    snapshot: Snapshot = None,
+    all_snapshots: Annotated[
+        bool, typer.Option("--all-snapshots", help="Every retained snapshot, not only the refs' heads.")
+    ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Also fail if something could not be checked.")] = False,
+    workers: Annotated[
+        int | None, typer.Option("--workers", min=1, help="The most processes; by default one a core.")
+    ] = None,
+    html: Html = None,
+    profile: Profile = None,
+    warehouse: Warehouse = None,
+    as_json: Json = False,
+) -> None:
+    """Check an Iceberg table, and say what is wrong and how to go back. Needs no Java, and never writes to it."""
+    from spark_ice.cli import verify_run
+    from spark_ice.cli.output import print_json
+    from spark_ice.cli.verify_output import print_report
+    from spark_ice.cli.verify_targets import Targets
+
+    options = {"depth": depth.value, "snapshot": snapshot, "all_snapshots": all_snapshots, "workers": workers}
+    targets = Targets(profile, warehouse, remap)
+    found = targets.find(target)
+    if isinstance(found, list):
+        if html or snapshot:
+            raise UsageError(f"{target} is a namespace, but --html and --snapshot are for one table. Name a table.")
+        raise typer.Exit(verify_run.verify_namespace(found, targets, options, as_json, strict))
+    report = verify_run.verify_target(found, options)
+    if as_json:
+        print_json(report)
+    else:
+        print_report(report)
+    if html:
+        verify_run.save_page(html, found, report, snapshot=snapshot, limit=verify_run.PAGE_LIMIT)
+    raise typer.Exit(0 if verify_run.passes(report, strict) else 1)

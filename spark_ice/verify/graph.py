@@ -1,0 +1,82 @@
+"""The snapshots and refs of a table, drawn like a commit graph with the newest on top."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from spark_ice.metadata.model import Snapshot, TableMetadata
+from spark_ice.verify.fragments import text
+from spark_ice.verify.outline import counted, time_text
+
+_MOST = 100
+_ROW, _LANE = 26, 18
+_COLOURS = ("#2f7ed8", "#e8890c", "#2f9e44", "#9c36b5", "#0c8599", "#868e96")
+
+
+def graph_html(table: TableMetadata, broken: set[int]) -> str:
+    ordered = sorted(
+        list(table.by_id.values())[::-1], key=lambda item: (item.sequence, item.timestamp or 0), reverse=True
+    )
+    heads = set(table.heads.values())
+    keep = {*ordered[:_MOST], *[item for item in ordered if item.id in heads][:_MOST]}
+    shown = [item for item in ordered if item in keep]
+    if not shown:
+        return "<p>The table has no snapshots.</p>"
+    links = {item.id: _shown_ancestor(table, item, keep) for item in shown}
+    lanes = _lanes(table, shown, links)
+    points = {item.id: (12 + lanes[item.id] * _LANE, 14 + row * _ROW) for row, item in enumerate(shown)}
+    left, edges, marks = 32 + max(lanes.values()) * _LANE, [], []
+    for item in shown:
+        (x, y), colour = points[item.id], _COLOURS[lanes[item.id] % len(_COLOURS)]
+        if (link := links[item.id]) is not None:
+            dashes = "" if link == item.parent_id else ' stroke-dasharray="3 4"'
+            route = f"M{x} {y} V{points[link][1] - _ROW * 0.8:.0f} L{points[link][0]} {points[link][1]}"
+            edges.append(f'<path d="{route}" fill="none" stroke="{colour}" stroke-width="2"{dashes}/>')
+        marks.append(f'<circle cx="{x}" cy="{y}" r="5.5" fill="{"#c92a2a" if item.id in broken else colour}"/>')
+        marks.append(f'<text x="{left}" y="{y + 4}">{"".join(_label(table, item, item.id in broken))}</text>')
+    size = f'width="{left + 1050}" height="{len(shown) * _ROW + 4}"'
+    more = f'<p class="dim">{len(ordered) - len(shown):,} older snapshots are left out.</p>' * (
+        len(ordered) > len(shown)
+    )
+    return (
+        f'<div class="graph"><svg role="img" aria-label="Snapshots" {size}>{"".join(edges + marks)}</svg></div>{more}'
+    )
+
+
+def _shown_ancestor(table: TableMetadata, snapshot: Snapshot, shown: set[Snapshot]) -> int | None:
+    return next((item.id for item in table.ancestors(snapshot.parent_id) if item in shown), None)
+
+
+def _lanes(table: TableMetadata, shown: list[Snapshot], links: dict[int, int | None]) -> dict[int, int]:
+    """Main keeps the first lane. Every other line takes the first one that is free over all its rows."""
+    rows, lanes, taken = {item.id: row for row, item in enumerate(shown)}, dict[int, int](), list[set[int]]()
+    for start in (table.current_id, *rows):
+        line, at = [], start
+        while at in rows and at not in lanes and at not in line:
+            line.append(at)
+            at = links[at]
+        if line:
+            span = set(range(rows[line[0]], max(rows[line[-1]] + 1, rows.get(at, 0))))  # type: ignore[arg-type]
+            lane = next((n for n, used in enumerate(taken) if n and not used & span), len(taken))
+            taken += [set()] * (lane == len(taken))
+            taken[lane] |= span
+            lanes |= dict.fromkeys(line, lane)
+    return lanes
+
+
+def _label(table: TableMetadata, snapshot: Snapshot, broken: bool) -> Iterator[str]:
+    changes = [
+        sign + counted(number, noun)
+        for key, sign, noun in (
+            ("added-records", "+", "row"),
+            ("deleted-records", "-", "row"),
+            ("added-delete-files", "+", "delete file"),
+        )
+        if (number := snapshot.count(key))
+    ]
+    yield text(f"{snapshot.id:<20} {time_text(snapshot.timestamp)}  {snapshot.operation or '':<9} {' '.join(changes)}")
+    kinds = {ref.name: ref.kind for ref in table.refs}
+    for name in (name for name, head in table.heads.items() if head == snapshot.id):
+        yield f'<tspan class="ref">  {kinds.get(name, "branch")} {text(name)}</tspan>'
+    if broken:
+        yield '<tspan class="bad">  broken</tspan>'
