@@ -22,6 +22,7 @@ from spark_ice.metadata.storage import is_storage_error, read_at
 from spark_ice.metadata.stored import Stored, arrow_field, describe
 from spark_ice.metadata.types import NESTED
 
+_BEYOND_ARROW = ("time zone file", "zoneinfo", "out of range for nanosecond", "lzo", "support for codec")
 _BATCH_ROWS = 65_536
 _BATCH_BYTES = 16 * limits.MIB
 # parquet-mr 1.11 and before mark a map's inner group as of the null type, which Arrow refuses. In the footer's
@@ -59,8 +60,10 @@ def reader_errors() -> Iterator[None]:
         raise
     except Exception as error:
         text = " ".join(brief(error, 300).split())
-        if is_storage_error(error) or "time zone file" in text.lower() or "zoneinfo" in text:
+        if is_storage_error(error):
             raise Unreadable(text) from error
+        if any(words in text.lower() for words in _BEYOND_ARROW):
+            raise Unreadable(f"Arrow can't read it: {text}") from error
         raise Damaged(f"this reader failed: {text or type(error).__name__}") from error
 
 

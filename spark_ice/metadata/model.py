@@ -97,6 +97,10 @@ class TableMetadata:
     def by_id(self) -> dict[int, Snapshot]:
         return {snapshot.id: snapshot for snapshot in self.snapshots}
 
+    @functools.cached_property
+    def newest_first(self) -> list[Snapshot]:
+        return sorted(self.by_id.values(), key=lambda snapshot: (snapshot.sequence, snapshot.timestamp or 0))[::-1]
+
     @property
     def current_id(self) -> int | None:
         current = self.numbers.get("current-snapshot-id")

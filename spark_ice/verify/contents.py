@@ -49,6 +49,8 @@ class Contents:
 
     def check(self, snapshot: Snapshot) -> list[Note]:
         own, current = self._table.schema_of(snapshot), self._table.schema
+        if any(len(schema.by_id) != len(list(schema.walk())) for schema in (own, current)):
+            return [NotChecked("footers and rows", self._subject.location, "fields of the schema share an id")]
         context = self._context(
             (own, current) if snapshot.id == self._table.current_id and own is not current else (own,)
         )

@@ -14,9 +14,7 @@ _COLOURS = ("#2f7ed8", "#e8890c", "#2f9e44", "#9c36b5", "#0c8599", "#868e96")
 
 
 def graph_html(table: TableMetadata, broken: set[int]) -> str:
-    ordered = sorted(
-        list(table.by_id.values())[::-1], key=lambda item: (item.sequence, item.timestamp or 0), reverse=True
-    )
+    ordered = table.newest_first
     heads = set(table.heads.values())
     keep = {*ordered[:_MOST], *[item for item in ordered if item.id in heads][:_MOST]}
     shown = [item for item in ordered if item in keep]

@@ -118,11 +118,7 @@ class _Builder:
 
     def _newest(self) -> list[Snapshot]:
         table, heads = self._table, set(self._table.heads.values())
-        ordered = sorted(
-            list(table.by_id.values())[::-1],
-            key=lambda item: (item.id == table.current_id, item.sequence, item.timestamp or 0),
-            reverse=True,
-        )
+        ordered = sorted(table.newest_first, key=lambda item: item.id != table.current_id)
         keep = {*ordered[: self._limit], *[item for item in ordered if item.id in heads][: self._limit]}
         return [item for item in ordered if item in keep]
 

@@ -22,7 +22,7 @@ ROWS = """
      X'00FF', named_struct('x', 1, 'y y', named_struct('z', double('NaN'))),
      array(named_struct('k', 'a', 'v', array(1, NULL, 1)), NULL), map('a', array(-129BD), 'b', NULL)),
     (2, false, 7, float(1.1), double('-Infinity'), 0, -0.0000000001, DATE '9999-12-31',
-     TIMESTAMP '9999-12-31 23:59:59.999999Z', TIMESTAMP_NTZ '1600-01-01 00:00:00', '', X'',
+     TIMESTAMP '2262-01-31 23:59:59.999999Z', TIMESTAMP_NTZ '1700-01-01 00:00:00', '', X'',
      named_struct('x', NULL, 'y y', NULL), array(), map()),
     (3, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
     (4, true, 7, float(0), 2.5D, 99999.99, 4294967296.5, DATE '1969-12-31', TIMESTAMP '2024-02-29 12:00:00Z',
@@ -48,9 +48,9 @@ class SparkTable:
     def cross_check(self, **options):
         return verify_with_spark(self.spark, self.name, self.location, depth="rows", io_properties={}, **options)
 
-    def assert_sound(self, rows, *, tolerated=(), **options):
+    def assert_sound(self, rows, **options):
         report = self.cross_check(**(options or {"all_snapshots": True}))
-        assert [f for f in report.findings if f.severity != "info" and f.rule not in tolerated] == []
+        assert [f for f in report.findings if f.severity != "info"] == []
         assert (report.rows, report.compared_with_spark) == (rows, True)
         return report
 
@@ -156,6 +156,19 @@ def test_a_replaced_table_and_an_empty_one_are_sound(table):
     assert (table.cross_check().ok, table.cross_check().rows) == (True, 0)
     table.sql("INSERT INTO {t} VALUES (1, 'x')", "REPLACE TABLE {t} USING iceberg AS SELECT 'one' AS a, 2.5D AS b")
     table.assert_sound(1)
+
+
+@pytest.mark.parametrize("file_format", ["parquet", "avro", "orc"])
+def test_the_ends_of_time_are_never_an_error(table, file_format):
+    table.sql(
+        f"CREATE TABLE {{t}} (at timestamp) USING iceberg TBLPROPERTIES ('write.format.default' = '{file_format}')",
+        "INSERT INTO {t} VALUES (TIMESTAMP '9999-12-31 23:59:59Z'), (TIMESTAMP '0001-01-01 00:00:00Z')",
+    )
+    report = table.cross_check()
+    assert report.findings == ()
+    assert report.verdict == (
+        "not fully checked" if file_format == "orc" else "sound"
+    )  # Arrow reads ORC in nanoseconds
 
 
 def test_variants_are_counted_and_their_values_reported_as_not_checked(spark, table):
