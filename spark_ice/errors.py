@@ -27,6 +27,10 @@ class TableNotFound(UsageError):
     """The catalog has no such table."""
 
 
+class TableExists(UsageError):
+    """The catalog has a table of that name already."""
+
+
 class SnapshotNotFound(UsageError):
     """The table has no such snapshot or ref, or none at that time."""
 
@@ -65,7 +69,15 @@ class CommitConflict(SparkIceError):
 
 
 class PublishConflict(CommitConflict):
-    """The target moved, and the staged work can't safely be put on top of it."""
+    """The target moved, and the staged work can't safely be put on top of it. `stage` names the kept stage."""
+
+    def __init__(self, message: str, stage: str | None = None) -> None:
+        super().__init__(message)
+        self.stage = stage
+
+
+class PartialPublish(SparkIceError):
+    """Of several tables that publish together, only some did. A rerun with the same token does the rest."""
 
 
 class CommitStateUnknown(SparkIceError):

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import datetime as dt
 import decimal
+import difflib
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from spark_ice.errors import UsageError
 
 _PART = re.compile(r"\s*(?:`((?:[^`]|``)+)`|([^.`\s]+))\s*")
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_PLACE = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|--[^\n]*|/\*.*?\*/|\{(\w+)\}""", re.DOTALL)
 # "$" is spelled as an escape because Spark substitutes ${...} before it parses, even inside literals.
 _ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("$"): "\\u0024", ord("\n"): "\\n", ord("\r"): "\\r", 0: "\\u0000"}
 
@@ -102,3 +104,45 @@ class TableName:
 
     def __str__(self) -> str:
         return display(*self.parts)
+
+
+def expression(text: str) -> str:
+    """A user's SQL expression, bracketed so that neither its operators nor a closing comment reach what follows."""
+    return f"({text}\n)" if "--" in text else f"({text})"
+
+
+def same_keys(columns: Iterable[str], left: str, right: str) -> str:
+    """The condition that two rows agree in `columns`, where a null matches a null."""
+    return " AND ".join(f"{quote(left, column)} <=> {quote(right, column)}" for column in columns) or "true"
+
+
+def pick_columns(wanted: str | Iterable[str], available: Iterable[str], owner: object) -> list[str]:
+    """The owner's spelling of each wanted column. A name may be raw or in backticks, and in any case."""
+    known = list(available)
+    picked: list[str] = []
+    for name in [wanted] if isinstance(wanted, str) else wanted:
+        found = find_column(name, known)
+        if found is None:
+            close = difflib.get_close_matches(str(name), known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Its columns are: {', '.join(known)}."
+            raise UsageError(f"{owner} has no column {name!r}. {hint}")
+        if found in picked:
+            raise UsageError(f"The column {found!r} is named twice.")
+        picked.append(found)
+    return picked
+
+
+def find_column(name: str, known: Sequence[str]) -> str | None:
+    if not isinstance(name, str):
+        raise UsageError(f"A column is named by a string, not by {name!r}.")
+    if name in known:
+        return name
+    if (quoted := _PART.fullmatch(name)) and quoted[1]:
+        name = quoted[1].replace("``", "`")
+    alike = [column for column in known if column.lower() == name.lower()]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def fill(text: str, **places: str) -> str:
+    """A user's SQL with each `{place}` filled in. Strings, quoted names and comments stay as they are."""
+    return _PLACE.sub(lambda found: places.get(found[1], found[0]) if found[1] else found[0], text)

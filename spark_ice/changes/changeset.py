@@ -1,0 +1,85 @@
+"""Plans the files that differ between two snapshots, and reads them as signed rows."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from pyspark.sql import DataFrame
+
+from spark_ice.changes.netting import SIGN, expand, net
+from spark_ice.engine.failures import translated
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.manifests import Comparison, FileDiff
+from spark_ice.engine.scans import FileReader, read_snapshot
+from spark_ice.engine.session import Engine, view
+from spark_ice.errors import SnapshotNotFound
+from spark_ice.metadata.state import TableState
+
+_MOST_STRETCHES = 16
+
+
+def stretches(state: TableState, start: int | None, end: int | None) -> list[tuple[int | None, int | None]]:
+    """The parts of a range that lie between its compactions, which change files but no row."""
+    commits = None if start is None else state.between(start, end)
+    if commits is None:
+        return [(start, end)]
+    parts: list[tuple[int | None, int | None]] = []
+    for commit in commits:
+        if commit.operation == "replace":
+            continue
+        if parts and parts[-1][1] == commit.parent:
+            parts[-1] = (parts[-1][0], commit.id)
+        else:
+            parts.append((commit.parent, commit.id))
+    return parts if len(parts) <= _MOST_STRETCHES else [(start, end)]
+
+
+class ChangeSet:
+    """The change from `start` to `end` (None is the empty table). Its DataFrames are readable until `close()`."""
+
+    def __init__(self, engine: Engine, table: LoadedTable, start: int | None, end: int | None) -> None:
+        for snapshot in (start, end):
+            if snapshot is not None and snapshot not in table.state.snapshots:
+                raise SnapshotNotFound(f"{table.name} has no snapshot {snapshot}. It may have expired.")
+        self.engine, self.table, self.start, self.end = engine, table, start, end
+        self._reader = FileReader(engine, table)
+
+    @cached_property
+    def files(self) -> FileDiff:
+        parts = stretches(self.table.state, self.start, self.end)
+        files = sum((Comparison(self.table, *part).diff for part in parts), FileDiff())
+        if len(parts) > 1 and not files.only_adds:  # the same files may have changed in each part
+            return min(files, Comparison(self.table, self.start, self.end).diff, key=lambda diff: diff.bytes)
+        return files
+
+    @cached_property
+    def signed(self) -> DataFrame:
+        """Rows with +1 or -1 in `SIGN`, whose sum is the change. A row that did not change may come with both."""
+        files, read = self.files, self._reader.read
+        parts: dict[str, tuple[DataFrame, int]] = {}
+        with translated():
+            if files.added:
+                parts["added"] = (read(files.added), 1)
+            if files.removed:
+                parts["removed"] = (read(files.removed), -1)
+            # Of a file that stays, only the deleted rows are needed: those deleted at the end but not at the start.
+            for label, scans, sign in (("before", files.before, 1), ("after", files.after, -1)):
+                if with_deletes := [scan for scan in scans if scan.deletes]:
+                    parts[label] = (read(with_deletes).where("_deleted"), sign)
+        parts = parts or {"added": (read_snapshot(self.engine, self.table, None), 1)}
+        selects = (f"SELECT *, {sign} AS {SIGN} FROM {view(label)}" for label, (_, sign) in parts.items())
+        return self.engine.sql(" UNION ALL ".join(selects), {label: rows for label, (rows, _) in parts.items()})
+
+    def net(self, signed: DataFrame | None = None) -> DataFrame:
+        """The rows that really came (+1) or went (-1). `signed` may be a selection from `self.signed`."""
+        rows = self.signed if signed is None else signed
+        return rows if self.files.only_adds else expand(self.engine, net(self.engine, rows))
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def __enter__(self) -> ChangeSet:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

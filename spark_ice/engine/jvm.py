@@ -1,0 +1,111 @@
+"""Cheap access to the JVM. A py4j call is a round trip, so collections are read in bulk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from py4j.java_gateway import JavaClass, JavaObject
+from py4j.protocol import Py4JJavaError
+
+_GUAVA = "org.apache.iceberg.relocated.com.google.common."
+_SEPARATOR = "\x1f\x1e"
+
+Getter = tuple[str, str]
+"""An interface of Iceberg's and one of its methods that takes no argument."""
+
+
+class Jvm:
+    def __init__(self, spark: Any) -> None:
+        self._gateway = spark.sparkContext._gateway
+        self._memo: dict[object, Any] = {}
+
+    def cls(self, name: str) -> Any:
+        """A class by its full name. Going through `spark._jvm` would cost a call for each part of the name."""
+        if name not in self._memo:
+            self._memo[name] = _Class(name, self._gateway._gateway_client)
+        return self._memo[name]
+
+    def iceberg(self, name: str) -> Any:
+        return self.cls("org.apache.iceberg." + name)
+
+    def scala(self, name: str) -> Any:
+        """A Scala `object`."""
+        return getattr(self.cls(name + "$"), "MODULE$")
+
+    def list_of(self, iterable: Any) -> Any:
+        """A Java Iterable, drained into an ArrayList."""
+        return self.cls(_GUAVA + "collect.Lists").newArrayList(iterable)
+
+    def chain(self, iterables: Any) -> Any:
+        """A Java Iterable of Iterables, as one."""
+        return self.cls(_GUAVA + "collect.Iterables").concat(iterables)
+
+    def each(self, iterable: Any, *getters: Getter) -> Any:
+        """A lazy Java Iterable of what the getters, one after the other, give for each item."""
+        for getter in getters:
+            iterable = self.cls(_GUAVA + "collect.Iterables").transform(iterable, self._function(getter))
+        return iterable
+
+    def texts(self, iterable: Any, *getters: Getter) -> list[str]:
+        """As `each`, but brought to Python as strings, in one call however many items there are."""
+        if "joiner" not in self._memo:
+            self._memo["joiner"] = self.cls(_GUAVA + "base.Joiner").on(_SEPARATOR).useForNull("null")
+        joined: str = self._memo["joiner"].join(self.each(iterable, *getters))
+        return joined.split(_SEPARATOR) if joined else []
+
+    def items(self, sequence: Any) -> list[Any]:
+        """A short Scala sequence, as a Python list."""
+        return [sequence.apply(index) for index in range(sequence.size())]
+
+    def hidden(self, class_name: str, member: str, *parameters: str) -> Any:
+        """A method or (as `<init>`) a constructor that is not public; None where this release has none."""
+        key = (class_name, member, parameters)
+        if key not in self._memo:
+            owner = self._type(class_name)
+            types = self.array("java.lang.Class", [self._type(name) for name in parameters])
+            try:
+                is_method = member != "<init>"
+                found = owner.getDeclaredMethod(member, types) if is_method else owner.getDeclaredConstructor(types)
+                found.setAccessible(True)
+            except Py4JJavaError:
+                found = None
+            self._memo[key] = found
+        return self._memo[key]
+
+    def field(self, owner: JavaObject, name: str) -> Any:
+        """The value of a field that is not public."""
+        found = owner.getClass().getDeclaredField(name)
+        found.setAccessible(True)
+        return found.get(owner)
+
+    def arguments(self, *values: Any) -> Any:
+        return self.array("java.lang.Object", values)
+
+    def array(self, class_name: str, values: Iterable[Any]) -> Any:
+        items = list(values)
+        array = self._gateway.new_array(self.cls(class_name), len(items))
+        for index, item in enumerate(items):
+            array[index] = item
+        return array
+
+    def _type(self, name: str) -> Any:
+        return self.cls("py4j.reflection.ReflectionUtil").classForName(name)
+
+    def _function(self, getter: Getter) -> Any:
+        # A function object that lives in the JVM, made without any JVM code of ours.
+        if getter not in self._memo:
+            method = self._type(getter[0]).getMethod(getter[1], self.array("java.lang.Class", []))
+            handle = self.cls("java.lang.invoke.MethodHandles").publicLookup().unreflect(method)
+            proxies = self.cls("java.lang.invoke.MethodHandleProxies")
+            self._memo[getter] = proxies.asInterfaceInstance(self._type(_GUAVA + "base.Function"), handle)
+        return self._memo[getter]
+
+
+class _Class(JavaClass):  # type: ignore[misc]
+    """A Java class that remembers its static members, which py4j would look up anew at every use."""
+
+    def __getattr__(self, name: str) -> Any:
+        member = super().__getattr__(name)
+        self.__dict__[name] = member
+        return member

@@ -1,0 +1,162 @@
+"""One version of a table's metadata, and atomic edits that land only on that version."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from spark_ice.engine.failures import translated
+from spark_ice.engine.jvm import Jvm
+from spark_ice.errors import CommitConflict, CommitStateUnknown, SparkIceError, UsageError
+from spark_ice.metadata.state import Ref, Snapshot, TableState
+from spark_ice.names import TableName
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A snapshot whose manifests are written but which no metadata names yet."""
+
+    snapshot: Snapshot
+    java: Any
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Changes to a table's metadata that land as one commit. A value of None removes a ref or a property."""
+
+    draft: Draft | None = None
+    refs: Mapping[str, Ref | None] = field(default_factory=dict)
+    properties: Mapping[str, str | None] = field(default_factory=dict)
+    remove_snapshots: Collection[int] = ()
+    schema: Mapping[str, Any] | None = None
+    last_column_id: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.draft or self.refs or self.properties or self.remove_snapshots or self.schema)
+
+
+class LoadedTable:
+    def __init__(self, jvm: Jvm, name: TableName, java: Any, known: TableState | None = None) -> None:
+        self.jvm = jvm
+        self.name = name
+        self.java = java
+        if not java.getClass().getSuperclass().getName().endswith(("Object", "BaseTable")):
+            raise UsageError(f"{name} is a metadata table. Name the table itself.")
+        self.operations = java.operations()
+        self.metadata = self.operations.current()
+        location = self.metadata.metadataFileLocation()
+        # A Hadoop catalog's file names repeat when a table is dropped and made again.
+        if known and known.metadata_location == location and self._describes(known):
+            self.state = known
+        else:
+            self.state = self._parse(self.metadata, location)
+
+    def commit(self, edit: Edit) -> None:
+        """Apply the edit to exactly this version. Iceberg's own transactions would replay it on a newer one."""
+        with translated():
+            updated = self.edited(edit)
+        _send(lambda: self.operations.commit(self.metadata, updated), str(self.name))
+
+    def edited(self, edit: Edit) -> Any:
+        builder = self.jvm.iceberg("TableMetadata").buildFrom(self.metadata)
+        if edit.schema:
+            schema = self.jvm.iceberg("SchemaParser").fromJson(json.dumps(edit.schema))
+            builder.setCurrentSchema(schema, edit.last_column_id)
+        if edit.draft:
+            builder.addSnapshot(edit.draft.java)
+        for name, ref in edit.refs.items():
+            if ref is not None:
+                builder.setRef(name, self._ref(ref))
+            elif (old := self.state.refs.get(name)) is not None:
+                # A REST catalog checks only the refs that are set, so set this one before removing it.
+                builder.setRef(name, self._ref(replace(old, max_ref_age_ms=2 if old.max_ref_age_ms == 1 else 1)))
+                builder.removeRef(name)
+        if edit.remove_snapshots:
+            builder.removeSnapshots([self.metadata.snapshot(snapshot) for snapshot in edit.remove_snapshots])
+        if kept := {key: value for key, value in edit.properties.items() if value is not None}:
+            builder.setProperties(kept)
+        if removed := {key for key, value in edit.properties.items() if value is None}:
+            builder.removeProperties(removed)
+        return builder.build()
+
+    def earlier(self, location: str) -> TableState | None:
+        """An earlier metadata file of this table, or None if it is gone."""
+        try:
+            with translated():
+                file = self.java.io().newInputFile(location)
+                if not file.exists():
+                    return None
+                state = self._parse(self.jvm.iceberg("TableMetadataParser").read(self.java.io(), location), location)
+        except SparkIceError:
+            return None
+        return state if state.uuid == self.state.uuid else None
+
+    def manifest_authors(self, snapshot_id: int) -> set[int]:
+        """The snapshots that wrote the manifests of this one. Each of them is its ancestor."""
+        with translated():
+            manifests = self.metadata.snapshot(snapshot_id).allManifests(self.java.io())
+            authors = self.jvm.texts(manifests, ("org.apache.iceberg.ManifestFile", "snapshotId"))
+        return {int(author) for author in authors if author != "null"}
+
+    def spec_ids(self, snapshot_id: int | None) -> set[int]:
+        """The partition specs under which a snapshot has live data files."""
+        if snapshot_id is None:
+            return set()
+        with translated():
+            manifests = self.metadata.snapshot(snapshot_id).dataManifests(self.java.io())
+            getters = ("partitionSpecId", "hasAddedFiles", "hasExistingFiles")
+            columns = (self.jvm.texts(manifests, ("org.apache.iceberg.ManifestFile", name)) for name in getters)
+            return {int(spec) for spec, *live in zip(*columns, strict=True) if "true" in live}
+
+    def _describes(self, state: TableState) -> bool:
+        return bool(
+            state.uuid == self.metadata.uuid() and state.raw["last-updated-ms"] == self.metadata.lastUpdatedMillis()
+        )
+
+    def _ref(self, ref: Ref) -> Any:
+        return self.jvm.iceberg("SnapshotRefParser").fromJson(json.dumps(ref.to_json()))
+
+    def _parse(self, metadata: Any, location: str) -> TableState:
+        return TableState(json.loads(self.jvm.iceberg("TableMetadataParser").toJson(metadata)), location)
+
+
+def commit_together(catalog: Any, edits: Sequence[tuple[LoadedTable, Edit]]) -> None:
+    """Edit several tables in one transaction of the REST catalog that `transactional_catalog` gave."""
+    jvm = edits[0][0].jvm
+    commits = []
+    with translated():
+        for loaded, edit in edits:
+            parts = jvm.array("java.lang.String", (*loaded.name.namespace, loaded.name.name))
+            identifier = jvm.iceberg("catalog.TableIdentifier").of(parts)
+            commits.append(jvm.iceberg("catalog.TableCommit").create(identifier, loaded.metadata, loaded.edited(edit)))
+    _send(lambda: catalog.commitTransaction(commits), ", ".join(str(loaded.name) for loaded, _ in edits))
+
+
+def transactional_catalog(jvm: Jvm, plugin: Any) -> Any:
+    """The REST catalog behind a Spark catalog, if it has one and its server commits several tables at once."""
+    with translated():
+        catalog = plugin.icebergCatalog()
+        if catalog.getClass().getSimpleName() == "CachingCatalog":
+            catalog = jvm.field(catalog, "catalog")
+        if catalog.getClass().getSimpleName() != "RESTCatalog":
+            return None
+        endpoints = jvm.field(jvm.field(catalog, "sessionCatalog"), "endpoints")
+        return catalog if endpoints.contains(jvm.iceberg("rest.Endpoint").V1_COMMIT_TRANSACTION) else None
+
+
+def _send(commit: Any, tables: str) -> None:
+    try:
+        with translated():
+            commit()
+    except (CommitConflict, CommitStateUnknown):
+        raise
+    except SparkIceError as failure:
+        # Catalogs differ in how they report a lost reply (JDBC throws its ordinary error), so only an outright
+        # refusal counts as "did not land".
+        cause = str(failure.__cause__ or failure)[:2000]
+        if any(word in cause for word in ("Forbidden", "NotAuthorized", "BadRequest", "NoSuchTable", "READONLY")):
+            raise
+        message = f"The commit to {tables} may or may not have landed: {failure}"
+        raise CommitStateUnknown(message) from failure.__cause__

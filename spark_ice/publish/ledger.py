@@ -1,0 +1,148 @@
+"""The stored form of receipts: who published what, kept beside the snapshots so that expiry can't erase it.
+
+A rollback makes history a tree. The ledger names each unbroken run of publishes a *line* and numbers the publishes
+on it, so the place of one receipt says which others lie before it, however many between them were forgotten.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from spark_ice.errors import ConfigError
+from spark_ice.metadata.state import Snapshot, TableState
+
+VERSION = 1
+RECEIPT_KEY = "spark-ice.receipt"
+LEDGER_PREFIX = "spark-ice.receipts."
+_KEPT_RECEIPTS = 3
+_KEPT_LINES = 200
+
+
+def digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()[:24]
+
+
+def dump(value: Mapping[str, Any]) -> str:
+    """Any of the kit's stored records as text, with the format version."""
+    return json.dumps({"v": VERSION, **value}, separators=(",", ":"))
+
+
+def parse(text: str, what: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+        version = value.pop("v")
+    except (ValueError, KeyError, AttributeError, TypeError):
+        raise ConfigError(f"{what} is damaged. Restore it from an earlier metadata file of the table.") from None
+    if version != VERSION:
+        raise ConfigError(f"{what} has format version {version}, and this release reads {VERSION}. Upgrade spark-ice.")
+    return dict(value)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """`tokens` maps a token's digest to the time at which it is forgotten; `positions` a consumer's name to JSON."""
+
+    ref: str
+    line: str
+    number: int
+    tokens: Mapping[str, int] = field(default_factory=dict)
+    positions: Mapping[str, Any] = field(default_factory=dict)
+    snapshot_id: int = 0
+    sequence: int = 0
+    timestamp_ms: int = 0
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> Receipt | None:
+        text = snapshot.summary.get(RECEIPT_KEY)
+        return cls(**parse(text, f"The receipt of snapshot {snapshot.id}")).at(snapshot) if text else None
+
+    def at(self, snapshot: Snapshot) -> Receipt:
+        return replace(self, snapshot_id=snapshot.id, sequence=snapshot.sequence, timestamp_ms=snapshot.timestamp_ms)
+
+    def summary(self) -> dict[str, str]:
+        kept = ("ref", "line", "number", "tokens", "positions")
+        return {RECEIPT_KEY: dump({key: getattr(self, key) for key in kept})}
+
+
+@dataclass(frozen=True)
+class Place:
+    """What lies before a snapshot: a line up to a number; or nothing; or, up to `unknown_to`, who knows."""
+
+    line: str | None = None
+    number: int = 0
+    unknown_to: int | None = None
+
+
+@dataclass(frozen=True)
+class Line:
+    after: Place
+    first_sequence: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """`trimmed` maps a position's name to its first sequence number, once early values have been forgotten."""
+
+    table: str
+    lines: Mapping[str, Line] = field(default_factory=dict)
+    receipts: tuple[Receipt, ...] = ()
+    trimmed: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, state: TableState, ref: str) -> Ledger:
+        key = LEDGER_PREFIX + ref
+        raw = parse(state.properties[key], f"The table property {key}") if key in state.properties else None
+        if raw is None or raw["table"] != state.uuid:  # properties get copied to other tables; receipts don't
+            return cls(state.uuid)
+        lines = {name: Line(**{**line, "after": Place(**line["after"])}) for name, line in raw["lines"].items()}
+        return cls(state.uuid, lines, tuple(Receipt(ref, *row) for row in raw["receipts"]), raw["trimmed"])
+
+    def text(self) -> str:
+        rows = [list(vars(receipt).values())[1:] for receipt in self.receipts]
+        lines = {name: asdict(line) for name, line in self.lines.items()}
+        return dump({"table": self.table, "lines": lines, "receipts": rows, "trimmed": self.trimmed})
+
+    def stands(self, receipt: Receipt, place: Place) -> bool | None:
+        """Whether the receipt lies before that place; None if nothing says."""
+        while place.line is not None:
+            if place.line == receipt.line:
+                return receipt.number <= place.number
+            if place.line not in self.lines:
+                return None
+            place = self.lines[place.line].after
+        return None if place.unknown_to is not None and receipt.sequence <= place.unknown_to else False
+
+    def next_place(self, after: Place, new_line: str) -> tuple[str, int]:
+        if after.line is not None and after.line in self.lines and self.lines[after.line].last == after.number:
+            return after.line, after.number + 1
+        return new_line, 1
+
+    def adding(self, receipt: Receipt, after: Place) -> Ledger:
+        """The ledger with one more receipt, and without the tokens and positions that are no longer needed."""
+        line = self.lines.get(receipt.line) or Line(after, receipt.sequence, 0)
+        others = [item for item in self.lines.items() if item[0] != receipt.line][-_KEPT_LINES:]
+        kept: list[Receipt] = []
+        seen: Counter[str] = Counter()
+        trimmed = dict(self.trimmed)
+        for old in reversed((*self.receipts, receipt)):
+            # Only a position that this receipt renews is trimmed: of any other, the newest may be rolled back.
+            seen.update(name for name in old.positions if name in receipt.positions)
+            positions = {name: value for name, value in old.positions.items() if seen[name] <= _KEPT_RECEIPTS}
+            for name in old.positions.keys() - positions.keys():
+                trimmed[name] = min(old.sequence, trimmed.get(name, old.sequence))
+            tokens = {token: until for token, until in old.tokens.items() if until > receipt.timestamp_ms}
+            tokens |= {token: 0 for token, until in old.tokens.items() if not until and self._needs(token, receipt)}
+            if positions or tokens or len(kept) < _KEPT_RECEIPTS:
+                kept.append(replace(old, tokens=tokens, positions=positions))
+        lines = {**dict(others), receipt.line: replace(line, last=receipt.number)}
+        return Ledger(self.table, lines, tuple(reversed(kept)), trimmed)
+
+    def _needs(self, token: str, now: Receipt) -> bool:
+        """A token's revocation (time 0) is kept for as long as the use that it revokes."""
+        return any(receipt.tokens.get(token, 0) > now.timestamp_ms for receipt in self.receipts)
