@@ -1,1 +1,94 @@
-"""Apache Iceberg on PySpark, safe to run in production."""
+"""Apache Iceberg on PySpark, safe to run in production.
+
+import spark_ice as ice
+
+lake = ice.connect(warehouse="data")
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from spark_ice.errors import (
+    AuditFailed,
+    CommitConflict,
+    CommitStateUnknown,
+    ConfigError,
+    DataError,
+    DuplicateKey,
+    PartialPublish,
+    PublishConflict,
+    QueryError,
+    ReceiptUnprovable,
+    ServiceError,
+    SnapshotNotFound,
+    SparkIceError,
+    TableExists,
+    TableNotFound,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from spark_ice import audits
+    from spark_ice.config import Profile
+    from spark_ice.derived import SyncResult
+    from spark_ice.lake import Lake, connect
+    from spark_ice.table import Table
+    from spark_ice.tables import clauses
+    from spark_ice.wap import PublishResult, Quarantine, Stage
+
+__version__ = "0.1.0"
+__all__ = [
+    "AuditFailed",
+    "CommitConflict",
+    "CommitStateUnknown",
+    "ConfigError",
+    "DataError",
+    "DuplicateKey",
+    "Lake",
+    "PartialPublish",
+    "Profile",
+    "PublishConflict",
+    "PublishResult",
+    "Quarantine",
+    "QueryError",
+    "ReceiptUnprovable",
+    "ServiceError",
+    "SnapshotNotFound",
+    "SparkIceError",
+    "Stage",
+    "SyncResult",
+    "Table",
+    "TableExists",
+    "TableNotFound",
+    "UsageError",
+    "audits",
+    "clauses",
+    "connect",
+]
+
+# These import PySpark or pydantic, which the command's help and the verifier must not wait for.
+_LAZY = {
+    "Lake": "lake",
+    "connect": "lake",
+    "Table": "table",
+    "Profile": "config",
+    "SyncResult": "derived",
+    "PublishResult": "wap",
+    "Quarantine": "wap",
+    "Stage": "wap",
+}
+_LAZY_MODULES = {"audits": "audits", "clauses": "tables.clauses"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"{__name__}.{_LAZY_MODULES[name]}")
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

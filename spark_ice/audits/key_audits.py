@@ -1,0 +1,58 @@
+"""Audits that judge each new row by its key. A key with a null in it passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.audits.batch import Scope
+from spark_ice.audits.model import Audit, ReferenceCheck, Severity, UniqueCheck, column_list
+from spark_ice.errors import UsageError
+from spark_ice.names import pick_columns
+
+
+def unique(
+    *columns: str | Sequence[str], severity: Severity = "block", tolerate: float = 0.0, name: str | None = None
+) -> Audit:
+    """No new row shares these columns with another row, new or old. Repeats among old rows don't count."""
+    names = column_list("unique", columns)
+
+    def prepare(scope: Scope) -> UniqueCheck:
+        return UniqueCheck(pick_columns(names, scope.rows.columns, scope.table or "The DataFrame"))
+
+    return Audit("unique", name or f"unique({', '.join(names)})", {"columns": names}, prepare, severity, tolerate)
+
+
+def references(
+    columns: str | Sequence[str],
+    table: Any,
+    to: str | Sequence[str] | None = None,
+    *,
+    severity: Severity = "block",
+    tolerate: float = 0.0,
+    name: str | None = None,
+) -> Audit:
+    """Every new row's `columns` occur in the columns `to` of `table`: a name, a Table or a DataFrame.
+
+    audits.references("dest", "geo.airports", "faa")
+    """
+    ours = column_list("references", [columns])
+    theirs = ours if to is None else column_list("references", [to])
+    if len(ours) != len(theirs):
+        raise UsageError(f"references compares {len(ours)} columns with {len(theirs)}.")
+    label = "a DataFrame" if isinstance(table, DataFrame) else str(getattr(table, "name", table))
+
+    def prepare(scope: Scope) -> ReferenceCheck:
+        if isinstance(table, DataFrame):
+            other: DataFrame | None = scope.engine.adopt(table)
+        else:
+            other = None if scope.engine.resolve(label) == scope.table else scope.read(label)
+        found = pick_columns(theirs, (scope.rows if other is None else other).columns, label)
+        return ReferenceCheck([scope.column(column) for column in ours], other, found)
+
+    options = None if isinstance(table, DataFrame) else {"columns": ours, "table": label, "to": theirs}
+    return Audit(
+        "references", name or f"references({', '.join(ours)} in {label})", options, prepare, severity, tolerate
+    )

@@ -1,0 +1,235 @@
+"""One catch-up of a derived table: decide between nothing, the changes and a rebuild, then publish once."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, Protocol
+
+from pyspark.sql import DataFrame
+
+from spark_ice.audits import Audit
+from spark_ice.changes import ChangeSet
+from spark_ice.derived.pins import PIN_AGE, Pin
+from spark_ice.derived.source import Source
+from spark_ice.derived.target import (
+    POSITION,
+    Progress,
+    Standing,
+    check_ownership,
+    create_target,
+    fingerprint,
+    mirroring,
+)
+from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.errors import CommitConflict, PublishConflict, QueryError, UsageError
+from spark_ice.metadata.state import MAIN
+from spark_ice.results import Result
+from spark_ice.tables import writes
+from spark_ice.tables.reads import snapshot_at
+from spark_ice.tables.refs import positive_ms
+from spark_ice.tables.types import Field
+from spark_ice.tables.writes import Destination
+from spark_ice.wap import Position, Stage
+from spark_ice.wap.record import Step
+
+Mode = Literal["noop", "incremental", "full"]
+_SMALL_TABLE_BYTES = 32 * 2**20
+_RUN_ATTEMPTS = 20
+
+
+@dataclass(frozen=True)
+class SyncResult(Result):
+    """`files_read` counts the source's changed data files; `recomputed_groups` a summary's groups that were reread."""
+
+    source: str
+    target: str
+    mode: Mode
+    reason: str
+    source_snapshot_id: int | None
+    snapshot_id: int | None
+    pinned: bool
+    files_read: int | None = None
+    recomputed_groups: int = 0
+    schema_changes: tuple[str, ...] = ()
+
+
+class Derivation(Protocol):
+    """What the target holds, for one version of the source's schema. `meaning` has all that decides its values."""
+
+    meaning: Mapping[str, Any]
+    properties: Mapping[str, str]
+
+    @property
+    def fields(self) -> Sequence[Field]: ...
+
+    def compute(self, snapshot: int | None) -> DataFrame: ...
+
+    def check(self, snapshot: int | None) -> None: ...
+
+    def apply(self, to: Destination, changes: ChangeSet) -> int: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `Table.replicate_to`. `bindings` ties the definition's column names to field ids for good."""
+
+    pin: bool = True
+    pin_for: dt.timedelta = PIN_AGE
+    overwrite: bool = False
+    full: bool = False
+    ref: str = MAIN
+    audits: Sequence[Audit] = ()
+    partition_by: str | Sequence[str] = ()
+    sort_by: str | Sequence[str] = ()
+    properties: Mapping[str, str] = field(default_factory=dict)
+    bindings: Mapping[str, int] | None = None
+    consumer_kind: str | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Options:
+        if unknown := options.keys() - cls.__dataclass_fields__.keys():
+            raise UsageError(f"{min(unknown)!r} is no option here. Options: {', '.join(cls.__dataclass_fields__)}.")
+        chosen = cls(**options)
+        positive_ms(chosen.pin_for, "pin_for")
+        return chosen
+
+
+def follow(
+    source: TableHandle, target: TableHandle, define: Callable[[Source], Derivation], options: Options
+) -> SyncResult:
+    for last in attempts(_RUN_ATTEMPTS):
+        try:
+            return _Run(source, target, define, options).run()
+        except CommitConflict:  # another copy, or maintenance, moved the target: start from where it is now
+            if last:
+                raise
+    raise AssertionError("unreachable")
+
+
+def bind(source: TableHandle, standing: Standing, bindings: Mapping[str, int] | None) -> Source:
+    loaded, progress = source.load(), standing.progress
+    former = progress.columns if progress and progress.source == loaded.state.uuid else {}
+    return Source(source.engine, loaded, former if bindings is None else bindings, bound=bindings is not None)
+
+
+class _Run:
+    def __init__(
+        self, source: TableHandle, target: TableHandle, define: Callable[[Source], Derivation], options: Options
+    ) -> None:
+        # The target is read first, so the source is never older than the position that another copy published.
+        self.found = target.find()
+        self.standing = Standing.of(self.found)
+        self.source = bind(source, self.standing, options.bindings)
+        check_ownership(self.source.table, self.found, options.overwrite)
+        self.target, self.options, self.derivation = target, options, define(self.source)
+        self.head = snapshot_at(self.source.table, options.ref)
+        kind = options.consumer_kind or self.derivation.meaning["kind"]
+        self.pin = Pin(source, str(target.name), kind, options.pin_for if options.pin else None, options.ref)
+
+    def run(self) -> SyncResult:
+        state, progress, derivation = self.source.table.state, self.standing.progress, self.derivation
+        if self.standing.lost:
+            derivation.check(self.head)
+        target = self.found or self._create()
+        edit, ids, changed = mirroring(target.state, self.source.table, derivation.meaning["kind"], derivation.fields)
+        why = self.standing.obstacle(state, derivation.meaning, ids, derivation.fields)
+        why = why or ("a rebuild was asked for" if self.options.full else None)
+        result = partial(SyncResult, str(self.source.table.name), str(target.name), source_snapshot_id=self.head)
+        if not why and progress and progress.snapshot == self.head and not changed:
+            pinned = any(tag.endswith(f"_{self.head}") for tag in self.pin.tags(state))
+            return result("noop", "nothing new", snapshot_id=target.state.head(), pinned=pinned)
+        if why and not self.standing.lost:
+            derivation.check(self.head)
+        if edit:
+            target.commit(edit)
+            target = self._reloaded(target, edit.schema)
+        held = self.pin.hold(self.head)
+        outcome = self._rebuild(target, why) if why else self._advance(target)
+        pinned = held and self.pin.settle(self.head, self.pin.tags(state))
+        return result(pinned=pinned, schema_changes=tuple(changed), **outcome)
+
+    def _advance(self, target: LoadedTable) -> dict[str, Any]:
+        assert self.standing.progress is not None
+        source, start = self.source.table, self.standing.progress.snapshot
+        whole = source.state.snapshots[self.head].count("total-files-size") if self.head else 0
+        with ChangeSet(self.source.engine, source, start, self.head) as changes:
+            if whole >= _SMALL_TABLE_BYTES and changes.files.bytes > whole:
+                why = f"a recompute is cheaper: the changes span {changes.files.bytes:,} bytes, the table {whole:,}"
+            else:
+                groups: list[int] = []
+                try:
+                    snapshot = self._publish(
+                        target, lambda to: groups.append(self.derivation.apply(to, changes) if changes.files else 0)
+                    )
+                except QueryError as failure:  # a row that is gone by now can still make an expression fail
+                    why = f"the changes could not be applied: {str(failure)[:300]}"
+                else:
+                    files = len(changes.files.paths)
+                    reason = f"{files} of the source's files changed" if files else "no row changed"
+                    return {
+                        "mode": "incremental",
+                        "reason": reason,
+                        "snapshot_id": snapshot,
+                        "files_read": files,
+                        "recomputed_groups": groups[-1],
+                    }
+        self.derivation.check(self.head)
+        return self._rebuild(target, why)
+
+    def _rebuild(self, target: LoadedTable, why: str) -> dict[str, Any]:
+        snapshot = self._publish(target, lambda to: writes.overwrite(to, self.derivation.compute(self.head), None))
+        return {"mode": "full", "reason": why, "snapshot_id": snapshot}
+
+    def _publish(self, target: LoadedTable, write: Callable[[Destination], None]) -> int | None:
+        state, standing = self.source.table.state, self.standing
+        ids = (state.schema["schema-id"], state.raw["last-column-id"], target.state.raw["last-column-id"])
+        progress = Progress(state.uuid, self.head, fingerprint(self.derivation.meaning), self.source.used, *ids)
+        after = standing.receipt.snapshot_id if standing.receipt else None
+        position = Position(POSITION, progress.to_json(), after, force=standing.unprovable)
+
+        def guarded(to: Destination) -> None:
+            self._require_same(target, to.table)
+            try:
+                write(to)
+            finally:
+                self._require_same(target, self.target.load())
+
+        stage = Stage(
+            self.target, position=position, audits=self.options.audits, on_failure="discard", on_conflict="fail"
+        )
+        try:
+            with stage:
+                stage.apply(Step(self.derivation.meaning["kind"], "anything"), guarded)
+        except CommitConflict:
+            stage.discard()
+            raise
+        return stage.result.snapshot_id
+
+    def _create(self) -> LoadedTable:
+        options = self.options
+        properties = {**self.derivation.properties, **options.properties}
+        layout = {"partition_by": options.partition_by, "sort_by": options.sort_by, "properties": properties}
+        create_target(self.target, self.derivation.compute(None), self.source.table.state, layout)
+        created = self.target.load()
+        check_ownership(self.source.table, created, options.overwrite)
+        if created.state.head() is not None:
+            raise CommitConflict(f"Another copy made {created.name} first.")
+        return created
+
+    def _reloaded(self, before: LoadedTable, schema: Mapping[str, Any] | None) -> LoadedTable:
+        after = self.target.load()
+        ids = [
+            [field["id"] for field in fields]
+            for fields in (after.state.fields, (schema or before.state.schema)["fields"])
+        ]
+        if after.state.head() != before.state.head() or ids[0] != ids[1]:
+            raise CommitConflict(f"Another copy changed {after.name} first.")
+        return after
+
+    def _require_same(self, planned: LoadedTable, now: LoadedTable) -> None:
+        if (planned.state.head(), planned.state.schema) != (now.state.head(), now.state.schema):
+            raise PublishConflict(f"{now.name} changed while its next rows were being prepared.")

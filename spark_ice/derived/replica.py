@@ -1,0 +1,108 @@
+"""A keyed copy of a table, or of some of its rows and columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.changes import SIGN, ChangeSet, net
+from spark_ice.derived.following import Options, SyncResult, follow
+from spark_ice.derived.source import Source
+from spark_ice.engine.failures import raise_sql
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.rowsql import KeyRange, row_text
+from spark_ice.engine.session import view
+from spark_ice.errors import DuplicateKey, UsageError
+from spark_ice.names import expression, literal, quote, quote_all, same_keys
+from spark_ice.tables.merge import run_merge
+from spark_ice.tables.types import Field
+from spark_ice.tables.writes import Destination
+
+
+def replicate(
+    source: TableHandle,
+    target: TableHandle,
+    *,
+    keys: str | Sequence[str],
+    where: str | None = None,
+    columns: Sequence[str] | None = None,
+    **options: Any,
+) -> SyncResult:
+    """See `Table.replicate_to`."""
+    return follow(source, target, lambda bound: Replica(bound, keys, where, columns), Options.of(options))
+
+
+class Replica:
+    def __init__(
+        self, source: Source, keys: str | Sequence[str], where: str | None, columns: Sequence[str] | None
+    ) -> None:
+        self._source, self._engine = source, source.engine
+        key_fields = source.pick(keys)
+        if not key_fields:
+            raise UsageError("A replica needs at least one key column.")
+        chosen = source.table.state.fields if columns is None else source.pick(columns)
+        self.fields: Sequence[Field] = [*(field for field in key_fields if field not in chosen), *chosen]
+        self._keys = [field["name"] for field in key_fields]
+        self._columns = [field["name"] for field in self.fields]
+        self._where = "true" if where is None else expression(where)
+        self.properties: Mapping[str, str] = {
+            f"write.{verb}.mode": "merge-on-read" for verb in ("merge", "update", "delete")
+        }
+        self.meaning: Mapping[str, Any] = {
+            "kind": "replica",
+            "keys": sorted(field["id"] for field in key_fields),
+            "columns": None if columns is None else sorted(field["id"] for field in self.fields),
+            "where": None if where is None else source.examine([where])[1],
+        }
+        self._repeats = f"Several rows of {source.table.name} have the key "
+
+    def compute(self, snapshot: int | None) -> DataFrame:
+        return self._select(self._source.at(snapshot), self._columns)
+
+    def check(self, snapshot: int | None) -> None:
+        keys = quote_all(self._keys)
+        repeated = f"SELECT {row_text(self._keys)} FROM {view('rows')} GROUP BY {keys} HAVING count(*) > 1"
+        self._refuse(self._engine.rows(f"SELECT min(k) FROM ({repeated}) t(k)", {"rows": self.compute(snapshot)})[0][0])
+
+    def apply(self, to: Destination, changes: ChangeSet) -> int:
+        with self._engine.materialize(self._per_key(changes)) as rows:
+            span = KeyRange.of(self._keys, rows.schema, to.table.state.fields)
+            repeated = f"min(IF(_ice_came > 1, {row_text(self._keys)}, NULL)) AS repeated"
+            items = ", ".join(["count(*) AS `rows`", repeated, *span.aggregates()])
+            survey = self._engine.rows(f"SELECT {items} FROM {view('rows')}", {"rows": rows})[0].asDict()
+            self._refuse(survey["repeated"])
+            if survey["rows"]:
+                on = f"{same_keys(self._keys, 'target', 'source')} AND {span.condition(survey, 'target')}"
+                run_merge(to, rows, on, self._clauses(), survey["rows"])
+        return 0
+
+    def _per_key(self, changes: ChangeSet) -> DataFrame:
+        """For each changed key its new row, or else its old one, with how many rows came and went."""
+        signed = self._select(self._source.named(changes.signed), [*self._columns, SIGN])
+        weighted = signed if changes.files.only_adds else net(self._engine, signed)
+        window = f"OVER (PARTITION BY {quote_all(self._keys)})"
+        counts = f"sum(greatest({SIGN}, 0)) {window} AS _ice_came, sum(greatest(-{SIGN}, 0)) {window} AS _ice_went"
+        counted = f"SELECT *, {counts} FROM {view('rows')}"
+        return self._engine.sql(f"SELECT * FROM ({counted}) WHERE {SIGN} > 0 OR _ice_came = 0", {"rows": weighted})
+
+    def _clauses(self) -> str:
+        # A key that the target has, and that gains a row without losing one, now names two rows of the source.
+        repeat = raise_sql(DuplicateKey, literal(self._repeats), row_text(self._keys, "source"), literal(self._advice))
+        values = ", ".join(f"{quote(name)} = {quote('source', name)}" for name in self._columns)
+        return (
+            f"WHEN MATCHED AND IF(_ice_went = 0, {repeat}, _ice_came = 0) THEN DELETE"
+            f" WHEN MATCHED THEN UPDATE SET {values}"
+            f" WHEN NOT MATCHED AND _ice_came > 0 THEN INSERT ({quote_all(self._columns)})"
+            f" VALUES ({quote_all(self._columns, 'source')})"
+        )
+
+    def _select(self, rows: DataFrame, columns: Sequence[str]) -> DataFrame:
+        return self._engine.sql(f"SELECT {quote_all(columns)} FROM {view('rows')} WHERE {self._where}", {"rows": rows})
+
+    _advice = ". The replica and its position are as they were. Remove the repeat, or choose keys that are unique."
+
+    def _refuse(self, key: str | None) -> None:
+        if key is not None:
+            raise DuplicateKey(f"{self._repeats}{key}{self._advice}")

@@ -1,0 +1,147 @@
+"""An aggregate of a table, kept current from the table's changes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.changes import ChangeSet
+from spark_ice.derived.following import Options, SyncResult, follow
+from spark_ice.derived.measures import ROWS, Argument, Measure
+from spark_ice.derived.source import Source
+from spark_ice.derived.summary_plan import STALE, SummaryPlan
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.rowsql import KeyRange
+from spark_ice.engine.scans import iceberg_fields, read_snapshot
+from spark_ice.engine.session import view
+from spark_ice.errors import UsageError
+from spark_ice.names import find_column, quote, quote_all, same_keys
+from spark_ice.tables.definition import optional
+from spark_ice.tables.merge import BROADCAST_ROWS, run_merge
+from spark_ice.tables.types import Field
+from spark_ice.tables.writes import Destination
+
+Dimensions = str | Sequence[str] | Mapping[str, str]
+
+
+def summarize(
+    source: TableHandle,
+    target: TableHandle,
+    *,
+    by: Dimensions,
+    measures: Mapping[str, str],
+    where: str | None = None,
+    **options: Any,
+) -> SyncResult:
+    """See `Table.summarize_to`."""
+    return follow(source, target, lambda bound: Summary(bound, by, measures, where), Options.of(options))
+
+
+class Summary:
+    def __init__(self, source: Source, by: Dimensions, measures: Mapping[str, str], where: str | None) -> None:
+        self._source, self._engine = source, source.engine
+        if not isinstance(measures, Mapping) or not measures:
+            raise UsageError("measures maps one or more names to aggregates, such as {'n': 'count(*)'}.")
+        dimensions = dict(by) if isinstance(by, Mapping) else _columns(source, by)
+        parsed = [Measure.parse(name, text) for name, text in measures.items()]
+        _check_names([*dimensions, *measures])
+        arguments = list(dict.fromkeys(measure.argument for measure in parsed if measure.argument is not None))
+        found, meaning = source.examine([*arguments, *dimensions.values(), where or "true"])
+        typed = {text: Argument(index, text, found.schema[index].dataType) for index, text in enumerate(arguments)}
+        self.plan = SummaryPlan(dimensions, parsed, typed, where)
+        self.properties: Mapping[str, str] = {}
+        named = [[measure.name, measure.function, measure.argument] for measure in parsed]
+        self.meaning: Mapping[str, Any] = {"kind": "summary", "by": list(dimensions), "measures": named, **meaning}
+
+    @cached_property
+    def fields(self) -> Sequence[Field]:
+        return iceberg_fields(self._engine, optional(self.compute(None).schema))
+
+    def compute(self, snapshot: int | None) -> DataFrame:
+        return self._engine.sql(self.plan.fresh(self.plan.projected(view("rows"))), {"rows": self._source.at(snapshot)})
+
+    def check(self, snapshot: int | None) -> None:
+        """Any rows can be summarized."""
+
+    def apply(self, to: Destination, changes: ChangeSet) -> int:
+        plan, columns = self.plan, to.table.state.columns
+        with ExitStack() as cleanup:
+            rows, recomputed = self._updated(to.table, changes, cleanup, touched_only=True)
+            gone = f"`source`.{ROWS} = 0" if plan.dimensions else "false"
+            values = ", ".join(f"{quote(name)} = {quote('source', name)}" for name in columns)
+            clauses = (
+                f"WHEN MATCHED AND {gone} THEN DELETE WHEN MATCHED THEN UPDATE SET {values} WHEN NOT MATCHED AND NOT"
+                f" ({gone}) THEN INSERT ({quote_all(columns)}) VALUES ({quote_all(columns, 'source')})"
+            )
+            kept = cleanup.enter_context(self._engine.materialize(rows)) if recomputed else rows
+            run_merge(to, kept, same_keys(plan.dimensions, "target", "source"), clauses, None)
+        return recomputed
+
+    def current(self, target: LoadedTable, changes: ChangeSet, cleanup: ExitStack) -> DataFrame:
+        """All of the target's rows as they would be with the changes applied. Nothing is written."""
+        return self._updated(target, changes, cleanup, touched_only=False)[0]
+
+    def _updated(
+        self, target: LoadedTable, changes: ChangeSet, cleanup: ExitStack, *, touched_only: bool
+    ) -> tuple[DataFrame, int]:
+        plan, engine, head = self.plan, self._engine, target.state.head()
+        stored = read_snapshot(engine, target, head)
+        deltas = engine.sql(
+            plan.deltas(plan.projected(view("rows"), signed=True)), {"rows": self._source.named(changes.signed)}
+        )
+        if touched_only and head and target.state.snapshots[head].count("total-records") > BROADCAST_ROWS:
+            deltas = cleanup.enter_context(engine.materialize(deltas))
+            stored = self._within(stored, deltas, target.state.fields)[0]
+        rows = engine.sql(
+            plan.combined(view("stored"), view("deltas"), touched_only=touched_only),
+            {"stored": stored, "deltas": deltas},
+        )
+        if touched_only or plan.may_go_stale:
+            rows = cleanup.enter_context(engine.materialize(rows))
+        if not plan.may_go_stale:
+            return rows.drop(STALE), 0
+        projected = engine.sql(plan.projected(view("rows")), {"rows": self._source.at(changes.end)})
+        needed, count = self._within(projected, rows.where(STALE), self._plain_dimensions())
+        known = rows.where(f"NOT {STALE}").drop(STALE)
+        if not count:
+            return known, 0
+        both = f"SELECT * FROM {view('known')} UNION ALL " + plan.fresh(f"SELECT * FROM {view('needed')}")
+        return engine.sql(both, {"known": known, "needed": needed}), count
+
+    def _within(self, rows: DataFrame, groups: DataFrame, fields: Sequence[Field]) -> tuple[DataFrame, int]:
+        """The rows that belong to these groups, with a filter that skips files; and the number of groups."""
+        span = KeyRange.of(self.plan.dimensions, groups.schema, fields)
+        items = ", ".join(["count(*) AS `groups`", *span.aggregates()])
+        survey = self._engine.rows(f"SELECT {items} FROM {view('groups')}", {"groups": groups})[0].asDict()
+        if not survey["groups"]:
+            return rows.limit(0), 0
+        hint = "/*+ BROADCAST(g) */ " if survey["groups"] <= BROADCAST_ROWS else ""
+        joined = f"{view('rows')} r LEFT SEMI JOIN {view('groups')} g ON {same_keys(self.plan.dimensions, 'r', 'g')}"
+        text = f"SELECT {hint}* FROM {joined} WHERE {span.condition(survey, 'r')}"
+        return self._engine.sql(text, {"rows": rows, "groups": groups}), survey["groups"]
+
+    def _plain_dimensions(self) -> list[Field]:
+        """The dimensions that are source columns, as fields under the summary's names."""
+        columns = {name: find_column(text, list(self._source.fields)) for name, text in self.plan.dimensions.items()}
+        return [{**self._source.fields[column], "name": name} for name, column in columns.items() if column]
+
+
+def _columns(source: Source, by: str | Sequence[str]) -> dict[str, str]:
+    names = [by] if isinstance(by, str) else list(by)
+    try:
+        source.pick(names)
+    except UsageError as wrong:
+        raise UsageError(f"{wrong} To group by an expression, name it: by={{'day': 'to_date(ts)'}}.") from None
+    return {column: quote(column) for name in names if (column := find_column(name, list(source.fields)))}
+
+
+def _check_names(names: Sequence[str]) -> None:
+    folded = [name.lower() for name in names]
+    for name in names:
+        if folded.count(name.lower()) > 1 or name.startswith("_ice_") or not name:
+            raise UsageError(f"{name!r} can't name a column of the summary: it is used twice, or starts with _ice_.")

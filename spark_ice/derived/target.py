@@ -1,0 +1,133 @@
+"""A derived table's ownership, schema and position."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.derived.mirror import Mirror, differences
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.errors import ReceiptUnprovable, UsageError
+from spark_ice.metadata.state import TableState
+from spark_ice.publish.ledger import Receipt, digest, dump, parse
+from spark_ice.publish.receipts import Receipts
+from spark_ice.tables import definition
+from spark_ice.tables.types import Field, can_become, walk
+
+OWNER_PROPERTY = "spark-ice.derived"
+POSITION = "source"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The position's stored value. The two `last_id`s tell which columns of each side were added since."""
+
+    source: str
+    snapshot: int | None
+    definition: str
+    columns: Mapping[str, int]
+    schema_id: int
+    source_last_id: int
+    target_last_id: int
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a target stands. `lost` says why its rows can't be built on, if they can't."""
+
+    receipt: Receipt | None = None
+    progress: Progress | None = None
+    lost: str | None = None
+    unprovable: bool = False
+
+    @classmethod
+    def of(cls, target: LoadedTable | None) -> Standing:
+        if target is None:
+            return cls(lost="first run")
+        receipts = Receipts(target)
+        try:
+            receipt = receipts.position(POSITION)
+        except ReceiptUnprovable:
+            return cls(lost="the target's history no longer shows whether its position stands", unprovable=True)
+        if receipt is None:
+            return cls(lost="first run" if target.state.head() is None else "the target has no position")
+        progress, since = Progress(**receipt.positions[POSITION]), receipts.since(receipt)
+        if since is None:
+            return cls(receipt, progress, "the target's history no longer shows whether others wrote to it")
+        if any(commit.operation != "replace" for commit in since):
+            return cls(receipt, progress, "the target was written to from outside")
+        return cls(receipt, progress)
+
+    def obstacle(
+        self, source: TableState, meaning: Mapping[str, Any], target_ids: Mapping[int, int], wanted: Sequence[Field]
+    ) -> str | None:
+        """Why the changes since the position would not give what a recompute gives."""
+        progress = self.progress
+        if progress is not None and progress.source != source.uuid:
+            return "the source is another table than before: it was recreated, or the name changed"
+        if self.lost or progress is None:
+            return self.lost
+        if progress.definition != fingerprint(meaning):
+            return "the definition changed, or a column that it uses did"
+        if progress.snapshot is not None and progress.snapshot not in source.snapshots:
+            return f"the position was lost: snapshot {progress.snapshot} of the source has expired"
+        then = {
+            f["id"]: f
+            for s in source.raw["schemas"]
+            if s["schema-id"] == progress.schema_id
+            for _, f in walk(s["fields"])
+        }
+        if not then or any(f["id"] in then and not can_become(then[f["id"]], f) for _, f in walk(source.fields)):
+            return "the source's columns were replaced"
+        for path, field in walk(wanted):
+            if target_ids[field["id"]] > progress.target_last_id:
+                was_null = meaning["kind"] == "replica" and field["id"] > progress.source_last_id
+                if not was_null or field.get("initial-default") is not None:
+                    return f"the column {'.'.join(path)} is new in the target, and old rows have values for it"
+        return None
+
+
+def fingerprint(meaning: Mapping[str, Any]) -> str:
+    return digest(json.dumps(meaning, sort_keys=True))
+
+
+def check_ownership(source: LoadedTable, target: LoadedTable | None, overwrite: bool) -> None:
+    if target is not None and target.state.uuid == source.state.uuid:
+        raise UsageError(f"{source.name} can't be derived from itself.")
+    if target is not None and OWNER_PROPERTY not in target.state.properties and not overwrite:
+        raise UsageError(
+            f"{target.name} exists and spark-ice did not make it, so it was left alone. Choose another name, or pass"
+            " overwrite=True to replace its columns and rows."
+        )
+
+
+def create_target(target: TableHandle, shape: DataFrame, source: TableState, layout: Mapping[str, Any]) -> None:
+    properties = {"format-version": str(max(2, source.format_version)), **layout.get("properties", {})}
+    options = {**layout, "properties": {**properties, OWNER_PROPERTY: dump({})}}
+    definition.create(target, shape, if_not_exists=True, **options)
+
+
+def mirroring(
+    target: TableState, source: LoadedTable, kind: str, wanted: Sequence[Field]
+) -> tuple[Edit, dict[int, int], list[str]]:
+    """The edit that gives the target the wanted columns; their ids there; and the change in words."""
+    stored = parse(target.properties.get(OWNER_PROPERTY, dump({})), f"The table property {OWNER_PROPERTY}")
+    by_id = kind == stored.get("kind") == "replica" and stored.get("source_uuid") == source.state.uuid
+    mirror = Mirror(target.raw["last-column-id"], dict(stored["ids"]) if by_id else None)
+    fields = mirror.fields(wanted, target.fields)
+    ids = list(mirror.ids.items()) if kind == "replica" else []
+    owner = dump({"kind": kind, "source": str(source.name), "source_uuid": source.state.uuid, "ids": ids})
+    edit = Edit(
+        properties={} if owner == target.properties.get(OWNER_PROPERTY) else {OWNER_PROPERTY: owner},
+        schema=None if fields == target.fields else {"type": "struct", "schema-id": 0, "fields": fields},
+        last_column_id=mirror.last_id,
+    )
+    return edit, mirror.ids, differences(target.fields, fields)

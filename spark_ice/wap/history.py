@@ -1,0 +1,40 @@
+"""A branch's commits, with what the kit noted when it published them."""
+
+from __future__ import annotations
+
+import datetime as dt
+from dataclasses import dataclass
+
+from spark_ice.audits import AuditReport
+from spark_ice.metadata.state import TableState, instant
+from spark_ice.publish.ledger import parse
+from spark_ice.results import Result
+from spark_ice.wap.publisher import NOTE_KEY
+
+
+@dataclass(frozen=True)
+class Commit(Result):
+    """The record counts are those of files, so a rewrite counts the rows it carried over. `owner` is None for
+    commits that the kit did not make."""
+
+    snapshot_id: int
+    parent_id: int | None
+    committed_at: dt.datetime
+    operation: str
+    added_records: int
+    deleted_records: int
+    owner: str | None
+    tokens: tuple[str, ...]
+    report: AuditReport | None
+
+
+def history(state: TableState, head: int | None) -> list[Commit]:
+    commits = []
+    for snapshot in state.ancestors(head):
+        text = snapshot.summary.get(NOTE_KEY)
+        note = parse(text, f"The note on snapshot {snapshot.id}") if text else {}
+        counts = (snapshot.count("added-records"), snapshot.count("deleted-records"))
+        report = AuditReport.restore(note["report"]) if note.get("report") else None
+        when, who = instant(snapshot.timestamp_ms), (note.get("owner"), tuple(note.get("tokens", ())))
+        commits.append(Commit(snapshot.id, snapshot.parent, when, snapshot.operation, *counts, *who, report))
+    return commits

@@ -1,0 +1,234 @@
+"""Takes a written stage to the target: audit, catch up with a target that moved, audit again, commit."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from pyspark.sql import DataFrame
+
+from spark_ice.audits import Audit, AuditReport, Batch
+from spark_ice.audits.batch import Scope
+from spark_ice.audits.model import Check, reads_table
+from spark_ice.audits.running import Auditor, prepare
+from spark_ice.engine import drafts
+from spark_ice.engine.handle import ATTEMPTS, attempts
+from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.manifests import Comparison
+from spark_ice.engine.scans import read_snapshot
+from spark_ice.errors import AuditFailed, CommitConflict, PublishConflict
+from spark_ice.metadata.state import FOREVER_MS, Ref, now_ms
+from spark_ice.names import TableName
+from spark_ice.publish.branch import Branch, kept, land
+from spark_ice.publish.ledger import digest, dump
+from spark_ice.tables.types import breaks_files
+from spark_ice.wap.opening import earlier_publish
+from spark_ice.wap.quarantine import SideTable, quarantine
+from spark_ice.wap.record import Record
+from spark_ice.wap.replay import obstacle
+from spark_ice.wap.result import PublishResult
+from spark_ice.wap.workspace import Workspace
+
+NOTE_KEY = "spark-ice.publish"
+
+
+@dataclass
+class Publisher:
+    """`rerun` does the stage's writes again on another branch; it returns False if it can't."""
+
+    workspace: Workspace
+    audits: Sequence[Audit]
+    rerun: Callable[[Branch | None], bool]
+    side: SideTable | None
+    follows_target: bool = True
+    report: AuditReport | None = None
+    others: Callable[[], Mapping[TableName, DataFrame]] = field(default=dict)
+    replays: int = 0
+    reruns: int = 0
+
+    @property
+    def record(self) -> Record:
+        return self.workspace.record
+
+    def publish(self) -> PublishResult:
+        for last in attempts():
+            try:
+                loaded, ready = self.get_ready()
+                if isinstance(ready, PublishResult):
+                    return ready
+                land(self.workspace.table.engine, [(loaded, ready)])
+                return self.finish(loaded, ready)
+            except CommitConflict as conflict:
+                if isinstance(conflict, PublishConflict):
+                    raise
+                if last:
+                    self._refuse(f"other writers committed first {ATTEMPTS} times in a row")
+        raise AssertionError("unreachable")
+
+    def get_ready(self) -> tuple[LoadedTable, Edit | PublishResult]:
+        """The edit that publishes the audited work on this version of the table; or the result, if none is needed."""
+        while True:
+            loaded = self.workspace.table.load()
+            if done := self._done_elsewhere(loaded):
+                return loaded, done
+            self.workspace.require_open(loaded.state)
+            head = self._head(loaded)
+            files = Comparison(loaded, self.record.branch.base, head)
+            if self._catch_up(loaded, files):
+                continue
+            if (self.record.audited, self.record.audited_schema_id) != (head, loaded.state.schema["schema-id"]):
+                self.audit(loaded)
+                if self.audits:
+                    continue
+            return loaded, self._edit(loaded, files)
+
+    def audit(self, loaded: LoadedTable) -> AuditReport:
+        """Audit the branch's head. A failure is dealt with as the stage's policy says."""
+        head, engine = loaded.state.head(self.record.branch.name), self.workspace.table.engine
+        assert head is not None
+        self.workspace.notice_outside_writes(loaded.state)
+        report, refusal = AuditReport(True, None, ()), None
+        if self.audits:
+            with ExitStack() as cleanup:
+                batch, checks = Batch(engine, loaded, self.record.branch.base, head, cleanup), self.checks(loaded)
+                auditor = Auditor(batch, self.audits, checks)
+                report = auditor.run()
+                if not report.ok and self.side:
+                    refusal = quarantine(self.workspace, self.side, batch, auditor, self.audits, checks, report)
+                    if refusal is None:
+                        return self.audit(self.workspace.load())
+        self.report = report
+        self.workspace.update(report=report.stored(), head=head, state="audited" if report.ok else "failed")
+        self.workspace.update(audited=head if report.ok else None, audited_schema_id=loaded.state.schema["schema-id"])
+        if not report.ok:
+            self._fail(report, refusal)
+        if self.side:
+            self.side.clear_from(len(self.record.quarantined))
+        return report
+
+    def checks(self, loaded: LoadedTable) -> list[Check]:
+        if not self.audits:
+            return []
+        engine = self.workspace.table.engine
+        return prepare(Scope(engine, read_snapshot(engine, loaded, None), loaded.name, self.others()), self.audits)
+
+    def finish(self, loaded: LoadedTable, edit: Edit) -> PublishResult:
+        self.workspace.table.engine.refresh_cached(loaded.name)
+        snapshot = edit.draft.snapshot.id if edit.draft else loaded.state.head(self.record.branch.target)
+        written = self.record.written_ms
+        delay = None if written is None else dt.timedelta(milliseconds=now_ms() - written)
+        return self.result(published=True, snapshot_id=snapshot, delay=delay)
+
+    def result(self, **outcome: Any) -> PublishResult:
+        record = self.record
+        return PublishResult(
+            table=str(self.workspace.table.name),
+            target=record.branch.target,
+            report=self.report or (AuditReport.restore(record.report) if record.report else None),
+            quarantined=sum(record.quarantined),
+            replays=self.replays,
+            reruns=self.reruns,
+            schema_changes=tuple(record.schema_changes),
+            **outcome,
+        )
+
+    def _done_elsewhere(self, loaded: LoadedTable) -> PublishResult | None:
+        state, record = loaded.state, self.record
+        if not self.workspace.is_open(state):  # perhaps by this very stage, in another process
+            for snapshot in state.ancestors(state.head(record.branch.target)):
+                if f'"id":"{record.branch.id}"' in snapshot.summary.get(NOTE_KEY, ""):
+                    return self.result(published=False, already_published=True, snapshot_id=snapshot.id)
+        if (receipt := earlier_publish(loaded, record)) is None:
+            return None
+        self.workspace.discard()
+        return self.result(published=False, already_published=True, snapshot_id=receipt.snapshot_id)
+
+    def _head(self, loaded: LoadedTable) -> int:
+        state, record = loaded.state, self.record
+        head = state.head(record.branch.name)
+        assert head is not None
+        if record.audited not in (None, head):
+            self._refuse(f"{record.branch.name} was written to after its audit; run stage.audit() to accept that")
+        self.workspace.notice_outside_writes(state)
+        if record.branch.base is not None and record.branch.base not in state.snapshots:
+            self._refuse("the snapshot that it began from is gone")
+        written = [s["fields"] for s in state.raw["schemas"] if s["schema-id"] == record.schema_id]
+        if written and (column := breaks_files(written[0], state.fields)):
+            self._refuse(f"the column {column!r} changed in a way that the staged files may not fit")
+        return head
+
+    def _catch_up(self, loaded: LoadedTable, files: Comparison) -> bool:
+        """Bring the stage onto the target's head if that takes a commit, and say whether it did."""
+        branch = self.record.branch
+        head = Branch.new(loaded.state, branch.target).base if branch.base is None else loaded.state.head(branch.target)
+        if head == branch.base:
+            return False
+        if not self.follows_target:
+            self._refuse(f"{branch.target} moved")
+        if self.replays + self.reruns >= ATTEMPTS:
+            self._refuse(f"{branch.target} moved {ATTEMPTS} times while the stage was catching up")
+        if head is None and branch.target not in loaded.state.refs and branch.target != "main":
+            self._refuse(f"the branch {branch.target} was dropped")
+        why = obstacle(self.workspace.table.engine, loaded, files, self.record.steps, branch.base, head)
+        if why is None:
+            if not any(reads_table(check) for check in self.checks(loaded)):
+                self.replays = 1
+                return False
+            moved, edit = branch.rebasing(loaded, files)
+            assert edit.draft is not None
+            self.workspace.commit_once(
+                loaded, replace(self.record, branch=moved, head=edit.draft.snapshot.id, audited=None), edit
+            )
+            self.replays += 1
+        elif self.rerun(None):
+            self.workspace.redo(head, head, self._run_again, quarantined=(), schema_id=loaded.state.schema["schema-id"])
+            self.reruns += 1
+        else:
+            self._refuse(f"{branch.target} moved ({why}), and its writes can't be run again from here")
+        return True
+
+    def _run_again(self, fork: Branch) -> None:
+        self.rerun(fork)
+
+    def _edit(self, loaded: LoadedTable, files: Comparison) -> Edit:
+        record = self.record
+        if drafts.is_empty(files) and not (record.tokens or record.position or record.tag):
+            return Edit(refs=record.branch.dropping(loaded.state), properties={record.key: None})
+        if record.tag is not None and record.tag in loaded.state.refs:
+            self._refuse(f"a ref named {record.tag!r} was made meanwhile")
+        note = {"id": record.branch.id, "stage": record.name, "owner": record.owner, "tokens": record.tokens[:20]}
+        note |= {"written_ms": record.written_ms, "report": record.report, "quarantined": sum(record.quarantined)}
+        tokens = {digest(token): min(FOREVER_MS, now_ms() + record.token_span_ms) for token in record.tokens}
+        positions = {record.position["name"]: record.position["value"]} if record.position else {}
+        edit = record.branch.publishing(
+            loaded, files, {**tokens, **dict.fromkeys(record.revokes, 0)}, positions, {NOTE_KEY: dump(note)}
+        )
+        assert edit.draft is not None
+        refs = {record.tag: Ref(edit.draft.snapshot.id, "tag")} if record.tag else {}
+        refs |= {record.pin[0]: kept(record.pin[1], "tag")} if record.pin else {}
+        return replace(edit, refs={**edit.refs, **refs}, properties={**edit.properties, record.key: None})
+
+    def _fail(self, report: AuditReport, refusal: str | None) -> NoReturn:
+        record, name = self.record, self.workspace.table.name
+        if record.on_failure == "discard":
+            self.workspace.discard()
+            fate = "The stage was discarded."
+        else:
+            self.workspace.save()
+            fate = f"The stage is kept: look at it with table.stage({record.name!r}), then publish or discard it."
+        notes = [f"Nothing was quarantined: {refusal}."] if refusal else []
+        if record.schema_changes:
+            notes.append(f"The table's schema did change, and stays so: {', '.join(record.schema_changes)}.")
+        head = f"An audit of {name} failed, so nothing was published to {record.branch.target}."
+        raise AuditFailed("\n".join([head, str(report), *notes, fate]), report, record.name)
+
+    def _refuse(self, why: str) -> NoReturn:
+        self.workspace.save()
+        raise PublishConflict(
+            f"The stage {self.record.name!r} of {self.workspace.table.name} was not published: {why}. It is kept:"
+            f" table.stage({self.record.name!r}) reopens it. Or discard it and write again.",
+            self.record.name,
+        )

@@ -1,0 +1,130 @@
+"""Moves a stage's offending rows to a side table, so that the rest can be published."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.audits import Audit, AuditReport, Batch
+from spark_ice.audits.model import BatchCheck, Check, MeasureCheck
+from spark_ice.audits.running import Auditor
+from spark_ice.audits.splitting import REASONS, partition, with_reasons
+from spark_ice.changes import SIGN
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.session import view
+from spark_ice.errors import UsageError
+from spark_ice.names import literal, same_keys
+from spark_ice.publish.branch import Branch
+from spark_ice.publish.ledger import dump
+from spark_ice.tables import definition, writes
+from spark_ice.tables.writes import Destination
+from spark_ice.wap.options import Quarantine
+from spark_ice.wap.record import Record
+from spark_ice.wap.row_delta import apply_rows
+from spark_ice.wap.workspace import Workspace
+
+OWNER_PROPERTY = "spark-ice.quarantine"
+BATCH, ROUND = "_ice_batch", "_ice_round"
+
+OpenStage = Callable[..., Any]
+"""The Stage class: the side table is written through a stage of its own."""
+
+
+class SideTable:
+    """Rows are filed under their batch's name, so a rerun replaces what a crashed run put there."""
+
+    def __init__(self, table: TableHandle, record: Record, open_stage: OpenStage) -> None:
+        self.policy = Quarantine(**(record.quarantine or {}))
+        default = table.name.sibling(f"{table.name.name}_quarantine")
+        self.table = TableHandle(
+            table.engine, table.engine.resolve(self.policy.table) if self.policy.table else default
+        )
+        self._open = open_stage
+        position = record.position and f"{record.position['name']} after {record.position['after']}"
+        self._batch = f"{table.name} {record.branch.target}: " + (
+            ", ".join(record.tokens) or position or record.branch.id
+        )
+
+    def check(self) -> None:
+        if (found := self.table.find()) and OWNER_PROPERTY not in found.state.properties:
+            raise UsageError(f"{self.table.name} exists and is not a quarantine table. Name another one.")
+
+    def store(self, rows: DataFrame, round_number: int, format_version: int) -> None:
+        extra = f"{literal(self._batch)} AS {BATCH}, {round_number} AS {ROUND}, current_timestamp() AS _ice_at"
+        filed = self.table.engine.sql(f"SELECT *, {extra} FROM {view('rows')}", {"rows": rows})
+        properties = {OWNER_PROPERTY: dump({}), "format-version": str(max(2, format_version))}
+        definition.create(self.table, filed, properties=properties, if_not_exists=True)
+        self.check()
+        with self._open(self.table, allow_schema_change=True) as stage:
+            stage.delete(f"{BATCH} = {literal(self._batch)} AND {ROUND} >= {round_number}")
+            stage.append(filed, evolve=True)
+
+    def clear_from(self, round_number: int) -> None:
+        """Remove what an earlier run of this batch quarantined and this run did not."""
+        stale = f"{BATCH} = {literal(self._batch)} AND {ROUND} >= {round_number}"
+        found = self.table.find()
+        if found and self.table.engine.rows(f"SELECT 1 FROM {self.table.name.sql} WHERE {stale} LIMIT 1"):
+            with self._open(self.table) as stage:
+                stage.delete(stale)
+
+
+def quarantine(
+    workspace: Workspace,
+    side: SideTable,
+    batch: Batch,
+    auditor: Auditor,
+    audits: Sequence[Audit],
+    checks: Sequence[Check],
+    report: AuditReport,
+) -> str | None:
+    """Take the offending rows out of the stage. Returns why not, if that can't or may not be done."""
+    failed = {index: checks[index] for index, outcome in enumerate(report.outcomes) if outcome.blocks}
+    for index, check in failed.items():
+        if isinstance(check, BatchCheck | MeasureCheck) or report.outcomes[index].status == "error":
+            return f"{audits[index].name} names no rows to take out"
+    record, engine = workspace.record, batch.engine
+    keys = _keys(record, batch)
+    if keys is None:
+        return "a bad row may be an update, and without merge keys or identifier fields its old version is unknown"
+    with engine.materialize(with_reasons(engine, batch.new, audits, failed, auditor.neighbours(failed))) as judged:
+        good, bad = partition(judged)
+        count, before = batch.count(bad), sum(record.quarantined)
+        share = (count + before) / ((report.rows or 0) + before)
+        if share > side.policy.max_share or not count:
+            return f"a share of {share:.3g} offends, and at most {side.policy.max_share:g} may be quarantined"
+        side.store(bad, len(record.quarantined), batch.loaded.state.format_version)
+
+        def work(fork: Branch) -> None:
+            to = Destination(engine, workspace.table.load(), fork.name)
+            if only_adds:
+                writes.append(to, good)
+            else:
+                apply_rows(to, _undoing(batch, bad.drop(REASONS), good, keys))
+
+        only_adds, base = batch.changes.files.only_adds, record.branch.base
+        workspace.redo(base, base if only_adds else batch.head, work, quarantined=(*record.quarantined, count))
+    return None
+
+
+def _keys(record: Record, batch: Batch) -> Sequence[str] | None:
+    """The columns that tie a new row to the one it replaces: none if no row is replaced, None if unknown."""
+    if batch.changes.files.only_adds or all(step.verb in ("append", "delete") for step in record.steps):
+        return ()
+    merges = {tuple(step.keys) for step in record.steps if step.verb not in ("append", "delete")}
+    if len(merges) == 1 and (keys := merges.pop()):
+        return keys
+    replaces = all(step.verb in ("append", "delete", "overwrite") for step in record.steps)
+    return batch.loaded.state.identifier_columns or (() if replaces else None)
+
+
+def _undoing(batch: Batch, bad: DataFrame, good: DataFrame, keys: Sequence[str]) -> DataFrame:
+    """Signed rows that take the bad rows out, and put back the versions that they replaced."""
+    text = f"SELECT *, -1 AS {SIGN} FROM {view('bad')}"
+    if keys:
+        text += (
+            f" UNION ALL SELECT *, 1 FROM {view('old')} o LEFT SEMI JOIN {view('bad')} b ON {same_keys(keys, 'o', 'b')}"
+            f" LEFT ANTI JOIN {view('good')} g ON {same_keys(keys, 'o', 'g')}"
+        )
+    return batch.engine.sql(text, {"bad": bad, "good": good, "old": batch.removed})

@@ -1,0 +1,134 @@
+"""The stored record of an open stage: a table property, so any process finds it, with or without a JVM."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from spark_ice.metadata.state import TableState, instant, now_ms
+from spark_ice.publish.branch import Branch
+from spark_ice.publish.ledger import dump, parse
+from spark_ice.results import Result
+
+RECORD_PREFIX = "spark-ice.stage."
+
+State = Literal["writing", "written", "audited", "failed"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One write, as far as it can be told in text.
+
+    `reads` is what its outcome depends on: nothing, the rows that match `where`, the rows with the `keys` that it
+    wrote, or anything. `call` is the method and arguments that run it again, if they hold no DataFrame.
+    """
+
+    verb: str
+    reads: Literal["nothing", "where", "keys", "anything"]
+    where: str | None = None
+    keys: Sequence[str] = ()
+    call: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class StageInfo(Result):
+    """An open stage. `rows_added` and the others count what its commits wrote, from their summaries."""
+
+    name: str
+    state: State
+    owner: str
+    age: dt.timedelta
+    idle: dt.timedelta
+    created_at: dt.datetime
+    target: str
+    branch: str
+    base: int | None
+    head: int | None
+    behind: bool
+    tokens: Sequence[str]
+    writes: Sequence[str]
+    rows_added: int
+    audits: Sequence[str]
+    report: Mapping[str, Any] | None
+    schema_changes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Record:
+    """`head` is the branch's snapshot after the stage's own last write, and `audited` the one that passed."""
+
+    name: str
+    branch: Branch
+    owner: str
+    created_ms: int
+    updated_ms: int
+    schema_id: int
+    state: State = "writing"
+    head: int | None = None
+    tokens: Sequence[str] = ()
+    token_span_ms: int = 0
+    revokes: Sequence[str] = ()
+    position: Mapping[str, Any] | None = None
+    tag: str | None = None
+    pin: tuple[str, int] | None = None
+    on_failure: str = "keep"
+    quarantine: Mapping[str, Any] | None = None
+    allow_schema_change: bool = False
+    audits: Sequence[Mapping[str, Any]] = ()
+    steps: Sequence[Step] = ()
+    written_ms: int | None = None
+    audited: int | None = None
+    audited_schema_id: int | None = None
+    report: Mapping[str, Any] | None = None
+    quarantined: Sequence[int] = ()
+    schema_changes: Sequence[str] = ()
+
+    @property
+    def key(self) -> str:
+        return RECORD_PREFIX + self.name
+
+    def text(self) -> str:
+        return dump(asdict(self))
+
+    @classmethod
+    def find(cls, state: TableState, name: str) -> Record | None:
+        if (text := state.properties.get(RECORD_PREFIX + name)) is None:
+            return None
+        raw = parse(text, f"The record of the stage {name!r}")
+        return cls(**{**raw, "branch": Branch(**raw["branch"]), "steps": tuple(Step(**step) for step in raw["steps"])})
+
+    def info(self, state: TableState) -> StageInfo:
+        head, now = state.head(self.branch.name), now_ms()
+        commits = state.between(self.branch.base, head) or []
+        last = max([self.updated_ms, *(commit.timestamp_ms for commit in commits)])
+        return StageInfo(
+            name=self.name,
+            state=self.state,
+            owner=self.owner,
+            age=instant(now) - instant(self.created_ms),
+            idle=instant(now) - instant(last),
+            created_at=instant(self.created_ms),
+            target=self.branch.target,
+            branch=self.branch.name,
+            base=self.branch.base,
+            head=head,
+            behind=state.head(self.branch.target) != self.branch.base,
+            tokens=self.tokens,
+            writes=[step.verb for step in self.steps],
+            rows_added=sum(commit.count("added-records") for commit in commits),
+            audits=[spec["name"] for spec in self.audits],
+            report=self.report,
+            schema_changes=self.schema_changes,
+        )
+
+
+def records(state: TableState) -> list[Record]:
+    names = (key.removeprefix(RECORD_PREFIX) for key in state.properties if key.startswith(RECORD_PREFIX))
+    found = (Record.find(state, name) for name in names)
+    return sorted((record for record in found if record), key=lambda record: record.created_ms)
+
+
+def list_stages(state: TableState) -> list[StageInfo]:
+    return [record.info(state) for record in records(state)]

@@ -1,0 +1,54 @@
+"""Applies a difference in rows, rather than in files, to a branch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame
+
+from spark_ice.changes import SIGN, expand, net
+from spark_ice.engine.failures import raise_sql
+from spark_ice.engine.rowsql import KeyRange, comparable, row_text
+from spark_ice.engine.scans import read_snapshot
+from spark_ice.engine.session import view
+from spark_ice.errors import PublishConflict
+from spark_ice.names import literal, quote, quote_all
+from spark_ice.tables import writes
+from spark_ice.tables.clauses import matched_delete, matched_update, not_matched_insert
+from spark_ice.tables.merge import merge, run_merge
+from spark_ice.tables.writes import Destination
+
+
+def apply_rows(to: Destination, signed: DataFrame) -> None:
+    """Add the +1 rows and remove one copy of each -1 row. A -1 row that the branch lacks is a PublishConflict."""
+    engine, columns = to.engine, to.table.state.columns
+    with engine.materialize(signed) as delta:
+        gone = delta.where(f"{SIGN} < 0")
+        span = KeyRange.of(columns[:8], delta.schema, to.table.state.fields)
+        items = ", ".join(["count(*) AS `rows`", *span.aggregates()])
+        survey = engine.rows(f"SELECT {items} FROM {view('gone')}", {"gone": gone})[0].asDict()
+        new = delta.where(f"{SIGN} > 0").drop(SIGN)
+        if not survey["rows"]:
+            writes.append(to, new)
+            return
+        same = " AND ".join(
+            f"{comparable(quote('target', f.name), f.dataType)} <=> {comparable(quote('source', f.name), f.dataType)}"
+            for f in new.schema
+        )
+        on = f"{same} AND {span.condition(survey, 'target')}"
+        # MERGE can only delete every copy of a row, so the copies that should stay are added back.
+        views = {"table": read_snapshot(engine, to.table, to.table.state.head(to.branch)), "gone": gone}
+        copies = f"SELECT *, 1 AS {SIGN} FROM {view('table')} `target` LEFT SEMI JOIN {view('gone')} `source` ON {on}"
+        surplus = expand(engine, net(engine, engine.sql(f"{copies} UNION ALL SELECT * FROM {view('gone')}", views)))
+        lacking = raise_sql(PublishConflict, literal(f"{to.table.name} no longer has the row "), row_text(columns))
+        stay = f"SELECT {quote_all(columns)} FROM {view('surplus')} WHERE IF({SIGN} < 0, {lacking}, true)"
+        run_merge(to, net(engine, gone).drop(SIGN), on, "WHEN MATCHED THEN DELETE", None)
+        writes.append(to, engine.sql(f"{stay} UNION ALL SELECT * FROM {view('new')}", {"surplus": surplus, "new": new}))
+
+
+def apply_by_key(to: Destination, signed: DataFrame, keys: Sequence[str]) -> None:
+    """Give each changed key its +1 row, or delete it if it has none, whatever the branch holds for it now."""
+    last = f"SELECT *, max({SIGN}) OVER (PARTITION BY {quote_all(keys)}) AS _ice_last FROM {view('rows')}"
+    rows = to.engine.sql(f"SELECT * FROM ({last}) WHERE {SIGN} = _ice_last", {"rows": signed})
+    came = f"`source`.{SIGN} > 0"
+    merge(to, rows, keys, [matched_update(where=came), matched_delete(), not_matched_insert(where=came)])

@@ -1,0 +1,250 @@
+"""A stage: writes that nobody sees until their audits pass, and then everybody sees at once."""
+
+from __future__ import annotations
+
+import datetime as dt
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from types import TracebackType
+from typing import Literal
+
+from pyspark.sql import DataFrame
+
+from spark_ice.audits import Audit, AuditReport, from_spec
+from spark_ice.audits.specs import to_spec
+from spark_ice.changes import ChangeSet, changelog
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.scans import read_snapshot
+from spark_ice.errors import SparkIceError, UsageError
+from spark_ice.metadata.state import MAIN, now_ms
+from spark_ice.publish.branch import Branch
+from spark_ice.tables.refs import positive_ms
+from spark_ice.wap.opening import open_stage, this_owner, token_list
+from spark_ice.wap.options import Position, Quarantine, default_token_span
+from spark_ice.wap.publisher import Publisher
+from spark_ice.wap.quarantine import SideTable
+from spark_ice.wap.record import Record, StageInfo, records
+from spark_ice.wap.result import PublishResult
+from spark_ice.wap.verbs import Verbs
+from spark_ice.wap.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+class Stage(Verbs):
+    """See `Table.wap`, which takes the same options."""
+
+    def __init__(
+        self,
+        table: TableHandle,
+        *,
+        audits: Sequence[Audit] = (),
+        token: str | Sequence[str] | None = None,
+        token_span: dt.timedelta | None = None,
+        name: str | None = None,
+        target: str = MAIN,
+        tag: str | None = None,
+        on_failure: Literal["keep", "discard", "quarantine"] | Quarantine = "keep",
+        on_conflict: Literal["retry", "fail"] = "retry",
+        publish: bool = True,
+        allow_schema_change: bool = False,
+        owner: str | None = None,
+        replace: bool = False,
+        position: Position | None = None,
+    ) -> None:
+        policy = Quarantine() if on_failure == "quarantine" else on_failure
+        if policy not in ("keep", "discard") and not isinstance(policy, Quarantine):
+            raise UsageError(f"on_failure is 'keep', 'discard', 'quarantine' or a Quarantine, not {on_failure!r}.")
+        if on_conflict not in ("retry", "fail") or (name is not None and not (isinstance(name, str) and name)):
+            raise UsageError("on_conflict is 'retry' or 'fail', and a stage's name is a string that is not empty.")
+        loaded, audits = table.load(), [audits] if isinstance(audits, Audit) else list(audits)
+        branch, now = Branch.new(loaded.state, target), now_ms()
+        record = Record(
+            name or branch.id,
+            branch,
+            owner or this_owner(),
+            now,
+            now,
+            loaded.state.schema["schema-id"],
+            tokens=token_list(token),
+            token_span_ms=positive_ms(
+                default_token_span(loaded.state) if token_span is None else token_span, "token_span"
+            ),
+            position=None if position is None else asdict(position),
+            tag=tag,
+            on_failure=policy if isinstance(policy, str) else "keep",
+            quarantine=asdict(policy) if isinstance(policy, Quarantine) else None,
+            allow_schema_change=allow_schema_change,
+        )
+        self._attach(table, record, audits, publish=publish, fresh=True, follows_target=on_conflict == "retry")
+        if not allow_schema_change:  # else an audit may name a column that is yet to come
+            self.publisher.checks(loaded)
+        if self.publisher.side:
+            self.publisher.side.check()
+        self._workspace.update(audits=[to_spec(audit) or {"name": audit.name} for audit in audits])
+        record, receipt = open_stage(table, loaded, self._workspace.record, replace)
+        self._workspace.opened(record)
+        if receipt:
+            self._result = self.publisher.result(
+                published=False, already_published=True, snapshot_id=receipt.snapshot_id
+            )
+
+    @classmethod
+    def reopen(cls, table: TableHandle, name: str, *, audits: Sequence[Audit] | None = None) -> Stage:
+        """See `Table.stage`."""
+        state = table.load().state
+        if (record := Record.find(state, name)) is None:
+            known = ", ".join(repr(record.name) for record in records(state)) or "none"
+            raise UsageError(f"{table.name} has no open stage {name!r}; it may be published. Open stages: {known}.")
+        stage = cls.__new__(cls)
+        stored = [from_spec(spec) for spec in record.audits if "kind" in spec]
+        stage._attach(table, record, stored if audits is None else list(audits), publish=True, fresh=False)
+        if audits is None:
+            stage._lacking = [spec["name"] for spec in record.audits if "kind" not in spec]
+        else:
+            specs = [to_spec(audit) or {"name": audit.name} for audit in audits]
+            stage._workspace.update(audits=specs, audited=None)
+        return stage
+
+    def _attach(
+        self,
+        table: TableHandle,
+        record: Record,
+        audits: list[Audit],
+        *,
+        publish: bool,
+        fresh: bool,
+        follows_target: bool = True,
+    ) -> None:
+        super().__init__(Workspace(table, record))
+        side = SideTable(table, record, Stage) if record.quarantine is not None else None
+        self.publisher: Publisher = Publisher(self._workspace, audits, self._rerun, side, follows_target)
+        self._publishes, self._fresh = publish, fresh
+        self._lacking: list[str] = []
+        self._entered_with = record
+
+    @property
+    def name(self) -> str:
+        return self._workspace.record.name
+
+    @property
+    def branch(self) -> str:
+        """The Iceberg branch that holds the staged work, for readers in any engine."""
+        return self._workspace.record.branch.name
+
+    @property
+    def already_published(self) -> bool:
+        """The token was used before, so this stage's writes do nothing."""
+        return self._result is not None and self._result.already_published
+
+    @property
+    def closed(self) -> bool:
+        """Published or discarded."""
+        return self._result is not None
+
+    @property
+    def result(self) -> PublishResult:
+        return self._result or self.publisher.result(published=False)
+
+    def info(self) -> StageInfo:
+        return self._workspace.record.info(self._workspace.load().state)
+
+    def read(self) -> DataFrame:
+        """The table with the staged writes so far, audited or not."""
+        table, record = self._workspace.table, self._workspace.record
+        loaded = table.load() if self._result else self._workspace.load()
+        self._was_read = True
+        return read_snapshot(
+            table.engine, loaded, loaded.state.head(record.branch.target if self._result else self.branch)
+        )
+
+    def changes(self, keys: str | Sequence[str] = ()) -> DataFrame:
+        """What the stage would change, in the form of `Table.changes`. Readable until it is published."""
+        loaded, engine = self._workspace.load(), self._workspace.table.engine
+        changes = ChangeSet(engine, loaded, self._workspace.record.branch.base, loaded.state.head(self.branch))
+        self._was_read = True
+        return changelog(engine.resources.enter_context(changes), keys)
+
+    def audit(self) -> AuditReport:
+        """Run the audits on the branch as it is now, and remember the snapshot that passed. Raises AuditFailed."""
+        if self.already_published:
+            return AuditReport(True, None, ())
+        self._require_whole(audits=True)
+        report = self.publisher.audit(self._workspace.load())
+        self._workspace.save()
+        return report
+
+    def publish(self) -> PublishResult:
+        """Audit the stage if need be, and put it on its target as one snapshot. Raises AuditFailed or PublishConflict."""
+        if self._result is None:
+            self._require_whole(audits=False)
+            self._result = self.publisher.publish()
+        return self._result
+
+    def discard(self) -> None:
+        """Drop the stage. Its files go with the next snapshot expiry."""
+        if self._result is None:
+            self._workspace.discard()
+            self._result = self.publisher.result(published=False)
+
+    def __enter__(self) -> Stage:
+        if self._result is None and not self._fresh:
+            self._require_whole(audits=False)
+        self._in_block, self._entered_with = True, self._workspace.record
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self._in_block = False
+        if self._result is not None or getattr(error, "stage", None) == self.name:
+            return  # closed, or failed in stage.audit() or stage.publish(), which have dealt with it
+        if error is not None:
+            self._abandon()
+            return
+        self.seal()
+        self.publish() if self._publishes else self._workspace.save()
+
+    def seal(self) -> None:
+        """Note that the block's writes are complete."""
+        self._in_block = False
+        if self._workspace.record.state == "writing":
+            self._workspace.update(state="written")
+
+    def close(self, result: PublishResult) -> None:
+        self._result = result
+
+    def _abandon(self) -> None:
+        """Undo a block that raised: a new stage goes, and a reopened one is put back as it was."""
+        try:
+            if self._fresh:
+                self.discard()
+            elif self._entered_with.branch == self._workspace.record.branch:
+                self._workspace.take_back(self._entered_with)
+        except SparkIceError as failure:
+            log.warning(
+                "The stage %s of %s is left for maintenance: %s", self.name, self._workspace.table.name, failure
+            )
+
+    def _require_whole(self, *, audits: bool) -> None:
+        record, table = self._workspace.record, self._workspace.table
+        if self._result is not None:
+            raise UsageError(f"The stage {self.name!r} of {table.name} is closed.")
+        if record.state == "writing" and not (self._fresh or self._in_block):
+            raise UsageError(
+                f"The stage {self.name!r} of {table.name} is still being written by {record.owner}, or that job died"
+                " halfway. Nothing was published. Wait for it, or run it again."
+            )
+        if self._lacking:
+            loaded = table.load()
+            moved = loaded.state.head(record.branch.target) != record.branch.base
+            if (
+                audits
+                or moved
+                or record.audited is None
+                or record.audited_schema_id != loaded.state.schema["schema-id"]
+            ):
+                raise UsageError(
+                    f"The audit {self._lacking[0]} of the stage {self.name!r} is Python code or holds a DataFrame, so it"
+                    f" was not stored. Pass all the audits again: table.stage({self.name!r}, audits=[...])."
+                )
+            self.publisher.follows_target = False

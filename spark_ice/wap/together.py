@@ -1,0 +1,136 @@
+"""Several tables that publish together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.audits import Audit
+from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.loaded import Edit, LoadedTable, commit_together, transactional_catalog
+from spark_ice.engine.scans import read_snapshot
+from spark_ice.engine.session import Engine
+from spark_ice.errors import CommitConflict, PartialPublish, PublishConflict, SparkIceError, UsageError
+from spark_ice.names import TableName
+from spark_ice.publish.branch import land
+from spark_ice.results import Result
+from spark_ice.wap.result import PublishResult
+from spark_ice.wap.stage import Stage
+
+
+@dataclass(frozen=True)
+class GroupResult(Result):
+    """`found_published` lists the tables that an earlier, interrupted run had published while others were not."""
+
+    published: bool
+    atomic: bool
+    found_published: tuple[str, ...]
+    tables: tuple[PublishResult, ...]
+
+
+class StageGroup:
+    """See `Lake.wap`. `group[name]` is a table's stage."""
+
+    def __init__(self, engine: Engine, tables: Mapping[str, Sequence[Audit]], token: str, **options: Any) -> None:
+        names = [engine.resolve(name) for name in tables]
+        if not token or not names or len(set(names)) < len(names):
+            raise UsageError("Publishing together needs one or more distinct tables, and a token to finish a rerun by.")
+        self._engine, self._atomic = engine, False
+        self._stages: dict[TableName, Stage] = {}
+        try:
+            for name, audits in zip(names, tables.values(), strict=True):
+                self._stages[name] = Stage(TableHandle(engine, name), audits=audits, token=token, **options)
+                self._stages[name].publisher.others = self._staged
+        except BaseException:
+            self._discard()
+            raise
+        self._found = tuple(str(name) for name, stage in self._stages.items() if stage.already_published)
+
+    def __getitem__(self, table: str) -> Stage:
+        if (name := self._engine.resolve(table)) not in self._stages:
+            raise UsageError(f"{name} is not one of the tables that publish together.")
+        return self._stages[name]
+
+    @property
+    def result(self) -> GroupResult:
+        results = tuple(stage.result for stage in self._stages.values())
+        partial_run = self._found if len(self._found) < len(results) else ()
+        return GroupResult(any(result.published for result in results), self._atomic, partial_run, results)
+
+    def __enter__(self) -> StageGroup:
+        for stage in self._stages.values():
+            stage.__enter__()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self._discard()
+            return
+        for stage in self._stages.values():
+            stage.seal()
+        try:
+            for stage in self._open():
+                stage.audit()
+        except SparkIceError:
+            self._discard(sparing="failed")
+            raise
+        catalogs = {name.catalog for name in self._stages}
+        catalog = (
+            transactional_catalog(self._engine.jvm, self._engine.catalog(catalogs.pop()))
+            if len(catalogs) == 1
+            else None
+        )
+        self._publish_in_turn() if catalog is None else self._publish_at_once(catalog)
+
+    def _publish_in_turn(self) -> None:
+        for stage in self._open():
+            try:
+                stage.publish()
+            except SparkIceError as failure:
+                done = [str(name) for name, other in self._stages.items() if other not in self._open()]
+                if not done:
+                    raise
+                waiting = [other.result.table for other in self._open()]
+                raise PartialPublish(
+                    f"{', '.join(done)} published, but {', '.join(waiting)} did not. Run the job again with the same"
+                    f" token to finish. {failure}"
+                ) from failure
+
+    def _publish_at_once(self, catalog: Any) -> None:
+        for last in attempts():
+            try:
+                ready: list[tuple[Stage, LoadedTable, Edit]] = []
+                for stage in self._open():
+                    loaded, edit = stage.publisher.get_ready()
+                    stage.close(edit) if isinstance(edit, PublishResult) else ready.append((stage, loaded, edit))
+                if ready:
+                    send = partial(commit_together, catalog, [(loaded, edit) for _, loaded, edit in ready])
+                    land(self._engine, [(loaded, edit) for _, loaded, edit in ready], send)
+                for stage, loaded, edit in ready:
+                    stage.close(stage.publisher.finish(loaded, edit))
+                self._atomic = not self._found
+                return
+            except CommitConflict as conflict:
+                if last or isinstance(conflict, PublishConflict):
+                    raise
+
+    def _open(self) -> list[Stage]:
+        return [stage for stage in self._stages.values() if not stage.closed]
+
+    def _staged(self) -> dict[TableName, DataFrame]:
+        """So that a reference from one table of the group to another sees the staged rows."""
+        staged = {}
+        for name, stage in self._stages.items():
+            if not stage.closed:
+                loaded = self._engine.load(name)
+                staged[name] = read_snapshot(self._engine, loaded, loaded.state.head(stage.branch))
+        return staged
+
+    def _discard(self, sparing: str | None = None) -> None:
+        for stage in self._open():
+            if stage.publisher.record.state != sparing:
+                stage.discard()

@@ -1,0 +1,134 @@
+"""A stage's branch and record in the catalog: open them, keep them in step, and drop them."""
+
+from __future__ import annotations
+
+import datetime as dt
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.errors import CommitConflict, PublishConflict, SparkIceError
+from spark_ice.metadata.state import TableState, now_ms
+from spark_ice.publish.branch import Branch, kept, land
+from spark_ice.tables.writes import Destination
+from spark_ice.wap.record import Record, StageInfo, Step, records
+
+log = logging.getLogger(__name__)
+
+
+class Workspace:
+    def __init__(self, table: TableHandle, record: Record) -> None:
+        self.table = table
+        self.record = record
+        self._stored = record
+        self.broken = False
+
+    def opened(self, record: Record) -> None:
+        self.record = self._stored = record
+
+    def update(self, **changes: Any) -> None:
+        """Change the record in memory; `save` stores it."""
+        self.record = replace(self.record, **changes)
+
+    def load(self) -> LoadedTable:
+        loaded = self.table.load()
+        self.require_open(loaded.state)
+        return loaded
+
+    def is_open(self, state: TableState) -> bool:
+        stored = Record.find(state, self.record.name)
+        return stored is not None and stored.branch.id == self.record.branch.id and stored.branch.name in state.refs
+
+    def require_open(self, state: TableState) -> None:
+        """Also takes up what another process did to the stage, if this one has nothing in hand."""
+        name, stored = f"The stage {self.record.name!r} of {self.table.name}", Record.find(state, self.record.name)
+        if stored is None or not self.is_open(state):
+            raise PublishConflict(f"{name} is gone: another process published, discarded or replaced it.")
+        if self.broken:
+            raise PublishConflict(f"{name} is half written, since a write failed. Nothing was published.")
+        if stored.text() != self._stored.text():
+            if self.record != self._stored or stored.state == "writing":
+                raise PublishConflict(f"{name} was changed by another process. Reopen it.", self.record.name)
+            self.opened(stored)
+
+    def notice_outside_writes(self, state: TableState) -> None:
+        """A write that did not come through the stage can't be run again, and may have read anything."""
+        if (head := state.head(self.record.branch.name)) != self.record.head:
+            self.update(head=head, steps=(*self.record.steps, Step("outside write", "anything")))
+
+    def destination(self) -> Destination:
+        return Destination(self.table.engine, self.load(), self.record.branch.name)
+
+    def save(self) -> None:
+        if self.record != self._stored:
+            self.commit(lambda _: (self.record, Edit()))
+
+    def commit(self, plan: Callable[[LoadedTable], tuple[Record, Edit]]) -> None:
+        """Land an edit together with the record that goes with it."""
+        for last in attempts():
+            loaded = self.load()
+            try:
+                self.commit_once(loaded, *plan(loaded))
+                return
+            except CommitConflict as conflict:
+                if last or isinstance(conflict, PublishConflict):
+                    raise
+
+    def commit_once(self, loaded: LoadedTable, record: Record, edit: Edit) -> None:
+        record = replace(record, updated_ms=now_ms())
+        edit = replace(edit, properties={**edit.properties, record.key: record.text()})
+        land(self.table.engine, [(loaded, edit)])
+        self.record = self._stored = record
+
+    def redo(self, base: int | None, start: int | None, work: Callable[[Branch], None], **changes: Any) -> None:
+        """Do `work` on a second branch that begins at `start`, and make that the stage only once it is whole."""
+        fork = self.record.branch.fork(base)
+        self.commit(lambda loaded: (self.record, fork.opening(loaded, start)))
+        work(fork)
+
+        def switch(loaded: LoadedTable) -> tuple[Record, Edit]:
+            head = loaded.state.head(fork.name)
+            record = replace(self.record, branch=fork, head=head, audited=None, **changes)
+            return record, Edit(refs=fork.dropping(loaded.state, keep=fork))
+
+        self.commit(switch)
+
+    def reset(self, branch: Branch, head: int | None) -> None:
+        assert head is not None
+        self.commit(lambda _: (self.record, Edit(refs={branch.name: kept(head)})))
+
+    def take_back(self, before: Record) -> None:
+        """Undo writes that failed halfway. If even that fails, the stage stays unpublishable."""
+        try:
+            head, self.record = self.load().state.head(before.branch.name), before
+            self.save() if head == before.head else self.reset(before.branch, before.head)
+        except SparkIceError as failure:
+            self.broken = True
+            log.warning("The stage %s of %s is left half written: %s", before.name, self.table.name, failure)
+
+    def discard(self) -> None:
+        self.table.edit(lambda state: discarding(state, self.record))
+
+
+def discarding(state: TableState, record: Record) -> Edit:
+    stored = Record.find(state, record.name)
+    ours = stored is not None and stored.branch.id == record.branch.id
+    return Edit(refs=record.branch.dropping(state), properties={record.key: None} if ours else {})
+
+
+def discard_abandoned(table: TableHandle, idle: dt.timedelta, *, dry_run: bool = False) -> list[StageInfo]:
+    """Drop the stages that nothing has touched for this long. The age is the stage's own, not its snapshot's."""
+    found: list[StageInfo] = []
+
+    def plan(state: TableState) -> Edit | None:
+        old = [record for record in records(state) if record.info(state).idle >= idle]
+        found[:] = [record.info(state) for record in old]
+        edits = [] if dry_run else [discarding(state, record) for record in old]
+        refs = {name: ref for edit in edits for name, ref in edit.refs.items()}
+        return Edit(refs=refs, properties={key: None for edit in edits for key in edit.properties})
+
+    table.edit(plan)
+    return found
