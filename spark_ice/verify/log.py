@@ -32,20 +32,23 @@ def _kind(note: Note) -> tuple[str, str]:
 def _more(like: Note, count: int, path: str) -> Note:
     text = f"{count:,} more of this kind are not listed"
     if isinstance(like, NotChecked):
-        return NotChecked(like.what, path, text)
-    return replace(like, path=path, message=text, expected="none", found=f"{count:,} more")
+        return NotChecked(like.what, path, text, count)
+    return replace(like, path=path, message=text, expected="none", found=f"{count:,} more", _stands_for=count)
 
 
 def capped(notes: Iterable[Note], path: str, most: int = MOST_PER_RULE) -> list[Note]:
     """At most `most` notes of each kind, and then one at `path` that counts the rest."""
-    counts: Counter[tuple[str, str]] = Counter()
+    listed, left_out = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     kept, examples = [], {}
     for note in notes:
-        counts[_kind(note)] += 1
-        if counts[_kind(note)] <= most:
+        kind = _kind(note)
+        if listed[kind] < most:
+            listed[kind] += 1
             kept.append(note)
-            examples[_kind(note)] = note
-    return kept + [_more(examples[kind], count - most, path) for kind, count in counts.items() if count > most]
+        else:
+            left_out[kind] += note._stands_for
+            examples[kind] = note
+    return kept + [_more(examples[kind], count, path) for kind, count in left_out.items()]
 
 
 class Log:

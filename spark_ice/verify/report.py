@@ -28,7 +28,8 @@ class Finding(Result):
     action: str
     snapshots: tuple[int, ...] = ()
     refs: tuple[str, ...] = ()
-    _vanished: bool = False  # the file is gone, which a concurrent expiry could explain
+    _stands_for: int = field(default=1, repr=False)  # more than one, if it counts findings that are not listed
+    _vanished: bool = field(default=False, repr=False)  # the file is gone, which a concurrent expiry could explain
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class NotChecked(Result):
     what: str
     path: str
     reason: str
+    _stands_for: int = field(default=1, repr=False)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 REQUESTS = 32  # concurrent requests to a remote store
 _IDLE_SECONDS = 10
+_LEAST_SECONDS = 120.0  # before a reader is taken to hang
 _START = "import sys; sys.path[:] = sys.argv[1:]; from spark_ice.verify.workers import serve; serve()"
 
 
@@ -147,7 +148,7 @@ class Processes:
         with self._slots:
             process = _spare.take()
             try:
-                succeeded, value = process.call((function, arguments), min(120 + size / 50_000, 86_400))
+                succeeded, value = process.call((function, arguments), min(_LEAST_SECONDS + size / 50_000, 86_400))
             except BaseException:
                 process.stop()
                 raise

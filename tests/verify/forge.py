@@ -118,6 +118,11 @@ class Forged:
         self.location = self.document["location"]
         self.last_added = None
 
+    @classmethod
+    def in_place(cls, table):
+        folder = Path(table.location().removeprefix("file://"))
+        return cls(folder, folder)
+
     @property
     def document(self):
         return json.loads(self.file.read_text())
@@ -180,6 +185,9 @@ class Forged:
         pq.write_table(change(pq.ParquetFile(path).read()), path, **options)
         with self.entry(manifest) as entry:
             entry["data_file"]["file_size_in_bytes"] = path.stat().st_size
+        with self.metadata() as document:
+            for snapshot in document["snapshots"]:
+                snapshot["summary"] = {key: text for key, text in snapshot["summary"].items() if "size" not in key}
 
     def new_file(self, table, file_format="parquet", region="eu", **fields):
         """Writes rows whose fields carry Parquet ids, and gives the file's record for `commit`."""

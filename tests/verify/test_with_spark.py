@@ -91,7 +91,8 @@ def test_every_type_has_one_checksum_in_all_formats_zones_and_modes(spark, names
         table = SparkTable(spark, namespace)
         table.sql(
             f"CREATE TABLE {{t}} ({ALL_TYPES}) USING iceberg TBLPROPERTIES ('format-version' = '{version}', "
-            f"'write.format.default' = '{file_format}', 'write.metadata.compression-codec' = 'gzip', {MERGE_ON_READ})",
+            f"'write.format.default' = '{file_format}', "
+            f"'write.avro.compression-codec' = 'zstd', 'write.metadata.compression-codec' = 'gzip', {MERGE_ON_READ})",
             f"INSERT INTO {{t}} VALUES {ROWS}",
             "DELETE FROM {t} WHERE id % 5 = 0",
         )
