@@ -107,8 +107,11 @@ class TableName:
 
 
 def expression(text: str) -> str:
-    """A user's SQL expression, bracketed so that neither its operators nor a closing comment reach what follows."""
-    return f"({text}\n)" if "--" in text else f"({text})"
+    """A user's SQL expression, bracketed so that neither its operators nor a closing comment reach what follows.
+
+    The brackets are doubled because Spark reads `FROM t WHERE (flag)` as a table alias with a list of columns.
+    """
+    return f"(({text}\n))" if "--" in text else f"(({text}))"
 
 
 def same_keys(columns: Iterable[str], left: str, right: str) -> str:

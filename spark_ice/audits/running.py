@@ -24,7 +24,7 @@ from spark_ice.audits.report import AuditOutcome, AuditReport, Status
 from spark_ice.engine.rowsql import KeyRange, row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import SparkIceError, UsageError
-from spark_ice.names import quote_all
+from spark_ice.names import expression, quote_all
 
 SAMPLE_ROWS = 5
 _BROADCAST_KEYS = 1_000_000
@@ -80,7 +80,7 @@ class Auditor:
         if any(isinstance(check, ReferenceCheck) and check.other is None for check in checks.values()):
             return self._batch.table
         spans = [self._span(i).condition(self._measured) for i, c in checks.items() if isinstance(c, UniqueCheck)]
-        where = " OR ".join(f"({span})" for span in spans) or "false"
+        where = " OR ".join(expression(span) for span in spans) or "false"
         return self._engine.sql(f"SELECT * FROM {view('table')} WHERE {where}", {"table": self._batch.table})
 
     def _proved(self, index: int) -> AuditOutcome | None:
