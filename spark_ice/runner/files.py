@@ -1,0 +1,45 @@
+"""Reads a job file into typed jobs. A mistake names the file, the key and the likely fix."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pkgutil
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from spark_ice.config import config_error, expand_variables, read_toml
+from spark_ice.config.validation import suggest
+from spark_ice.errors import ConfigError
+from spark_ice.runner import kinds
+from spark_ice.runner.job import Job
+
+_TOP_LEVEL_ONLY = ("profile", "config", "warehouse", "every", "retries")
+
+
+def load_job(path: str | os.PathLike[str], kind: str | None = None) -> Job:
+    """`kind` is what the caller expects, and then the file may leave it out."""
+    content = expand_variables(read_toml(path), path)
+    if kind is not None and content.setdefault("kind", kind) != kind:
+        raise ConfigError(f"{path} describes a job of the kind {content['kind']!r}, and this script runs {kind!r}.")
+    return _job({"name": Path(path).stem, **content}, Path(path), "")
+
+
+def _job(content: Any, path: Path, at: str) -> Job:
+    known = [module.name for module in pkgutil.iter_modules(kinds.__path__)]
+    kind = content.get("kind") if isinstance(content, dict) else None
+    if kind not in known:
+        raise ConfigError(f"{path}: {at}kind must name a kind of job. {suggest(str(kind or ''), known)}")
+    if at and (misplaced := [key for key in _TOP_LEVEL_ONLY if key in content]):
+        raise ConfigError(f"{path}: {at}{misplaced[0]} belongs at the top of the file, above the first [[then]].")
+    chained = content.get("then", [])
+    if not isinstance(chained, list):
+        raise ConfigError(f"{path}: write each chained job under [[then]], with double brackets.")
+    jobs = [_job(item, path, f"{at}then[{index}].") for index, item in enumerate(chained)]
+    model: type[Job] = importlib.import_module(f"{kinds.__name__}.{kind}").JOB
+    try:
+        return model.model_validate({**content, "then": jobs}, context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        raise config_error(error, path, model, at.rstrip(".")) from None
