@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import io
+import itertools
 import json
 import os
 import random
@@ -85,7 +86,16 @@ def _varied(entry: Any, number: int, rng: random.Random) -> Any:
         }
         return [{"key": at + 1, "value": pack[kind](values[at])} for at, kind in enumerate(COLUMNS)]
 
-    file = entry["data_file"]
+    def counts(numbers: Any) -> list[dict[str, int]]:
+        return [{"key": at + 1, "value": next(numbers)} for at in range(len(COLUMNS))]
+
+    rows = 10_000 + number % 1000 - 500 + (number % 1000 >= 500)  # no two neighbours alike, and 10,000 on average
+    file = entry["data_file"] | {
+        "record_count": rows,
+        "value_counts": counts(itertools.repeat(rows)),
+        "column_sizes": counts(rng.randrange(1000, 100_000) for _ in COLUMNS),
+        "null_value_counts": counts(itertools.chain([rng.randrange(50)], itertools.repeat(0))),
+    }
     path = f"{file['file_path'].rpartition('/')[0]}/#####-{number:05d}-{rng.getrandbits(128):032x}.parquet"
     return {**entry, "data_file": {**file, "file_path": path, "lower_bounds": bounds(0), "upper_bounds": bounds(10**6)}}
 

@@ -18,6 +18,8 @@ Decoder = Callable[[bytes, int], tuple[Any, int]]
 
 def read_long(data: bytes, at: int) -> tuple[int, int]:
     byte = data[at]
+    if byte < 0x80:
+        return (byte >> 1) ^ -(byte & 1), at + 1
     value, shift = byte & 0x7F, 7
     while byte > 0x7F:
         at += 1
@@ -46,6 +48,8 @@ def _string(data: bytes, at: int) -> tuple[str, int]:
 
 
 def _count(data: bytes, at: int) -> tuple[int, int]:
+    if not (byte := data[at]) & 0x81:
+        return byte >> 1, at + 1
     count, at = read_long(data, at)
     if count < 0:  # a size in bytes follows
         count, at = -count, read_long(data, at)[1]
@@ -97,7 +101,9 @@ def decoder(node: Node, *, metrics_as_dicts: bool = False) -> Decoder:
         return _array(_record(parts))
     if metrics_as_dicts and metric_kind(node):
         kinds = [child.kind for child in node.children[0].children]
-        return {("int", "long"): _counts, ("int", "bytes"): _bounds}.get(tuple(kinds)) or _pairs(_array(parts[0]))  # type: ignore[arg-type]
+        if kinds == ["int", "long"]:
+            return _remembering(_counts)
+        return _bounds if kinds == ["int", "bytes"] else _pairs(_array(parts[0]))
     return _array(parts[0])
 
 
@@ -151,6 +157,20 @@ def _pairs(array: Decoder) -> Decoder:
     return read
 
 
+def _remembering(decode: Decoder) -> Decoder:
+    """Null and NaN counts are often those of the entry before, which then share one dict."""
+    last: tuple[bytes, Any] = (b"\0", {})
+
+    def read(data: bytes, at: int) -> tuple[Any, int]:
+        nonlocal last
+        if not data.startswith(last[0], at):
+            values, end = decode(data, at)
+            last = data[at:end], values
+        return last[1], at + len(last[0])
+
+    return read
+
+
 def _counts(data: bytes, at: int) -> tuple[dict[int, int], int]:
     """Most of a manifest is these and `_bounds`, so the short forms of their numbers are decoded in line."""
     values: dict[int, int] = {}
@@ -167,6 +187,9 @@ def _counts(data: bytes, at: int) -> tuple[dict[int, int], int]:
             elif (high := data[at + 2]) < 0x80:
                 values[key >> 1] = (low & 0x7F) >> 1 | high << 6
                 at += 3
+            elif (top := data[at + 3]) < 0x80:
+                values[key >> 1] = (low & 0x7F) >> 1 | (high & 0x7F) << 6 | top << 13
+                at += 4
             else:
                 values[key >> 1], at = read_long(data, at + 1)
     return values, at + 1

@@ -23,7 +23,7 @@ from spark_ice.metadata.stored import Stored, arrow_field, describe
 from spark_ice.metadata.types import NESTED
 
 _BEYOND_ARROW = ("time zone file", "zoneinfo", "out of range for nanosecond", "lzo", "support for codec")
-_BATCH_ROWS = 65_536
+_BATCH_ROWS = 32_768
 _BATCH_BYTES = 16 * limits.MIB
 # parquet-mr 1.11 and before mark a map's inner group as of the null type, which Arrow refuses. In the footer's
 # Thrift: converted type MAP_KEY_VALUE, perhaps a field id, and then that logical type.
@@ -151,7 +151,7 @@ class _Avro(DataFile):
         self._file = AvroFile(file)
         self._type = arrow_field(self._file.schema).type
         self.rows, self.root = sum(count for count, _ in self._file.blocks()), describe(self._type, mapping)
-        self._batch_rows = max(16, min(_BATCH_ROWS // 8, limits.MIB * self.rows // file.seek(0, os.SEEK_END)))
+        self._batch_rows = max(16, min(_BATCH_ROWS // 4, limits.MIB * self.rows // file.seek(0, os.SEEK_END)))
 
     def batches(self) -> Iterator[Any]:
         records = self._file.records()

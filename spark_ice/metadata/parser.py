@@ -76,8 +76,9 @@ class _Parser:
         self.problems.append(Problem(where, expected, "nothing" if found is None else brief(found, 120)))
 
     def get(self, node: dict[str, Any], key: str, kind: type) -> Any:
-        value = node.get(key)
-        if value is None or (type(value) is kind and (kind is not int or -(2**63) <= value < 2**63)):
+        value: Any = node.get(key)
+        fits = kind is not int or not isinstance(value, int) or -(2**63) <= value < 2**63
+        if value is None or (type(value) is kind and fits):
             return value
         self.note(key, _KINDS[kind], type(value).__name__ if isinstance(value, list | dict) else repr(value))
         # Java refuses a snapshot id beyond 64 bits, but it still tells the snapshots apart.

@@ -15,7 +15,7 @@ from spark_ice.metadata.types import GEO, TIMESTAMPS, Type
 
 _ID_KEYS = (b"PARQUET:field_id", b"iceberg.id")
 _DECIMAL_KEY = b"avro.decimal"
-_AVRO = {
+_AVRO: dict[Any, Any] = {
     "null": pa.null(), "boolean": pa.bool_(), "int": pa.int32(), "long": pa.int64(), "float": pa.float32(),
     "double": pa.float64(), "bytes": pa.large_binary(), "string": pa.large_string(), "enum": pa.large_string(),
     ("int", "date"): pa.date32(), ("int", "time-millis"): pa.time32("ms"), ("long", "time-micros"): pa.time64("us"),

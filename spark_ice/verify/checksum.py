@@ -53,7 +53,7 @@ def _hash(column: Column) -> Array:
         hashes = _hash_decimals(column)
     else:
         hashes = _chain([_as_long(column)], count)
-    return np.where(column.valid, hashes, _U(NULL_HASH))
+    return hashes if column.valid.all() else np.where(column.valid, hashes, _U(NULL_HASH))
 
 
 def _as_long(column: Column) -> Array:
@@ -79,22 +79,34 @@ def _chain(longs: Iterable[Array], count: int) -> Array:
     """XXH64 of each 8-byte value, seeded with the hash so far."""
     state: Array = np.full(count, _SEED, _U)
     for values in longs:
-        state = _avalanche(_absorb_long(state + _P5 + _U(8), values))
+        state += _P5 + _U(8)
+        state = _avalanche(_absorb_long(state, values))
     return state
 
 
 def _rotate(values: Array, bits: int) -> Array:
-    return (values << _U(bits)) | (values >> _U(64 - bits))
+    rotated: Array = values << _U(bits)
+    rotated |= values >> _U(64 - bits)
+    return rotated
 
 
 def _absorb_long(state: Array, values: Array) -> Array:
-    return _rotate(state ^ (_rotate(values * _P2, 31) * _P1), 27) * _P1 + _P4
+    mixed = _rotate(values * _P2, 31)
+    mixed *= _P1
+    mixed ^= state
+    mixed = _rotate(mixed, 27)
+    mixed *= _P1
+    mixed += _P4
+    return mixed
 
 
 def _avalanche(state: Array) -> Array:
-    state = (state ^ (state >> _U(33))) * _P2
-    state = (state ^ (state >> _U(29))) * _P3
-    return state ^ (state >> _U(32))
+    """Changes `state` in place."""
+    for bits, prime in ((33, _P2), (29, _P3)):
+        state ^= state >> _U(bits)
+        state *= prime
+    state ^= state >> _U(32)
+    return state
 
 
 def _hash_decimals(column: Column) -> Array:

@@ -76,9 +76,9 @@ def _check_removal(snapshot: Snapshot, entry: Entry, announced: bool) -> Iterato
 
 
 def _check_stable(old: Entry, new: Entry) -> Iterator[Finding]:
-    names = ("sequence", "file_sequence", "partition", "rows", "size", "first_row_id")
+    names = ["sequence", "file_sequence", "partition", "rows", "size", "first_row_id"]
     if None in (old.spec_id, new.spec_id):  # A-SPEC has fired, and the partition is unknown
-        names = tuple(name for name in names if name != "partition")
+        names.remove("partition")
     pairs = {name: (getattr(old, name), getattr(new, name)) for name in names}
     # Older writers drop the file sequence number when they copy an entry.
     wrong = {

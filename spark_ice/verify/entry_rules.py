@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from spark_ice.metadata.manifests import EQUALITY_DELETES, PATH_ID, POSITION_DELETES, POSITION_ID, Entry, Metrics
 from spark_ice.metadata.model import Layout
-from spark_ice.metadata.types import FLOATS, NESTED, Field, Placed, Type
+from spark_ice.metadata.types import BYTES, FLOATS, NESTED, TIMESTAMPS, Field, Placed, Type
 from spark_ice.metadata.values import bound_decoder, show
 from spark_ice.verify.report import Finding, error, warning
 
 PATH_COLUMN = Placed(Field(PATH_ID, "file_path", Type("string")), "file_path", None, False, False)
 POSITION_COLUMN = Placed(Field(POSITION_ID, "pos", Type("long")), "pos", None, False, False)
+
+
+# Built-in functions that order the usual bounds, at a fraction of the cost of decoding them.
+_SORT_KEYS: dict[str, Callable[[bytes], Any]] = {
+    **dict.fromkeys(BYTES, bytes),
+    **dict.fromkeys(("int", "date"), struct.Struct("<i").unpack),
+    **dict.fromkeys(("long", "time", *TIMESTAMPS), struct.Struct("<q").unpack),
+    "double": struct.Struct("<d").unpack,
+}
 
 
 class Shapes(NamedTuple):
@@ -36,6 +45,7 @@ class EntryRules:
         self._shapes = shapes
         self._columns = shapes.columns | {PATH_ID: PATH_COLUMN, POSITION_ID: POSITION_COLUMN}
         self._decoders = {key: bound_decoder(column.field.type) for key, column in self._columns.items()}
+        self._sort_keys = {key: _SORT_KEYS.get(column.field.type.name) for key, column in self._columns.items()}
         self._plain = {key for key, column in shapes.columns.items() if is_plain(column)}
 
     def check(self, entry: Entry, metrics: Metrics) -> Iterator[Finding]:
@@ -55,6 +65,8 @@ class EntryRules:
 
     def _counts(self, entry: Entry, metrics: Metrics) -> Iterator[Finding]:
         nulls, nans, rows = metrics.nulls, metrics.nans, entry.rows
+        if not any(nulls.values()) and not any(nans.values()) and set(metrics.values.values()) <= {rows}:
+            return
         if min(nulls.values(), default=0) < 0 or min(nans.values(), default=0) < 0:
             yield error("A-METRICS", entry.path, "The null and NaN counts", "none below 0", f"{nulls} and {nans}")
         for key, count in metrics.values.items():
@@ -65,10 +77,20 @@ class EntryRules:
                     "A-METRICS", entry.path, f"The nulls and NaNs of {self._name(key)}", f"at most {count}", absent
                 )
 
+    def _doubtful(self, lowers: dict[int, bytes], uppers: dict[int, bytes]) -> Iterable[int]:
+        """The fields whose bounds need a closer look."""
+        order = self._sort_keys
+        try:
+            if len(lowers) == len(uppers):
+                return [key for key, low in lowers.items() if not ((of := order[key]) and of(low) <= of(uppers[key]))]
+        except (KeyError, struct.error):
+            pass
+        return lowers | uppers
+
     def _bounds(self, entry: Entry, metrics: Metrics) -> Iterator[Finding]:
-        lowers, uppers, decoders = metrics.lower, metrics.upper, self._decoders
-        for key in lowers if lowers.keys() == uppers.keys() else lowers | uppers:
-            if (decode := decoders.get(key)) is None:
+        lowers, uppers = metrics.lower, metrics.upper
+        for key in self._doubtful(lowers, uppers):
+            if (decode := self._decoders.get(key)) is None:
                 continue
             try:
                 low = decode(lowers[key] if key in lowers else uppers[key])

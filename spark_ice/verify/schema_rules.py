@@ -44,21 +44,23 @@ def required_keys(table: TableMetadata, path: str) -> Iterator[Finding]:
 
 
 def _ids(table: TableMetadata) -> dict[str, list[int]]:
-    lists = zip(
-        (*_POINTERS, "snapshots"), (table.schemas, table.specs, table.sort_orders, table.snapshots), strict=True
-    )
-    return {key: [item.id for item in items] for key, items in lists}
+    return {
+        "schemas": [schema.id for schema in table.schemas],
+        "partition-specs": [spec.id for spec in table.specs],
+        "sort-orders": [order.id for order in table.sort_orders],
+        "snapshots": [snapshot.id for snapshot in table.snapshots],
+    }
 
 
 def pointers(table: TableMetadata, path: str) -> Iterator[Finding]:
     ids = _ids(table)
     for key, pointer in _POINTERS.items():
         value = table.numbers.get(pointer)
-        if key not in table.keys or (key == "sort-orders" and value == 0 and ids[key]):
+        if key not in table.keys or (key == "sort-orders" and value == 0):
             continue  # order 0 means unsorted, listed or not
         if value is None and table.version == 1:
             yield error("M-POINTERS", path, f"{key} has no pointer", pointer, "no such key")
-        elif value is not None and value not in ids[key] and not (key == "sort-orders" and value == 0):
+        elif value is not None and value not in ids[key]:
             yield error("M-POINTERS", path, f"{pointer} leads nowhere", f"one of {ids[key]}", value)
 
 
@@ -110,7 +112,7 @@ def features_and_defaults(table: TableMetadata, path: str) -> Iterator[Finding]:
 
 
 def evolution(table: TableMetadata, path: str) -> Iterator[Finding]:
-    if sum(snapshot.parent_id is None for snapshot in table.snapshots) > 1 and _was_replaced(table):
+    if _was_replaced(table):
         return
     seen: dict[int, Placed] = {}
     for schema in sorted(table.schemas, key=lambda schema: schema.id):

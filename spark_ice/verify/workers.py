@@ -61,6 +61,7 @@ class _Process:
             stderr=subprocess.DEVNULL,
             env={**self.environment, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
         )
+        assert self._child.stdout
         if self._child.stdout.read(1) != b"R":
             self.stop()
             raise SparkIceError(f"A worker process did not start with {sys.executable}. The table is untouched.")
@@ -162,6 +163,7 @@ def serve() -> None:
     """The loop of a worker process. It ends when the parent closes the pipe."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not land among the replies
+    sys.modules["pandas"] = None  # type: ignore[assignment]  # Arrow would load it, at 50 MB a process, for nothing
     replies.write(b"R")
     while True:
         replies.flush()
