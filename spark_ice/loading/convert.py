@@ -13,7 +13,7 @@ from spark_ice.loading import json_rows, leaves
 from spark_ice.loading.causes import cause, type_flag
 from spark_ice.loading.matching import Path, dotted, find, pair
 from spark_ice.loading.options import LoadOptions
-from spark_ice.loading.scalars import Rules, among, let, variable
+from spark_ice.loading.scalars import Rules, among, canonical, let, variable
 from spark_ice.loading.shapes import Batch, Shape, Sighting
 from spark_ice.loading.target import ddl
 from spark_ice.names import literal
@@ -143,7 +143,7 @@ class Converter:
         faults = []
         if shape.form == "json":
             if options.null_markers:
-                source = f"IF({among(source, tuple('s' + marker for marker in options.null_markers))}, NULL, {source})"
+                source = f"IF({among(source, json_rows.tagged(options.null_markers))}, NULL, {source})"
             if not named:
                 sort, tags = leaves.json_sort(target)
                 why = f"{{value}} is not a JSON {sort}. Pass {type_flag(column, target.simpleString())} to convert it."
@@ -165,7 +165,12 @@ class Converter:
                 lost, leaf.show(value), path, lambda text: "{value} " + cause(text, column, target, used)
             )
 
-        return Converted(let(leaf.source, convert), [*faults, let(leaf.source, check)])
+        value, fault = let(leaf.source, convert), let(leaf.source, check)
+        if shape.form == "text" and (plain := canonical(source, target, rules)):
+            plain = f"{source} IS NULL OR ({plain} AND NOT {among(source, options.null_markers)})"
+            value = f"IF({plain}, try_cast({source} AS {target.simpleString()}), {value})"
+            fault = f"IF({plain}, NULL, {fault})"
+        return Converted(value, [*faults, fault])
 
     def _impossible(
         self, source: str, shape: Shape, target: T.DataType, path: Path, convertible: bool = False

@@ -100,8 +100,8 @@ def _fields(grammar: _Grammar, dialect: Dialect, options: LoadOptions) -> str:
         bare = stripped("f")
     elif dialect.spaced:
         bare = "IF(startswith(f, ' '), substring(f, 2), f)"
-    markers = among(stripped("f"), tuple(marker for marker in options.null_markers if marker))
-    bare = f"IF({markers}, NULL, nullif({bare}, ''))"
+    markers = among("trim(f)", tuple(marker for marker in options.null_markers if marker))
+    bare = f"IF({bare} = '' OR {markers}, NULL, {bare})"
     simple = f"transform(split(text, {literal(grammar.delimiter)}, -1), f -> {bare})"
     if not options.quote:
         return f"IF(contains(text, '\\r'), NULL, {simple})"

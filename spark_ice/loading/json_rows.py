@@ -30,10 +30,10 @@ _FAULTS = {
 def read_json(reader: Reader, group: Sequence[Survey]) -> Batch:
     """A batch whose frame has each line's object as the map `record`. `profile_json` finds its columns."""
     texts = [one.text for one in group if one.text]
-    tagged = replace("text", f'"({_BODY})"', '"s$1"')
-    tagged = replace(tagged, rf'\G((?:"{_BODY}"|[^"0-9NI-]++)*+)({_NUMBER})(?!\s*:)', '$1"n$2"')
+    marked = replace("text", f'"({_BODY})"', '"s$1"')
+    marked = replace(marked, rf'\G((?:"{_BODY}"|[^"0-9NI-]++)*+)({_NUMBER})(?!\s*:)', '$1"n$2"')
     # The parser ignores what follows a value, so it must reach an end mark. That has no tag, so no line holds it.
-    wrapped = f"from_json(concat('[', {tagged}, ',\"end\"]'), 'array<string>', {_STRICT})"
+    wrapped = f"from_json(concat('[', {marked}, ',\"end\"]'), 'array<string>', {_STRICT})"
     whole = let(wrapped, lambda v: f"IF(size({v}) = 2 AND get({v}, 1) = 'end' AND {v}[0] LIKE '{{%', {v}[0], NULL)")
     lone = f"contains(text, '\\\\u') AND {replace('text', _WHOLE_ESCAPES)} RLIKE '\\\\\\\\u[dD][89a-fA-F]'"
     parsed = reader.lines(group, texts[0]).selectExpr("*", f"{as_object(whole)} AS record")
@@ -57,6 +57,11 @@ def as_object(value: str) -> str:
 
 def as_array(value: str) -> str:
     return f"from_json({value}, 'array<string>')"
+
+
+def tagged(texts: Sequence[str]) -> tuple[str, ...]:
+    """The strings and numbers that are spelled like these texts."""
+    return tuple(tag + text for text in texts for tag in "sn")
 
 
 def member(record: str, key: str) -> str:

@@ -6,9 +6,9 @@ import datetime as dt
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from spark_ice.errors import AuditFailed, DataError, PublishConflict, TableNotFound, UsageError
+from spark_ice.errors import AuditFailed, DataError, PublishConflict, QueryError, TableExists, TableNotFound, UsageError
 from spark_ice.loading.inputs import find_files
 from spark_ice.loading.options import LoadOptions
 from spark_ice.loading.prepare import Prepared, prepare
@@ -33,14 +33,15 @@ class LoadTarget(Protocol):
     def spark(self) -> SparkSession: ...
     @property
     def schema(self) -> StructType: ...
-    @property
-    def snapshot_id(self) -> int | None: ...
     def exists(self) -> bool: ...
     def create(self, schema: StructType, *, partition_by: Sequence[str]) -> object: ...
-    def drop(self) -> object: ...
+    def drop(self, *, purge: bool) -> object: ...
+    def refs(self) -> Sequence[object]: ...
     def evolve(self, *, add: Mapping[str, DataType]) -> object: ...
     def published(self, token: str) -> bool: ...
-    def wap(self, *, audits: Sequence[Any], token: Sequence[str], token_span: dt.timedelta) -> Any: ...
+    def wap(
+        self, *, audits: Sequence[Any], token: Sequence[str], on_failure: Literal["discard"], token_span: dt.timedelta
+    ) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,11 @@ def load_files(
             fresh = fresh if load.run(fresh, read_notes) else []
             notes += read_notes
             break
+        except TableExists:
+            # Another load made it first, so the files are checked again, against its schema.
+            if not table.exists():
+                raise
+            fresh = _fresh(table, fresh)
         except PublishConflict:
             # Another load may have taken some of these files meanwhile. Each round has fewer, so this ends.
             if (left := _fresh(table, fresh)) == fresh:
@@ -136,9 +142,10 @@ class _Load:
                     self.table.evolve(add={display(*path): kind for path, kind in prepared.added.items()})
                 self.added |= {display(*path): kind.simpleString() for path, kind in prepared.added.items()}
                 return self._publish(files, prepared)
-        except (DataError, AuditFailed, UsageError) as error:
-            if self.created and self.table.snapshot_id is None:
-                self.table.drop()
+        except (DataError, AuditFailed, UsageError, QueryError) as error:
+            # A ref would be another writer's rows, or its open stage.
+            if self.created and not self.table.refs():
+                self.table.drop(purge=True)
             if isinstance(error, DataError):
                 raise type(error)(f"{error}\nNothing was loaded into {self.table.name}.") from error.__cause__
             raise
@@ -148,7 +155,8 @@ class _Load:
         self.created = True
 
     def _publish(self, files: Sequence[Survey], prepared: Prepared) -> bool:
-        with self.table.wap(audits=self.audits, token=[one.token for one in files], token_span=TOKEN_SPAN) as stage:
+        tokens = [one.token for one in files]
+        with self.table.wap(audits=self.audits, token=tokens, on_failure="discard", token_span=TOKEN_SPAN) as stage:
             stage.append(prepared.frame)
             # The token and the checks are those of the content as it was first read.
             for one in files:

@@ -32,6 +32,8 @@ def profile_text(reader: Reader, batch: Batch, names: list[str], options: LoadOp
     """Fills in the tallies of the named text columns."""
     values = ", ".join(batch.access[name] for name in names)
     cells = batch.frame.selectExpr("file", "line", f"posexplode(array({values})) AS (node, raw)")
+    # Most columns repeat their values, and a file's rows are together, so this costs no shuffle.
+    cells = cells.groupBy("file", "node", "raw").agg(F.expr("min(line) AS line"), F.expr("count(*) AS times"))
     cells = cells.selectExpr("*", "0 AS pos", "'' AS key", f"{scalars.stripped('raw')} AS value")
     cells = cells.where(f"NOT {among('value', ('', *options.null_markers))}")
     cells = cells.selectExpr("*", f"{scalars.plain_number('value', options)} AS plain")
@@ -41,6 +43,8 @@ def profile_text(reader: Reader, batch: Batch, names: list[str], options: LoadOp
         f"WHEN {matches('value', SPELLED_DATE)} THEN 'spelled date' "
         f"WHEN {matches('value', SPELLED_NUMBER)} THEN 'spelled number' ELSE 'text' END)"
     )
+    if not (options.date_format or options.timestamp_format):
+        kind = f"IF({scalars.canonical('value', T.LongType(), Rules(options))}, 'whole', {kind})"
     for node, _, tally in _tallies(reader, batch, cells.selectExpr("*", f"{kind} AS kind"), options):
         batch.columns[names[node]].tallies.append(tally)
 
@@ -94,17 +98,17 @@ def _json_kinds(cells: DataFrame, options: LoadOptions) -> DataFrame:
         "CASE left(raw, 1) WHEN '{' THEN 'object' WHEN '[' THEN 'array' "
         "WHEN 't' THEN 'boolean' WHEN 'f' THEN 'boolean' "
         f"WHEN 'n' THEN coalesce(nullif({_number_kind('value')}, 'code'), 'exponent') "
-        f"WHEN 's' THEN IF({among('value', options.null_markers)}, 'null', "
-        f"coalesce({_time_kind('value', options)}, 'text')) ELSE 'null' END"
+        f"WHEN 's' THEN coalesce({_time_kind('value', options)}, 'text') ELSE 'null' END"
     )
-    valued = cells.selectExpr("*", f"{json_rows.content('raw')} AS value")
+    kind = f"IF({among('raw', json_rows.tagged(options.null_markers))}, 'null', {kind})"
+    valued = cells.selectExpr("*", "1 AS times", f"{json_rows.content('raw')} AS value")
     return valued.selectExpr("*", "IF(left(raw, 1) = 'n', value, '') AS plain", f"{kind} AS kind")
 
 
 def _number_kind(text: str) -> str:
     kinds = {
         "-?(?:0|[1-9][0-9]*)": f"IF(try_cast({text} AS bigint) IS NULL, 'long whole', 'whole')",
-        r"[+-]?0[0-9]+(?:\.[0-9]+)?|\+[0-9]+|[0-9]+[eE][0-9]+": "'code'",
+        r"[+-]?0[0-9]+(?:\.[0-9]+)?|\+[0-9]+|[0-9]+E[0-9]+|[0-9]{2,}e[0-9]+": "'code'",
         r"[+-]?[0-9]*\.[0-9]+0": "'padded'",
         r"[+-]?[0-9]*\.[0-9]+": "'fraction'",
         f"(?=.*[eE]){scalars.NUMBER}": "'exponent'",
@@ -128,9 +132,13 @@ def _tallies(reader: Reader, batch: Batch, cells: DataFrame, options: LoadOption
     numeric = "kind IN ('whole', 'long whole', 'padded', 'fraction')"
     double = let("plain", lambda plain: scalars.number(plain, T.DoubleType(), Rules(options)))
     found = cells.groupBy("node", "key", "kind").agg(
-        F.expr("count(*) AS rows"),
+        F.expr("sum(times) AS rows"),
+        # With this aggregate Spark hashes. For min(struct) alone it would sort every cell.
+        F.expr("collect_set(kind) AS kinds"),
         F.expr("min(struct(file, line, left(value, 99), pos)) AS first"),
-        F.expr(f"max(IF({numeric}, length(btrim(substring_index(plain, '.', 1), '+-')), 0)) AS digits"),
+        F.expr(
+            f"max(IF({numeric}, length(substring_index(plain, '.', 1)) - int(ascii(plain) IN (43, 45)), 0)) AS digits"
+        ),
         F.expr(f"min({scale}) AS low"),
         F.expr(f"max({scale}) AS high"),
         F.expr(f"bool_and(IF({numeric} AND length(plain) > 15, {double} IS NOT NULL, true)) AS fits"),

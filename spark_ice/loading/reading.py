@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.types import StructType
 
-_MAX_TASKS = 256
+_TASK_BYTES = 64 << 20
 
 
 class Reader:
@@ -42,7 +42,8 @@ class Reader:
             "monotonically_increasing_id() AS position",
             f"{_decoded('value', text.encoding)} AS text",
         )
-        numbered = raw.repartition(min(2 * len(group) - 1, _MAX_TASKS), "file").selectExpr(
+        tasks = self.spark.sparkContext.defaultParallelism + sum(one.file.status.size for one in group) // _TASK_BYTES
+        numbered = raw.repartition(min(2 * len(group) - 1, tasks), "file").selectExpr(
             "file", "sum(1L) OVER (PARTITION BY file ORDER BY block, position ROWS UNBOUNDED PRECEDING) AS line", "text"
         )
         return numbered.selectExpr("file", "line", f"IF(line = 1, {replace('text', '^' + chr(0xFEFF))}, text) AS text")

@@ -84,6 +84,23 @@ def parse(text: str, target: T.DataType, rules: Rules) -> str | None:
     return None
 
 
+def canonical(text: str, target: T.DataType, rules: Rules) -> str | None:
+    """A cheap test for text that a plain cast reads exactly. Spark compiles it, unlike what is inside `let`."""
+    options = rules.options
+    if isinstance(target, T.IntegralType):
+        return f"CAST(try_cast({text} AS {target.simpleString()}) AS string) = {text}"
+    if isinstance(target, T.DecimalType | T.DoubleType) and options.point == "." and not rules.doubtful_point:
+        whole, scale = (target.precision - target.scale, target.scale) if isinstance(target, T.DecimalType) else (8, 7)
+        if whole and scale:
+            return matches(text, rf"-?(?:0|[1-9][0-9]{{0,{whole - 1}}})(?:\.[0-9]{{1,{scale}}})?")
+    if options.date_format or options.timestamp_format:
+        return None
+    day = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+    clock = day + r"[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"
+    pattern = {"date": day, "timestamp_ntz": clock, "timestamp": clock + "Z"}.get(target.simpleString())
+    return pattern and f"{matches(text, pattern)} AND try_cast({text} AS {target.simpleString()}) IS NOT NULL"
+
+
 def plain_number(text: str, options: LoadOptions) -> str:
     """A number with a point for its decimal mark and no thousands separators; NULL if it has the wrong ones."""
     if options.thousands:

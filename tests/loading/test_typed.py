@@ -11,7 +11,6 @@ import pytest
 from pyarrow import orc
 from pyspark.sql import Row
 
-from spark_ice.errors import ConfigError
 from tests.loading.reading import read, refusal, write
 
 NANOS = 1_700_000_000_123_456_789
@@ -76,15 +75,10 @@ def test_nanoseconds_are_cut_only_on_request(spark, tmp_path):
     assert spark.conf.get("spark.sql.legacy.parquet.nanosAsLong") == "false"
 
 
-def test_avro_is_read_or_the_missing_connector_is_named(spark, tmp_path):
+def test_avro_is_known_by_its_content_and_keeps_its_logical_types(spark, tmp_path):
     nanos = {"type": "long", "logicalType": "timestamp-nanos"}
     path = write(tmp_path, "a", avro(id=("int", 1), at=(["null", nanos], NANOS - 789)))
-    try:
-        found = read(spark, path)
-    except ConfigError as error:
-        found = str(error)
-    connector = f"org.apache.spark:spark-avro_2.1{2 if spark.version < '4' else 3}:{spark.version}"
-    assert connector in found or found == ("id int, at timestamp", [(1, "2023-11-14 22:13:20.123456")])
+    assert read(spark, path) == ("id int, at timestamp", [(1, "2023-11-14 22:13:20.123456")])
 
 
 def test_files_that_are_cut_short_are_refused(spark, tmp_path):

@@ -99,6 +99,17 @@ def test_values_are_exact_or_refused_with_a_reason(spark, ansi):
                 assert value == wanted, text
 
 
+def test_the_short_cut_takes_only_what_the_full_check_takes(spark):
+    tests = []
+    for kind, options, texts in CASES:
+        rules = Rules(LoadOptions(**options))
+        if plain := scalars.canonical("v", kind, rules):
+            same = f"try_cast(v AS {kind.simpleString()}) = {scalars.parse('v', kind, rules)}"
+            tests.append(f"transform(filter({scalars.literal(list(texts))}, v -> {plain}), v -> {same})")
+    found = spark.range(1).selectExpr(f"concat({', '.join(tests)})").collect()[0][0]
+    assert len(found) > 4 and all(found)
+
+
 def test_decimals_agree_with_python(spark):
     rng = random.Random(5)
     texts = [

@@ -1,0 +1,121 @@
+"""Loads into real tables."""
+
+import datetime as dt
+import json
+import re
+from decimal import Decimal
+
+import pytest
+
+import spark_ice as ice
+from spark_ice import audits
+from spark_ice.cli.main import main
+from spark_ice.loading import LoadOptions, load, load_files
+from tests.loading.reading import write
+
+
+def rows(table):
+    return sorted(tuple(row) for row in table.read().collect())
+
+
+@pytest.mark.core
+def test_each_file_lands_once_and_each_call_as_one_snapshot(lake, ns, tmp_path):
+    table = lake.table(f"{ns}.`my orders`")
+    first = write(tmp_path, "a.csv", "id,day,unit ${price}\n1,2024-01-02,1.50\n")
+    with pytest.raises(ice.TableNotFound, match="--create"):
+        load_files(table, first)
+    made = load_files(table, first, create=True, partition_by=["months(day)"])
+    assert (made.created, made.rows, made.snapshot_id) == (True, 1, table.snapshot_id)
+    copy = write(tmp_path, "renamed.txt", first.read_bytes())
+    new = [write(tmp_path, name, '{"ID": 2, "day": "2024-02-03"}') for name in ("b.jsonl", "c.jsonl")]
+    more = load_files(table, [f"file://{copy}", f"file://{tmp_path}/*.jsonl"])
+    assert (more.rows, more.loaded, more.skipped) == (1, (f"file:{new[0]}",), (f"file:{copy}", f"file:{new[1]}"))
+    again = load_files(table, tmp_path, create=True)
+    assert (again.rows, again.loaded, len(again.skipped), again.snapshot_id) == (0, (), 4, None)
+    assert rows(table) == [(1, dt.date(2024, 1, 2), Decimal("1.50")), (2, dt.date(2024, 2, 3), None)]
+    assert len(table.history()) == table.metadata("partitions").count() == 2
+
+
+def test_a_refusal_leaves_no_new_table(lake, ns, tmp_path):
+    table = lake.table(f"{ns}.t")
+    good, bad = write(tmp_path, "a.csv", "id\n1\n1\n"), write(tmp_path, "b.csv", "id\n2\n3,4\n")
+    with pytest.raises(ice.DataError, match="(?s)b.csv, line 3.*Nothing was loaded"):
+        load_files(table, [good, bad], create=True)
+    assert not table.exists()
+    with pytest.raises(ice.AuditFailed):
+        load_files(table, good, create=True, audits=[audits.unique("id")])
+    assert not table.exists()
+
+
+def test_columns_are_added_on_request_and_required_ones_are_held_to(lake, ns, tmp_path):
+    table = lake.create_table(f"{ns}.t", "id int NOT NULL, items array<struct<sku: string NOT NULL>>")
+    with pytest.raises(ice.DataError, match="line 1, column 'id': the value is missing"):
+        load_files(table, write(tmp_path, "a.jsonl", '{"id": null, "new": 1}'), extra_columns="add")
+    assert table.schema.names == ["id", "items"]
+    path = write(tmp_path, "b.jsonl", '{"id": 1, "items": [{"sku": "a", "n": 2}], "a.b": true}')
+    result = load_files(table, path, extra_columns="add")
+    assert result.added_columns == {"items.element.n": "bigint", "`a.b`": "boolean"}
+    assert rows(table) == [(1, [("a", 2)], True)]
+
+
+def before_the_write(monkeypatch, action):
+    """Runs `action` once, after the next load has checked its files."""
+    publish = load._Load._publish
+
+    def delayed(*arguments):
+        monkeypatch.undo()
+        action()
+        return publish(*arguments)
+
+    monkeypatch.setattr(load._Load, "_publish", delayed)
+
+
+def test_a_rival_load_or_a_changing_file_doubles_and_loses_nothing(lake, ns, tmp_path, monkeypatch):
+    table = lake.create_table(f"{ns}.t", "id int")
+    one, two, three = (write(tmp_path, f"{n}.csv", f"id\n{n}\n") for n in (1, 2, 3))
+    before_the_write(monkeypatch, lambda: load_files(table, one))
+    result = load_files(table, [one, two])
+    assert (result.loaded, result.skipped, result.rows) == ((str(two),), (str(one),), 1)
+    before_the_write(monkeypatch, lambda: three.write_text("id\n3\n4\n"))
+    with pytest.raises(ice.DataError, match="changed while it was read"):
+        load_files(table, three)
+    assert rows(table) == [(1,), (2,)]
+    assert [ref.name for ref in table.refs()] == ["main"]
+
+
+def run(capsys, *arguments):
+    with pytest.raises(SystemExit) as exit:
+        main(["load", *map(str, arguments)])
+    return exit.value.code, *capsys.readouterr()
+
+
+def test_the_command_passes_its_options_and_reports(lake, ns, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(ice, "connect", lambda *_, **__: ice.Lake(lake.spark), raising=False)
+    path = write(tmp_path, "a.csv", "n;zip\n1,5;1\nNA;2\n")
+    status, _, error = run(capsys, path, f"{ns}.t", "--create")
+    assert status == 1 and "--decimal-mark ," in error
+    options = ["--create", "--decimal-mark", ",", "--null", "NA", "--type", "zip=string", "--json"]
+    status, output, _ = run(capsys, path, f"{ns}.t", *options)
+    assert status == 0 and json.loads(output)["added_columns"] == {"n": "double", "zip": "string"}
+    assert {tuple(row) for row in lake.table(f"{ns}.t").read().collect()} == {(1.5, "1"), (None, "2")}
+    assert "already loaded" in run(capsys, path, f"{ns}.t")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a.csv", "b.csv"], "then the table"),
+        (["absent.csv", "t"], "No file was found at absent.csv"),
+        (["a.csv", "t", "--type", "id"], "NAME=VALUE"),
+        (["a.csv", "t", "--format", "xlsx"], "'csv', 'jsonl'"),
+    ],
+)
+def test_usage_errors_need_no_spark(capsys, arguments, message):
+    status, _, error = run(capsys, *arguments)
+    assert status == 2 and message in error
+
+
+def test_every_option_is_documented_and_has_a_flag(capsys, pytestconfig):
+    flags = set(re.findall(r"--[a-z-]+", run(capsys, "--help")[1])) - {"--help", "--json", "--profile", "--warehouse"}
+    assert len(flags) == len(LoadOptions.model_fields) + len(("create", "partition_by"))
+    assert flags <= set(re.findall(r"--[a-z-]+", (pytestconfig.rootpath / "docs/loading.md").read_text()))
