@@ -84,6 +84,7 @@ def start_session(profile: Profile, *, spark_conf: Mapping[str, str] | None = No
 def _beside(context: Any, profile: Profile, settings: dict[str, str]) -> SparkSession:
     """A further session on the SparkContext that is running."""
     start_jvm.check_file_names(context._jvm, settings)
+    start_jvm.check_sql_settings(context._jvm, settings)
     ours = context is _process.context
     first, defaults = (_process.context_settings, _process.context_defaults) if ours else ({}, {})
     if ours and len(_process.sessions) == 1:
@@ -115,6 +116,7 @@ def _first(
         _process.site, _process.jars, _process.launched_with = site, jars, full
         start_jvm.check_jars(jvm, profile, platform)
     start_jvm.check_file_names(jvm, settings)
+    start_jvm.check_sql_settings(jvm, settings)
     session = _start_context(profile, full)
     _process.context, _process.context_settings, _process.context_defaults = session.sparkContext, settings, defaults
     return session
@@ -160,9 +162,12 @@ def _start_context(profile: Profile, settings: Mapping[str, str]) -> SparkSessio
         with start_jvm.environment(**workers):
             return SparkSession(SparkContext(conf=conf))
     except (Py4JError, PySparkException) as error:
+        if SparkContext._active_spark_context is not None:
+            SparkContext._active_spark_context.stop()
         lines = [line for line in str(error).splitlines() if not line.startswith(("\t", "An error occurred while"))]
         told = redact("\n".join(lines[:6])).strip(": \n")
-        raise ConfigError(f"Spark did not start. Check the profile's master and Spark settings.\n{told}") from error
+        cause = error if redact(str(error)) == str(error) else None
+        raise ConfigError(f"Spark did not start. Check the profile's master and Spark settings.\n{told}") from cause
 
 
 def _check_running_jvm(jvm: Any, profile: Profile, platform: Platform) -> None:

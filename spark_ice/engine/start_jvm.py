@@ -123,6 +123,21 @@ def check_file_names(jvm: Any, settings: Mapping[str, str]) -> None:
         )
 
 
+def check_sql_settings(jvm: Any, settings: Mapping[str, str]) -> None:
+    """Spark would start with a bad value, and then fail in every query and in reporting that failure."""
+    from py4j.protocol import Py4JJavaError
+    from pyspark.errors import PySparkException
+
+    trial = jvm.org.apache.spark.sql.internal.SQLConf()
+    for key, value in settings.items():
+        try:
+            if key.startswith("spark.sql.") and not key.startswith("spark.sql.catalog."):
+                trial.setConfString(key, value)
+        except (Py4JJavaError, PySparkException) as error:
+            told = error.java_exception.getMessage() if isinstance(error, Py4JJavaError) else error
+            raise ConfigError(redact(f"Spark did not start, because it refuses the setting {key}: {told}")) from None
+
+
 @contextmanager
 def environment(**defaults: str) -> Iterator[None]:
     """Sets for a while the variables that are not set. PySpark has no other way to be told these."""

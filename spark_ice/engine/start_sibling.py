@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -136,7 +137,7 @@ def _check_fits(
     fixed |= {key for key in (*settings, *inherited) if key.startswith(prefixes)}
     if not class_sources(jvm, "org.apache.hadoop.fs.s3a.S3AFileSystem"):
         fixed = {key for key in fixed if not re.search(r"\.hadoop\.fs\.s3a\.", key)}
-    different = sorted(key for key in fixed if settings.get(key) != inherited.get(key))
+    different = sorted(key for key in fixed if not _holds(key, settings.get(key), inherited.get(key)))
     if not set(settings["spark.sql.extensions"].split(",")) <= set(
         re.split(r"\s*,\s*", inherited.get("spark.sql.extensions", ""))
     ):
@@ -146,3 +147,11 @@ def _check_fits(
             f"The profile {profile.name!r} needs other values for {', '.join(different[:5])} than the running Spark "
             "has, and those are fixed when it starts. Call spark.stop() first, or put both catalogs in one profile."
         )
+
+
+def _holds(key: str, wanted: str | None, actual: str | None) -> bool:
+    if key == "spark.master" and "PYSPARK_GATEWAY_PORT" in os.environ:
+        return True  # spark-submit's master wins over a profile's.
+    if wanted is not None and key.endswith(("extraJavaOptions", "extraClassPath", "spark.jars")):
+        return wanted in (actual or "")  # Spark and the kit add to these.
+    return wanted == actual

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -130,6 +131,7 @@ def test_a_job_outlives_five_second_tokens_that_cannot_be_exchanged(lifecycle):
 @process
 def test_a_session_starts_afresh_after_a_stop(lifecycle):
     assert "has been stopped" in lifecycle["stopped"]
+    assert re.match(r"(?s)ConfigError: Spark did not start.*shuffle.partitions", lifecycle["bad setting"])
     assert lifecycle["after stop"] == [[1, 2], None]
 
 

@@ -57,7 +57,7 @@ note("ui", lambda: urllib.request.urlopen(f"{a.sparkContext.uiWebUrl}/environmen
 note("command line", lambda: a.sparkContext._gateway.proc.args)
 
 a.sql("USE n")
-b = start_session(Profile.embedded("../b"))
+b = start_session(Profile.embedded("../b"), spark_conf=ONE_CORE)
 # Unlike a query, a call like this runs with the first session as the active one.
 b._jsparkSession.sessionState().catalogManager().catalog("local")
 b.range(7, 8).toDF("x").write.saveAsTable("n.t", format="iceberg")
@@ -78,6 +78,7 @@ note("long job", polling.result)
 
 a.stop()
 note("stopped", lambda: check_session(a))
+note("bad setting", lambda: start_session(embedded, spark_conf={**ONE_CORE, "spark.sql.shuffle.partitions": "many"}))
 again = start_session(embedded, spark_conf=ONE_CORE)
 note("after stop", lambda: [values(again), again.conf.get("spark.sql.catalog.rest", None)])
 note("litter", os.listdir)
