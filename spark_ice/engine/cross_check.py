@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from spark_ice.errors import ServiceError
 from spark_ice.metadata.faults import brief
 from spark_ice.metadata.types import BYTES, FLOATS, GEO, Schema, Type
 from spark_ice.names import TableName, quote
@@ -62,23 +64,26 @@ def _compare(report: Report, name: TableName, sql: Sql, version: str) -> list[No
     if kinds := sorted({column.field.type.name for column in report._schema.walk()} & lacking):
         return gap(f"Spark {version} and the checksum have no common form for {', '.join(kinds)}")
     try:
-        findings = [*_compare_files(report, name, sql), *_compare_rows(report, report._schema, name, sql)]
+        findings = _differences(report, report._schema, name, sql)
+    except ServiceError as failure:
+        return gap(brief(failure, 400))
     except Exception as failure:
-        if _has_expired(report, name, sql):
-            return gap(f"snapshot {report.snapshot_id} expired while the table was being verified")
-        cause = next((line for line in str(failure).splitlines() if "Exception" in line), str(failure))
-        findings = [
-            error("X-SPARK", report.metadata_location, "Spark can't read the snapshot", "a scan", brief(cause, 400))
-        ]
+        lines = [line for line in str(failure).splitlines() if "Exception: " in line]
+        cause = lines[-1].rpartition("Exception: ")[2] if lines else str(failure)  # the root of the JVM's chain
+        findings = [error("X-SPARK", report.metadata_location, "Spark can't read the snapshot", "a scan", cause)]
+    if findings is None:
+        return gap(f"the catalog no longer has snapshot {report.snapshot_id}")
     return [replace(finding, snapshots=(report.snapshot_id or 0,), refs=report._refs) for finding in findings]
 
 
-def _has_expired(report: Report, name: TableName, sql: Sql) -> bool:
-    try:
-        sql(f"REFRESH TABLE {name.sql}")
-        return not sql(f"SELECT 1 FROM {name.child('snapshots')} WHERE snapshot_id = {report.snapshot_id}").collect()
-    except Exception:
-        return False
+def _differences(report: Report, schema: Schema, name: TableName, sql: Sql) -> list[Finding] | None:
+    """None if the snapshot has expired meanwhile."""
+    with contextlib.suppress(Exception):  # the session may hold the table as it was before this snapshot
+        return [*_compare_files(report, name, sql), *_compare_rows(report, schema, name, sql)]
+    sql(f"REFRESH TABLE {name.sql}")
+    if not sql(f"SELECT 1 FROM {name.child('snapshots')} WHERE snapshot_id = {report.snapshot_id}").collect():
+        return None
+    return [*_compare_files(report, name, sql), *_compare_rows(report, schema, name, sql)]
 
 
 def _compare_rows(report: Report, schema: Schema, name: TableName, sql: Sql) -> Iterator[Finding]:

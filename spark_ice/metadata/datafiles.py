@@ -62,7 +62,7 @@ def reader_errors() -> Iterator[None]:
         text = " ".join(brief(error, 300).split())
         if is_storage_error(error):
             raise Unreadable(text) from error
-        if any(words in text.lower() for words in _BEYOND_ARROW):
+        if isinstance(error, ImportError | AttributeError) or any(words in text.lower() for words in _BEYOND_ARROW):
             raise Unreadable(f"Arrow can't read it: {text}") from error
         raise Damaged(f"this reader failed: {text or type(error).__name__}") from error
 

@@ -6,6 +6,7 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from spark_ice.metadata.faults import FileFault
+from spark_ice.metadata.locations import parent
 from spark_ice.metadata.model import Snapshot
 from spark_ice.names import TableName
 from spark_ice.verify import chain, recovery
@@ -29,12 +30,15 @@ class Request:
     snapshot: int | str | None = None
     all_snapshots: bool = False
     name: TableName | None = None
+    from_folder: bool = False
 
 
 class Attempt:
     def __init__(self, location: str, request: Request) -> None:
         self.location, self.request, self.log = location, request, Log()
         self.subject, notes = open_subject(location, request.access)
+        if self.subject is None and request.from_folder and chain.waited_for_writer(request.access.storage, location):
+            self.subject, notes = open_subject(location, request.access)
         self.audit: Audit | None = None
         self.focus: Snapshot | None = None
         self.scope: list[Snapshot] = []
@@ -60,12 +64,12 @@ class Attempt:
         elif reaches(request.depth, "manifests"):
             self.log.add([NotChecked("snapshots", self.location, "the metadata file has no usable schema")])
 
-    def check_surroundings(self, from_folder: bool) -> None:
+    def check_surroundings(self) -> None:
         """The files that no reader of rows needs."""
         if self.subject is None:
             return
         self.log.add(chain.earlier_files(self.subject))
-        if from_folder:
+        if self.request.from_folder:
             self.log.add(chain.version_hint(self.subject))
         if self.audit and reaches(self.request.depth, "files"):
             for note, snapshot_id in check_statistics(self.subject, footers=reaches(self.request.depth, "footers")):
@@ -95,7 +99,7 @@ class Attempt:
         findings = [note for note in dict.fromkeys(notes) if isinstance(note, Finding)]
         findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), _RULE_ORDER[finding.rule]))
         report = Report(
-            table=str(self.request.name or (self.subject and self.subject.table.location) or self.location),
+            table=str(self.request.name or parent(self.location).removesuffix("/metadata")),
             metadata_location=self.location,
             depth=self.request.depth,
             findings=tuple(findings),

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from spark_ice.metadata import discovery
 from spark_ice.metadata.document import read_document
-from spark_ice.metadata.faults import Damaged, FileFault, Missing, Unreadable
+from spark_ice.metadata.faults import Damaged, FileFault, Unreadable
 from spark_ice.metadata.locations import base_name, parent
-from spark_ice.verify.report import NotChecked, Note, info, warning
+from spark_ice.metadata.storage import Storage
+from spark_ice.verify.report import Finding, NotChecked, Note, info, warning
 from spark_ice.verify.subject import Subject
 from spark_ice.verify.workers import concurrently
 
+_COMMIT_SECONDS = 0.3
 _RISING = ("format-version", "last-sequence-number", "last-column-id", "last-partition-id", "next-row-id")
 
 
@@ -45,24 +48,41 @@ def earlier_files(subject: Subject) -> Iterator[Note]:
                 later[key] = earlier[key]
 
 
-def version_hint(subject: Subject) -> Iterator[Note]:
-    """For a table found by its folder, where the hint is all that readers have."""
-    folder, name = parent(subject.location), base_name(subject.location)
+def waited_for_writer(storage: Storage, location: str) -> bool:
+    """Gives a new file a moment: in a folder, a commit can be seen half written, or ahead of its hint."""
     try:
-        hint = discovery.read_hint(subject.storage, folder)
-        newest = discovery.metadata_files(subject.storage, folder)[0].location
-    except (Unreadable, Missing) as fault:
-        yield NotChecked("version hint", folder, str(fault))
-        return
-    version = discovery.version_of(subject.location) or 0
+        young = abs(time.time() - storage.stat(location).modified) < 5
+    except FileFault:
+        return False
+    if young:
+        time.sleep(_COMMIT_SECONDS)
+    return young
+
+
+def version_hint(subject: Subject) -> list[Note]:
+    """For a table found by its folder, where the hint is all that readers have."""
+    try:
+        notes = _check_hint(subject)
+        if any(note.severity == "warning" for note in notes) and waited_for_writer(subject.storage, subject.location):
+            notes = _check_hint(subject)
+    except FileFault as fault:
+        return [NotChecked("version hint", parent(subject.location), str(fault))]
+    return list(notes)
+
+
+def _check_hint(subject: Subject) -> list[Finding]:
+    folder, name = parent(subject.location), base_name(subject.location)
+    hint = discovery.read_hint(subject.storage, folder)
     if hint is None:
-        if not name.startswith("v"):
-            action = "A failed commit can leave a higher number behind. To be sure, verify the table by its name."
-            yield info(
-                "M-CHAIN", subject.location, "The file was chosen by its number", "a catalog's word", name, action
-            )
-    elif hint.names is None or (discovery.version_of(hint.names) or version) < (discovery.version_of(newest) or 0):
-        if (discovery.version_of(newest) or 0) > version and name.startswith("v"):
-            return  # a commit is landing right now
-        action = "Readers that trust the hint see an old state, or fail. Write the current version into it."
-        yield warning("M-CHAIN", hint.location, "The version hint is stale", base_name(newest), repr(hint.text), action)
+        action = "A failed commit can leave a higher number behind. To be sure, verify the table by its name."
+        note = info("M-CHAIN", subject.location, "The file was chosen by its number", "a catalog's word", name, action)
+        return [] if name.startswith("v") else [note]
+    files = discovery.metadata_files(subject.storage, folder)
+    newest = files[0].location if files else subject.location
+    version, highest = (discovery.version_of(file) or 0 for file in (subject.location, newest))
+    if highest > version and name.startswith("v"):
+        return []  # a commit has landed since the run began
+    if hint.names is not None and (discovery.version_of(hint.names) or version) >= highest:
+        return []
+    action = "Readers that trust the hint see an old state, or fail. Write the current version into it."
+    return [warning("M-CHAIN", hint.location, "The version hint is stale", base_name(newest), repr(hint.text), action)]

@@ -6,8 +6,10 @@ import contextlib
 from collections.abc import Iterable, Iterator
 
 from spark_ice.metadata import discovery
+from spark_ice.metadata.document import read_document
 from spark_ice.metadata.faults import FileFault
 from spark_ice.metadata.locations import base_name, parent
+from spark_ice.metadata.manifests import DELETED
 from spark_ice.metadata.model import Snapshot
 from spark_ice.metadata.storage import Listed
 from spark_ice.verify.inventory import Inventory
@@ -28,6 +30,9 @@ def find_orphans(inventory: Inventory, checked: list[Snapshot]) -> Iterator[Note
         if len(others) > _MOST_UNCHECKED_SNAPSHOTS:
             yield _skipped(root, f"{len(others):,} snapshots that were not read", "Pass --all-snapshots.")
         elif strays := _strays(subject, root, _reached(inventory, checked)):
+            if foreign := _foreign_metadata(subject, strays):
+                yield _skipped(root, f"another table's {foreign}", "Never run remove_orphan_files on this folder.")
+                return
             inventory.load(others)
             if not all(inventory.is_whole(snapshot) for snapshot in (*checked, *others)):
                 yield _skipped(root, "manifests that can't be read", "Remove no files until they are restored.")
@@ -45,6 +50,17 @@ def find_orphans(inventory: Inventory, checked: list[Snapshot]) -> Iterator[Note
 
 def _skipped(root: str, found: object, action: str) -> Note:
     return info("F-ORPHAN", root, "Orphans were not looked for", "a view of all that the table reaches", found, action)
+
+
+def _foreign_metadata(subject: Subject, strays: list[Listed]) -> str | None:
+    """A metadata file of another table in this folder, all of whose files would look like orphans."""
+    files = [file for file in strays if discovery.is_metadata_file(file.location)]
+    files.sort(key=lambda file: (parent(file.location) != parent(subject.location), file.modified), reverse=True)
+    for file in files[:5]:
+        with contextlib.suppress(FileFault):
+            if read_document(subject.storage, file.location).get("table-uuid") not in (None, subject.table.uuid):
+                return file.location
+    return None
 
 
 def _strays(subject: Subject, root: str, reached: set[int]) -> list[Listed]:
@@ -77,4 +93,4 @@ def _recorded(inventory: Inventory, snapshots: list[Snapshot]) -> Iterable[str]:
     yield from (snapshot.manifest_list for snapshot in table.snapshots if snapshot.manifest_list)
     for path in {row.path for snapshot in snapshots for row in inventory.rows(snapshot)}:
         yield path
-        yield from (entry.path for entry in inventory.scans[path].entries() if entry.status != 2)
+        yield from (entry.path for entry in inventory.scans[path].entries() if entry.status != DELETED)

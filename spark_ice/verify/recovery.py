@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from spark_ice.errors import ServiceError
@@ -13,48 +14,86 @@ from spark_ice.metadata.locations import base_name, parent
 from spark_ice.metadata.model import Snapshot, TableMetadata
 from spark_ice.names import TableName, display, literal, quote
 from spark_ice.verify.audit import Audit
-from spark_ice.verify.log import Log
-from spark_ice.verify.report import NotChecked, Recovery
+from spark_ice.verify.log import Log, is_error
+from spark_ice.verify.report import NotChecked, Note, Recovery
 from spark_ice.verify.subject import Access, Subject
 
 _MOST_SNAPSHOTS = 2000
 _MOST_METADATA_FILES = 100
+_FILE_RULES = ("F-EXISTS", "F-SIZE", "D-OPEN", "D-ROWS", "D-STATS", "R-DECODE", "R-BOUNDS", "R-PARTITION")
 _UNNAMED = TableName("CATALOG", ("NAMESPACE",), "TABLE")
 
 
 def back_to_snapshots(audit: Audit, log: Log, name: TableName | None) -> Iterator[Recovery]:
-    """For each broken ref, its newest ancestor in which the same depth finds no error."""
-    table = audit.subject.table
+    """For each broken ref, the newest intact ancestor; failing that, an older snapshot that another ref keeps."""
+    table, trials = audit.subject.table, _Trials(audit, log)
     for ref, head in table.heads.items():
-        if head not in log.broken:
+        if head not in log.broken or head not in table.by_id:
             continue
         line = list(itertools.islice(table.ancestors(head), _MOST_SNAPSHOTS))
-        intact, caveat = _first_intact(audit, line, log)
+        older = table.newest_first[table.newest_first.index(line[-1]) + 1 :]
+        kept = [snapshot for snapshot in older if snapshot.id in table.heads.values()]
+        intact = next(filter(trials.is_intact, [*line[1:], *kept]), None)
         if intact is None:
-            advice = f"No snapshot among the last {len(line):,} of {ref} is intact. Restore the files from a backup."
+            searched = f" within {_MOST_SNAPSHOTS:,} commits" if len(line) == _MOST_SNAPSHOTS else ""
+            advice = f"No earlier snapshot of {ref} is intact{searched}. Restore the files from a backup."
             yield Recovery(ref, None, None, None, advice)
-        else:
-            lost = line[: line.index(intact)]
-            call = _move_call(table, ref, intact.id, name or _UNNAMED)
-            yield Recovery(ref, intact.id, None, call, _describe(lost) + caveat, tuple(item.id for item in lost))
+            continue
+        lost = line[: line.index(intact)] if intact in line else line
+        cost = _describe(lost)
+        if intact not in line:
+            cost += " Commits that have expired are lost too, and the snapshot may hold another branch's work."
+        if intact.id in trials.partial:
+            cost += " Parts of the intact snapshot could not be checked."
+        call = _move_call(table, ref, intact.id, intact in line, name or _UNNAMED)
+        yield Recovery(ref, intact.id, None, call, cost, tuple(item.id for item in lost))
 
 
-def _first_intact(audit: Audit, line: list[Snapshot], log: Log) -> tuple[Snapshot | None, str]:
-    for snapshot in line[1:]:
+class _Trials:
+    """Verifies candidates at the run's own depth, and adds those that share a fault to its finding."""
+
+    def __init__(self, audit: Audit, log: Log) -> None:
+        self.partial: set[int] = set()
+        self._audit, self._log = audit, log
+        self._bad_files: dict[str, list[Note]] = defaultdict(list)
+        for note in filter(_is_of_the_file, log.notes):
+            self._bad_files[note.path].append(note)
+        self._bad_in: dict[str, list[Note]] = {}
+        # Only in these manifests is a file known to be at fault: in another, its entry may be the right one.
+        heads = (audit.subject.table.by_id[key] for key in log.broken if key in audit.inventory.lists)
+        self._checked = {row.path for head in heads for row in audit.inventory.rows(head)}
+
+    def is_intact(self, snapshot: Snapshot) -> bool:
         trial = Log()
-        if snapshot.id not in log.broken:
-            audit.check([snapshot], trial)
-            log.widen(trial)
-            if not trial.broken:
-                gaps = [note for note in trial.notes if isinstance(note, NotChecked) and "parent" not in note.what]
-                return snapshot, " Parts of the intact snapshot could not be checked." if gaps else ""
-    return None, ""
+        # An old damaged file is in most of the history, which is then ruled out without a pass over every file.
+        trial.add(self._known_faults(snapshot), [snapshot.id])
+        if not trial.broken:
+            self._audit.check([snapshot], trial)
+        self._log.widen(trial)
+        if any(isinstance(note, NotChecked) and "parent" not in note.what for note in trial.notes):
+            self.partial.add(snapshot.id)
+        return not trial.broken
+
+    def _known_faults(self, snapshot: Snapshot) -> Iterator[Note]:
+        inventory = self._audit.inventory
+        inventory.load([snapshot])
+        for row in inventory.rows(snapshot) if self._bad_files else ():
+            if row.path not in self._bad_in:
+                paths = (entry.path for entry in inventory.live([row] if row.path in self._checked else []))
+                self._bad_in[row.path] = [note for path in paths for note in self._bad_files.get(path, ())]
+            yield from self._bad_in[row.path]
 
 
-def _move_call(table: TableMetadata, ref: str, snapshot_id: int, name: TableName) -> str:
+def _is_of_the_file(note: Note) -> bool:
+    """Whether the fault goes with the file's entry into every snapshot that holds it."""
+    return is_error(note) and getattr(note, "rule", "") in _FILE_RULES
+
+
+def _move_call(table: TableMetadata, ref: str, snapshot_id: int, is_ancestor: bool, name: TableName) -> str:
     if ref == "main":
+        procedure = "rollback_to_snapshot" if is_ancestor else "set_current_snapshot"
         arguments = f"table => {literal(str(name))}, snapshot_id => {snapshot_id}"
-        return f"CALL {display(name.catalog)}.system.rollback_to_snapshot({arguments})"
+        return f"CALL {display(name.catalog)}.system.{procedure}({arguments})"
     kind = next(item.kind for item in table.refs if item.name == ref)
     return f"ALTER TABLE {name} REPLACE {kind.upper()} {quote(ref)} AS OF VERSION {snapshot_id}"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -61,14 +62,17 @@ def verify(
     if workers is not None and workers < 1:
         raise UsageError(f"The number of workers must be at least 1, not {workers}.")
     access = Access(Storage(io_properties), dict(remap or {}), in_place, workers, progress)
-    request, started = Request(access, depth, snapshot, all_snapshots, name), time.time()
+    started = time.time()
     location, from_folder = find_metadata_file(target, access)
+    request = Request(access, depth, snapshot, all_snapshots, name, from_folder)
+    if from_folder and refresh is None:
+        refresh = functools.partial(discovery.find_current, access.storage, parent(location))
     for attempts_left in reversed(range(_ATTEMPTS)):
         attempt = Attempt(location, request)
         attempt.check_snapshots()
-        attempt.check_surroundings(from_folder)
+        attempt.check_surroundings()
         # A metadata file that the user named is judged as it is, unless its successor came during this run.
-        location, expired = _expired_meanwhile(attempt, refresh, 0 if from_folder or in_place else started)
+        location, expired = _expired_meanwhile(attempt, refresh, 0 if in_place else started)
         if not expired:
             break
         if not attempts_left or (snapshot is not None and attempt.subject):

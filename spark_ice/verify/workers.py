@@ -159,11 +159,19 @@ class Processes:
         return value  # type: ignore[no-any-return]
 
 
+class _WithoutPandas:
+    """Arrow loads pandas if it can, which would cost each worker 50 MB for nothing."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def serve() -> None:
     """The loop of a worker process. It ends when the parent closes the pipe."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not land among the replies
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # Arrow would load it, at 50 MB a process, for nothing
+    sys.meta_path.insert(0, _WithoutPandas())
     replies.write(b"R")
     while True:
         replies.flush()

@@ -124,3 +124,19 @@ def test_verifying_changes_no_file(forged):
     before = state()
     assert verify(forged.root, depth="rows", all_snapshots=True).recovery
     assert state() == before
+
+
+def test_a_tagged_snapshot_is_the_way_back_when_the_ancestors_have_expired(forged):
+    lost = forged.data_file()
+    forged.commit("append")
+    with forged.metadata() as document:
+        del document["snapshots"][1], document["snapshot-log"][:2]
+    lost.unlink()
+    (way,) = forged.verify("files").recovery
+    assert (way.snapshot_id, "set_current_snapshot" in way.call) == (ids(forged)[0], True)
+
+
+def test_another_table_in_the_folder_is_never_called_orphans(forged, python_catalog):
+    shutil.copytree(write_orders(python_catalog).location().removeprefix("file://"), forged.root / "data/other")
+    (finding,) = forged.verify("files").findings
+    assert (finding.rule, finding.action) == ("F-ORPHAN", "Never run remove_orphan_files on this folder.")

@@ -1,6 +1,7 @@
 """Tables that Spark writes are sound, and the two readers agree on them until one is made to differ."""
 
 import json
+import shutil
 import uuid
 from pathlib import Path
 
@@ -206,6 +207,22 @@ def test_x_spark_fires_when_the_readers_see_other_values_rows_or_files(table, tm
         "Spark reads other values, by their checksum"
     ]
     assert differences(take_the_parents_list) == ["Spark's list of files differs", "Spark reads another number of rows"]
+
+
+def test_a_snapshot_that_only_spark_can_not_read_is_an_error_and_an_expired_one_is_not(table, tmp_path):
+    table.sql("CREATE TABLE {t} (id int) USING iceberg", "INSERT INTO {t} VALUES (1)")
+    location, first = table.location, table.sql("SELECT _file FROM {t}").collect()[0][0]
+    folder = Path(absolute(location)).parents[1]
+    remap = {str(folder): str(shutil.copytree(folder, tmp_path / "copy"))}
+    Path(absolute(first)).unlink()
+    (finding,) = table.cross_check(remap=remap).errors
+    assert (finding.rule, Path(first).name in finding.found) == ("X-SPARK", True)
+    table.sql(
+        "INSERT INTO {t} VALUES (2)",
+        "CALL local.system.expire_snapshots(table => '{t}', older_than => TIMESTAMP '2999-01-01 00:00:00')",
+    )
+    report = verify_with_spark(table.spark, table.name, location, depth="rows", io_properties={}, remap=remap)
+    assert (report.ok, [gap.what for gap in report.not_checked]) == (True, ["comparison with Spark"])
 
 
 def test_the_printed_calls_bring_a_broken_table_back(table):
