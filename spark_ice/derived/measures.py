@@ -50,7 +50,13 @@ class Additive:
 
     @property
     def delta(self) -> str:
-        return f"IF({SIGN} > 0, {self.value}, -({self.value}))" if self.signed else self.value
+        negated = f"-({self.value})"
+        if isinstance(self.type, T.DecimalType) and self.type.precision > 34 and not self.value.startswith("CAST"):
+            # Spark's minus rounds a decimal to 34 digits, so a longer one has its sign turned as text.
+            text, kind = f"CAST({self.value} AS STRING)", type_sql(self.type)
+            turned = f"CAST(IF({self.value} < 0, substr({text}, 2), concat('-', {text})) AS {kind})"
+            negated = f"IF(length({text}) > 34, {turned}, {negated})"
+        return f"IF({SIGN} > 0, {self.value}, {negated})" if self.signed else self.value
 
     def total(self, values: str) -> str:
         summed = f"sum({values})"

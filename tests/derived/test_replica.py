@@ -31,7 +31,8 @@ def test_appends_merges_and_deletes_arrive_incrementally(lake, spark, source, sy
     assert sync().mode == "full"
     spark.sql(f"INSERT INTO {source.name} VALUES (3, 'c')")
     spark.sql(
-        f"MERGE INTO {source.name} t USING (VALUES (2, 'B'), (4, 'd')) s(id, v) ON t.id = s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+        f"MERGE INTO {source.name} t USING (SELECT * FROM VALUES (2, 'B'), (4, 'd') v(id, v)) s ON t.id = s.id"
+        " WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
     )
     spark.sql(f"DELETE FROM {source.name} WHERE id = 1")
     spark.sql(f"UPDATE {source.name} SET v = 'changed' WHERE id IS NULL")
@@ -60,7 +61,7 @@ def test_rows_move_in_and_out_of_the_filter(spark, source, sync):
 @pytest.mark.core
 def test_added_widened_renamed_and_dropped_columns_are_followed(spark, source, sync):
     spark.sql(f"ALTER TABLE {source.name} ADD COLUMNS (s struct<x: int, y: int>, gone int)")
-    spark.sql(f"UPDATE {source.name} SET s = struct(1, 2), gone = 5")
+    spark.sql(f"UPDATE {source.name} SET s = named_struct('x', 1, 'y', 2), gone = 5")
     sync()
     for change in (
         "ALTER COLUMN id TYPE bigint",
