@@ -23,33 +23,30 @@ def check_commit(snapshot: Snapshot, parent: Snapshot, inventory: Inventory) -> 
         reason = f"the manifests of its parent {parent.id} can't be read; --all-snapshots says why"
         yield NotChecked("comparison of a snapshot with its parent", listing.path, reason)
         return
-    before = {hash(entry.key): _numbers(entry) for entry in inventory.live(dropped)}
-    own, removed, changed = own_ids(snapshot, listing), set(), {}
-    for entry in inventory.entries(differing(inventory.rows(snapshot), inventory.rows(parent))):
-        key, is_own = hash(entry.key), entry.snapshot_id in own
-        if entry.status == DELETED:
-            if is_own:
-                removed.add(key)
-        elif entry.status == ADDED and is_own:
+    own, fresh = own_ids(snapshot, listing), differing(inventory.rows(snapshot), inventory.rows(parent))
+    removing = [row for row in fresh if inventory.scans[row.path].total((DELETED,), "data-files", "delete-files")]
+    removed = {hash(e.key) for e in inventory.entries(removing) if e.status == DELETED and e.snapshot_id in own}
+    before, changed = {hash(entry.key): _numbers(entry) for entry in inventory.live(dropped)}, {}
+    for entry in inventory.live(fresh):
+        key = hash(entry.key)
+        if key in before and key not in removed:
+            if any(old not in (None, new) for old, new in zip(before.pop(key), _numbers(entry), strict=True)):
+                changed[key] = entry
+        elif entry.status == ADDED and entry.snapshot_id in own:
             yield from _check_addition(snapshot, entry, inventory)
-        elif (was := before.pop(key, None)) is None:
-            yield warning(
-                "A-DELTA", entry.path, f"The file appears in {snapshot.id} unannounced", "an entry that adds it", "none"
-            )
-        elif any(old != new and old is not None for old, new in zip(was, _numbers(entry), strict=True)):
-            changed[key] = entry
-    unmatched = removed - before.keys()
+        else:
+            subject = f"The file appears in {snapshot.id} unannounced"
+            yield warning("A-DELTA", entry.path, subject, "an entry that adds it", "none")
     if changed or before.keys() - removed or (removed and snapshot.operation == "append"):
         for entry in inventory.live(dropped):
             if hash(entry.key) in changed:
                 yield from _check_stable(entry, changed[hash(entry.key)])
             elif hash(entry.key) in before:
                 yield from _check_removal(snapshot, entry, hash(entry.key) in removed)
-    for entry in inventory.entries(inventory.rows(snapshot)) if unmatched else ():
+    for entry in inventory.entries(removing) if (unmatched := removed - before.keys()) else ():
         if entry.status == DELETED and hash(entry.key) in unmatched:
-            yield warning(
-                "A-DELTA", entry.path, f"Snapshot {snapshot.id} removes the file", "it live in the parent", "it was not"
-            )
+            subject = f"Snapshot {snapshot.id} removes the file"
+            yield warning("A-DELTA", entry.path, subject, "it live in the parent", "it was not")
 
 
 def _check_addition(snapshot: Snapshot, entry: Entry, inventory: Inventory) -> Iterator[Finding]:

@@ -135,7 +135,7 @@ class _Builder:
 
     def _terms(self, layout: Layout) -> Iterator[str]:
         for term in layout.terms:
-            column = self._table.schema.by_id.get(term.source_id or -1)
+            column = self._table.schema.by_id.get(-1 if term.source_id is None else term.source_id)
             name = column.path if column else f"field {term.source_id}"
             yield (
                 name if term.transform.name == "identity" else f"{term.transform}({name})"

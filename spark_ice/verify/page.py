@@ -62,7 +62,7 @@ def _charts(subject: Subject, snapshot: Snapshot) -> str:
         files[entry.spec_id, entry.partition] += 1
     caveat = "" if inventory.is_whole(snapshot) else " Manifests that can't be read are left out."
     if not files:
-        return f"<h2>File sizes</h2><p>The snapshot has no data files.{caveat}</p>"
+        return f"<h2>File sizes</h2><p>No data files were found.{caveat}</p>"
     count, total, columns = files.total(), sizes.total(), inventory.shapes(snapshot).columns
     histogram = [
         (f"{size_text(4**step)} to {size_text(4 ** (step + 1))}", classes[step], counted(classes[step], "file"))

@@ -103,6 +103,8 @@ def _describe(lost: list[Snapshot]) -> str:
     added = sum(snapshot.count("added-records") or 0 for snapshot in changes)
     keys = ("deleted-records", "added-position-deletes", "added-equality-deletes")
     removed = sum(snapshot.count(key) or 0 for snapshot in changes for key in keys)
+    # A new vector repeats the positions of the one that it replaces.
+    removed = max(removed - sum(snapshot.count("removed-position-deletes") or 0 for snapshot in changes), 0)
     operations = ", ".join(dict.fromkeys(snapshot.operation or "unknown" for snapshot in lost))
     commits = "1 commit" if len(lost) == 1 else f"{len(lost):,} commits"
     return f"{commits} ({operations}) that added {added:,} rows and removed {removed:,}."

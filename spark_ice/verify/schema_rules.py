@@ -154,7 +154,7 @@ def sources(table: TableMetadata, path: str) -> Iterator[Finding]:
     order = table.sort_order(table.numbers.get("default-sort-order-id"))
     for what, layout in (("partition spec", spec), ("sort order", order)):
         for term in layout.terms if layout and table.schemas else ():
-            if found := _unfit(term, table.schema.by_id.get(term.source_id or -1)):
+            if found := _unfit(term, table.schema.by_id.get(-1 if term.source_id is None else term.source_id)):
                 subject = f"The default {what} has {term.transform} of field {term.source_id}"
                 yield error("M-SPEC", path, subject, "a primitive source that suits the transform", found)
 

@@ -174,6 +174,21 @@ def a_carried_file_is_renumbered(table):
         entry["sequence_number"] = 1
 
 
+@breaks("A-STABLE")
+def a_carried_file_is_marked_as_added(table):
+    table.commit("overwrite", remove=[table.data("us", 0)["file_path"]])
+    with table.entry() as entry:
+        entry.update(status=1, snapshot_id=None, sequence_number=None, file_sequence_number=None)
+
+
+@breaks("A-DELTA", "warning")
+def a_file_that_was_never_live_is_removed(table):
+    table.commit("delete", remove=[table.data("us", 0)["file_path"]])
+    with table.manifest() as (_, _, entries):
+        gone = next(entry for entry in entries if entry["status"] == 2)
+        entries.append(gone | {"data_file": gone["data_file"] | {"file_path": f"{table.location}/data/never"}})
+
+
 @breaks("A-DELTA", "warning")
 def a_manifest_is_dropped_from_the_list(table):
     with table.list_rows() as rows:

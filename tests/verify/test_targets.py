@@ -6,7 +6,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -154,6 +156,27 @@ def test_no_iceberg_library_and_no_spark_is_loaded(forged):
         [sys.executable, "-c", script, forged.root], check=True, capture_output=True, text=True
     ).stdout
     assert not {"pyiceberg", "pyspark", "py4j", "spark_ice.config"} & set(modules.split())
+
+
+def test_a_store_that_refuses_is_never_taken_for_damage(forged):
+    class Refuse(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(403)
+
+        do_GET = do_HEAD
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refuse) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        keys = {"s3.access-key-id": "a", "s3.secret-access-key": "very-secret", "client.region": "us-east-1"}
+        properties = {"s3.endpoint": f"http://127.0.0.1:{server.server_port}", **keys}
+        try:
+            report = forged.verify(io_properties=properties, remap={f"{forged.location}/data": "s3://lake/data"})
+            with pytest.raises(ServiceError, match="Nothing was checked"):
+                verify("s3://lake/orders", io_properties=properties)
+        finally:
+            server.shutdown()
+    assert (report.ok, report.rows, "very-secret" in str(report.to_dict())) == (True, None, False)
+    assert len({gap.path for gap in report.not_checked if "ACCESS_DENIED" in gap.reason}) == 4
 
 
 @pytest.fixture

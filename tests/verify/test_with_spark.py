@@ -3,6 +3,7 @@
 import json
 import shutil
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -151,6 +152,22 @@ def test_a_long_history_of_changes_and_maintenance_is_sound(table, first_version
         "CALL local.system.expire_snapshots(table => '{t}', older_than => TIMESTAMP '2999-01-01 00:00:00')",
     )
     assert table.assert_sound(36).checksum == before.checksum
+
+
+def test_a_row_deleted_during_a_compaction_stays_deleted(table):
+    table.sql(
+        f"CREATE TABLE {{t}} (id bigint) USING iceberg TBLPROPERTIES ({MERGE_ON_READ})",
+        "INSERT INTO {t} SELECT id FROM range(0, 10, 1, 2)",
+    )
+    statements = [
+        "CALL local.system.rewrite_data_files(table => '{t}', options => map('rewrite-all', 'true'))",
+        "DELETE FROM {t} WHERE id % 10 = 3",
+    ]
+    with ThreadPoolExecutor(2) as pool:
+        failures = [run.exception() for run in [pool.submit(table.sql, statement) for statement in statements]]
+    assert None in failures
+    table.sql(*(statement for statement, failure in zip(statements, failures, strict=True) if failure))
+    table.assert_sound(9)
 
 
 def test_a_replaced_table_and_an_empty_one_are_sound(table):
