@@ -1,0 +1,149 @@
+"""Starts streaming queries, and asks a running one what exactly its present batch reads."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.errors import StreamingQueryException
+from pyspark.sql import DataFrame
+from pyspark.sql.streaming.query import StreamingQuery
+from pyspark.sql.types import StructType
+
+from spark_ice.engine.failures import translated
+from spark_ice.engine.session import Engine
+from spark_ice.errors import SparkIceError, UsageError
+
+BatchFunction = Callable[[DataFrame, int], None]
+Offsets = tuple[str | None, ...]
+"""Each source's offset as JSON text, in the query's order of sources."""
+
+_FILE_STATUS = "org.apache.hadoop.fs.FileStatus"
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A batch as the query planned it. `files` maps the files that it reads to the times of their last change."""
+
+    query: str
+    run: str
+    checkpoint: str
+    start: Offsets
+    end: Offsets
+    latest: Offsets
+    files: Mapping[str, int]
+
+
+class Query(StreamingQuery):
+    """A StreamingQuery whose waits raise the kit's own error, where Spark would bury it in the text of another."""
+
+    def __init__(self, java: Any, failures: list[SparkIceError]) -> None:
+        super().__init__(java)
+        self._failures = failures
+
+    def awaitTermination(self, timeout: int | None = None) -> bool | None:
+        with self._unwrapped():
+            return super().awaitTermination(timeout)
+
+    def processAllAvailable(self) -> None:
+        with self._unwrapped():
+            super().processAllAvailable()
+
+    @contextmanager
+    def _unwrapped(self) -> Iterator[None]:
+        try:
+            yield
+        except StreamingQueryException:
+            if not self._failures:
+                raise
+            raise self._failures[-1] from self._failures[-1].__cause__
+
+
+def start(
+    stream: DataFrame,
+    function: BatchFunction,
+    checkpoint: str,
+    interval: dt.timedelta | None,
+    output_mode: str,
+) -> StreamingQuery:
+    """With no interval, the query takes what is available now and ends."""
+    failures: list[SparkIceError] = []
+
+    def run(rows: DataFrame, batch_id: int) -> None:
+        try:
+            function(rows, batch_id)
+        except SparkIceError as failure:
+            failures.append(failure)
+            raise
+
+    with translated():
+        writer = stream.writeStream.foreachBatch(run).option("checkpointLocation", checkpoint).outputMode(output_mode)
+        if interval is None:
+            writer = writer.trigger(availableNow=True)
+        else:
+            writer = writer.trigger(processingTime=f"{interval // dt.timedelta(milliseconds=1)} milliseconds")
+        return Query(writer.start()._jsq, failures)
+
+
+def planned(engine: Engine) -> Planned:
+    """The batch that this thread runs. It comes from the query's memory, as a second copy may overwrite the logs."""
+    jvm = engine.jvm
+    with translated():
+        thread = jvm.cls("java.lang.Thread").currentThread()
+        if "StreamExecution" not in thread.getClass().getName():
+            raise UsageError(
+                "A once-only batch function must be called by foreachBatch, on the thread that foreachBatch gives it,"
+                " and with PYSPARK_PIN_THREAD left on. Nothing was written."
+            )
+        execution = jvm.field(thread, "$outer")
+        sources = jvm.items(execution.sources())
+
+        def offsets(progress: Any) -> Offsets:
+            found = (progress.get(source) for source in sources)
+            return tuple(item.get().json() if item.isDefined() else None for item in found)
+
+        end = offsets(execution.availableOffsets())
+        return Planned(
+            execution.id().toString(),
+            execution.runId().toString(),
+            execution.resolvedCheckpointRoot(),
+            offsets(execution.committedOffsets()),
+            end,
+            offsets(execution.latestOffsets()),
+            _files(engine, execution) if any("logOffset" in (text or "") for text in end) else {},
+        )
+
+
+def drain(rows: DataFrame) -> None:
+    """Compute a batch and keep nothing. A stateful query commits its state only as its rows are read."""
+    with translated():
+        rows.write.format("noop").mode("append").save()
+
+
+def infer_json(engine: Engine, texts: DataFrame) -> StructType:
+    """The fields of a column of JSON objects, without those that never have a value that shows a type."""
+    with translated():
+        strings = getattr(engine.adopt(texts)._jdf, "as")(engine.jvm.cls("org.apache.spark.sql.Encoders").STRING())
+        return DataFrame(engine.java.read().option("dropFieldIfAllNull", "true").json(strings), engine.spark).schema
+
+
+def qualified(engine: Engine, location: str) -> str:
+    """A path with its file system's scheme, as Spark would resolve it."""
+    with translated():
+        path = engine.jvm.cls("org.apache.hadoop.fs.Path")(location)
+        return str(path.getFileSystem(engine.session_state.newHadoopConf()).makeQualified(path).toString())
+
+
+def _files(engine: Engine, execution: Any) -> dict[str, int]:
+    jvm, files = engine.jvm, dict[str, int]()
+    for leaf in jvm.items(execution.lastExecution().analyzed().collectLeaves()):
+        if leaf.nodeName() != "LogicalRelation" or not leaf.isStreaming():
+            continue
+        if (relation := leaf.relation()).getClass().getSimpleName() == "HadoopFsRelation":
+            listed = jvm.cls("scala.collection.JavaConverters").seqAsJavaList(relation.location().allFiles())
+            paths, times = (jvm.texts(listed, (_FILE_STATUS, name)) for name in ("getPath", "getModificationTime"))
+            files.update(zip(paths, map(int, times), strict=True))
+    return files

@@ -1,0 +1,72 @@
+"""Where the records go that can't be parsed: to a table, or into the error that stops the job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+from pyspark.sql import DataFrame
+
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.session import Engine, view
+from spark_ice.errors import DataError, UsageError
+from spark_ice.names import literal
+from spark_ice.publish.ledger import digest, dump
+from spark_ice.streaming.batches import Batch
+from spark_ice.streaming.upkeep import Upkeep, try_upkeep
+from spark_ice.tables import definition
+from spark_ice.wap import Stage
+
+OWNER_PROPERTY = "spark-ice.dead-letters"
+KAFKA_ORIGIN = "concat_ws('/', topic, `partition`, `offset`)"
+_COLUMNS = (
+    "stream string, batch_id bigint, origin string, key binary, payload binary, reason string, failed_at timestamp,"
+    " _ice_batch string"
+)
+
+
+@dataclass(frozen=True)
+class DeadLetters:
+    """Bad records have `value` and `reason`, perhaps `key`, and either `origin` or Kafka's three columns for it."""
+
+    table: TableHandle
+    upkeep: Upkeep | None = None
+
+    def check(self) -> None:
+        if (found := self.table.find()) and OWNER_PROPERTY not in found.state.properties:
+            raise UsageError(f"{self.table.name} exists and is not a dead-letter table. Name another one.")
+
+    def create(self) -> None:
+        definition.create(self.table, _COLUMNS, properties={OWNER_PROPERTY: dump({})}, if_not_exists=True)
+        self.check()
+
+    def store(self, batch: Batch, bad: DataFrame, part: str = "") -> None:
+        """Call this before the batch is published. It replaces what an earlier run stored for this part of it."""
+        self.create()
+        engine, filed = self.table.engine, literal(digest(f"{batch.key} {batch.stream} {part}"))
+        text = f"""
+            SELECT {literal(batch.stream)} AS stream, {batch.id}L AS batch_id, origin, key, payload, reason,
+                current_timestamp() AS failed_at, {filed} AS _ice_batch FROM {view("letters")}"""
+        rows = engine.sql(text, {"letters": _letters(engine, bad)}).coalesce(1)
+        with Stage(self.table, name=f"stream {batch.stream}", replace=True) as stage:
+            stage.delete(f"_ice_batch = {filed}")
+            stage.append(rows)
+        try_upkeep(self.table, self.upkeep)
+
+
+def stop_at(engine: Engine, batch: Batch, bad: DataFrame) -> NoReturn:
+    """Raise the DataError that names a bad record."""
+    text = f"SELECT origin, reason, substring(payload, 1, 200) FROM {view('letters')} ORDER BY origin LIMIT 1"
+    origin, reason, payload = engine.rows(text, {"letters": _letters(engine, bad)})[0]
+    shown = "" if payload is None else f" It begins: {bytes(payload).decode(errors='replace')!r}."
+    raise DataError(
+        f"A record of {origin} can't be used. {reason}{shown} Batch {batch.id} was not written, and runs again at the"
+        " next start. Name a dead_letters table to set such records aside."
+    )
+
+
+def _letters(engine: Engine, bad: DataFrame) -> DataFrame:
+    origin = "origin" if "origin" in bad.columns else KAFKA_ORIGIN
+    key = "key" if "key" in bad.columns else "NULL"
+    columns = f"{origin} AS origin, CAST({key} AS BINARY) AS key, CAST(value AS BINARY) AS payload, reason"
+    return engine.sql(f"SELECT {columns} FROM {view('bad')}", {"bad": bad})

@@ -1,0 +1,152 @@
+"""Turns a batch's records into rows for its table, and sets aside those that can't be."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from spark_ice.engine import streams
+from spark_ice.engine.evolve import Evolution, evolve
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.rowsql import type_sql
+from spark_ice.engine.scans import spark_schema
+from spark_ice.engine.session import view
+from spark_ice.errors import DataError
+from spark_ice.names import find_column, literal, quote, quote_all
+from spark_ice.streaming import folder_files, json_records
+from spark_ice.streaming.batches import Batch
+from spark_ice.streaming.dead_letters import KAFKA_ORIGIN, DeadLetters, stop_at
+from spark_ice.streaming.json_records import Extra
+from spark_ice.streaming.sources import FolderSource
+from spark_ice.tables.evolution import describe, to_hold
+
+SPARK_CORRUPT = "_corrupt_record"
+_VERDICT = ("_ice_reason", "_ice_origin", "_ice_key", "_ice_value", "_ice_ms")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """`count` is None where the rows were not counted. `oldest_ms` is when the first record reached its source."""
+
+    rows: DataFrame
+    count: int | None = None
+    dead_letters: int = 0
+    oldest_ms: int | None = None
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """`schema` is that of the records; without one, the table's. With no `format`, the records are rows already."""
+
+    table: TableHandle
+    format: str | None
+    folder: FolderSource | None
+    schema: T.StructType | None
+    extra: Extra
+    dead_letters: DeadLetters | None
+
+    def decode(self, records: DataFrame, batch: Batch, cleanup: ExitStack) -> Decoded:
+        """Bad records are in the dead-letter table when this returns. The rows are readable until `cleanup` ends."""
+        if self.folder and self.extra != "ignore" and (column := self.folder.column_in(batch.paths)):
+            raise DataError(
+                f"The folders under {self.folder.path} hold the column {column!r} in their names, which a folder source"
+                " does not read. The batch was not written. Pass spark.readStream's own DataFrame instead, or"
+                " ignore_extra=True to leave that column out."
+            )
+        if self.format == "json":
+            return self._json(records, batch, cleanup)
+        if self.folder is not None:
+            records = self._files(self.folder, records)
+        elif SPARK_CORRUPT in records.columns:
+            records = records.selectExpr(
+                *(quote(name) for name in records.columns if name != SPARK_CORRUPT),
+                f"IF({SPARK_CORRUPT} IS NULL, NULL, 'Spark could not parse it.') AS _ice_reason",
+                f"{literal(f'the stream {batch.stream}')} AS _ice_origin",
+                f"{SPARK_CORRUPT} AS _ice_value",
+            )
+        if "_ice_reason" not in records.columns:
+            return Decoded(records)
+        return self._set_aside(batch, *self._sorted(records, cleanup))
+
+    def _json(self, records: DataFrame, batch: Batch, cleanup: ExitStack) -> Decoded:
+        engine, schema = self.table.engine, self._schema()
+        decoded, bad = self._sorted(self._judged_json(records, batch, schema), cleanup)
+        if decoded.dead_letters and self.extra == "add":
+            novel = bad.where(f"startswith(reason, {literal(json_records.UNKNOWN_FIELD)})")
+            found = streams.infer_json(engine, novel.selectExpr("CAST(value AS STRING)"))
+            # Inference calls every whole number a long, which is no reason to widen a column.
+            if self._evolve(Evolution(add=to_hold(spark_schema(self.table.load()), found).add)):
+                decoded, bad = self._sorted(self._judged_json(records, batch, self._schema()), cleanup)
+        return self._set_aside(batch, decoded, bad)
+
+    def _judged_json(self, records: DataFrame, batch: Batch, schema: T.StructType) -> DataFrame:
+        has = set(records.columns)
+        is_kafka = {"topic", "partition", "offset"} <= has
+        origin = "origin" if "origin" in has else KAFKA_ORIGIN if is_kafka else literal(f"the stream {batch.stream}")
+        arrived = "unix_millis(timestamp)" if is_kafka and "timestamp" in has else "NULL"
+        carried = f"{origin} AS _ice_origin, {'key' if 'key' in has else 'NULL'} AS _ice_key, {arrived} AS _ice_ms"
+        text = f"""
+            SELECT {quote_all(schema.fieldNames(), "typed")}, {json_records.reason(schema, self.extra)} AS _ice_reason,
+                _ice_origin, _ice_key, _ice_ms, value AS _ice_value
+            FROM (SELECT value, {carried}, {json_records.parsed_columns(schema)} FROM {view("records")})"""
+        return self.table.engine.sql(text, {"records": records})
+
+    def _files(self, folder: FolderSource, listing: DataFrame) -> DataFrame:
+        engine = self.table.engine
+        paths = sorted(row[0] for row in engine.rows(f"SELECT path FROM {view('files')}", {"files": listing}))
+        if not paths:
+            return engine.spark.range(0).selectExpr(
+                *(f"CAST(NULL AS {type_sql(f.dataType)}) AS {quote(f.name)}" for f in self._schema())
+            )
+        if folder.format == "csv":
+            return folder_files.read_csv(engine, folder, paths, self._schema())
+        return folder_files.read_typed(engine, folder, paths)
+
+    def _sorted(self, judged: DataFrame, cleanup: ExitStack) -> tuple[Decoded, DataFrame]:
+        """The good rows with the counts, and the bad records."""
+        engine, columns = self.table.engine, [name for name in judged.columns if name not in _VERDICT]
+        key, arrived = (name if name in judged.columns else "NULL" for name in ("_ice_key", "_ice_ms"))
+        only_bad = {"_ice_origin": "_ice_origin", "_ice_key": f"CAST({key} AS BINARY)", "_ice_value": "_ice_value"}
+        lean = [f"IF(_ice_reason IS NULL, NULL, {value}) AS {name}" for name, value in only_bad.items()]
+        lean += ["_ice_reason", f"CAST({arrived} AS BIGINT) AS _ice_ms"]
+        kept = cleanup.enter_context(engine.materialize(judged.selectExpr(*map(quote, columns), *lean)))
+        text = f"SELECT count(*), count(_ice_reason), min(_ice_ms) FROM {view('kept')}"
+        total, failed, oldest = engine.rows(text, {"kept": kept})[0]
+        good = kept.where("_ice_reason IS NULL").selectExpr(*map(quote, columns))
+        bad = kept.where("_ice_reason IS NOT NULL").selectExpr(*(f"{name} AS {name[5:]}" for name in _VERDICT[:4]))
+        return Decoded(good, total - failed, failed, oldest), bad
+
+    def _set_aside(self, batch: Batch, decoded: Decoded, bad: DataFrame) -> Decoded:
+        if decoded.dead_letters:
+            if self.dead_letters is None:
+                stop_at(self.table.engine, batch, bad)
+            self.dead_letters.store(batch, bad)
+        return decoded
+
+    def fitted(self, decoded: Decoded, columns: list[str]) -> Decoded:
+        """Deal with the columns that the table lacks, as `extra` says."""
+        rows = decoded.rows
+        if self.extra == "add":
+            self.make_room(rows.schema)
+        elif unknown := [name for name in rows.columns if name not in columns and not find_column(name, columns)]:
+            if self.extra == "error":
+                raise DataError(
+                    f"{self.table.name} has no column {', '.join(map(repr, unknown))}. The batch was not written, and"
+                    " runs again at the next start. Add the column, or pass evolve=True or ignore_extra=True."
+                )
+            return replace(decoded, rows=rows.selectExpr(*(quote(n) for n in rows.columns if n not in unknown)))
+        return decoded
+
+    def make_room(self, schema: T.StructType) -> None:
+        self._evolve(to_hold(spark_schema(self.table.load()), schema))
+
+    def _schema(self) -> T.StructType:
+        return self.schema or spark_schema(self.table.load())
+
+    def _evolve(self, change: Evolution) -> bool:
+        if describe(change):
+            evolve(self.table.engine, self.table.load(), change)
+        return bool(describe(change))

@@ -1,0 +1,80 @@
+"""How far the streams into a table have come, from its metadata alone."""
+
+from __future__ import annotations
+
+import datetime as dt
+from dataclasses import dataclass
+
+from spark_ice.errors import ReceiptUnprovable
+from spark_ice.metadata.state import TableState, instant
+from spark_ice.publish.receipts import Receipts
+from spark_ice.results import Result
+from spark_ice.streaming.batches import POSITION_PREFIX, Mark
+
+
+@dataclass(frozen=True)
+class StreamStatus(Result):
+    """A stream's last batch. `rows` counts what it handed to the table, before any quarantine.
+
+    `lag` is how long its oldest record had waited at the commit, and `records_behind` what it left in Kafka; each is
+    None where the source does not tell. `confirmed` is False if expiry took the snapshots that show it is on main.
+    """
+
+    name: str
+    batch_id: int
+    rows: int
+    dead_letters: int
+    total_rows: int
+    total_dead_letters: int
+    duration: dt.timedelta
+    lag: dt.timedelta | None
+    records_behind: int | None
+    committed_at: dt.datetime
+    snapshot_id: int
+    confirmed: bool = True
+
+    @classmethod
+    def of(cls, name: str, mark: Mark, snapshot_id: int, at_ms: int, confirmed: bool = True) -> StreamStatus:
+        def since(start_ms: int) -> dt.timedelta:
+            return dt.timedelta(milliseconds=max(0, at_ms - start_ms))
+
+        counts = (mark.rows, mark.dead_letters, mark.total_rows, mark.total_dead_letters)
+        timing = (since(mark.started_ms), None if mark.oldest_ms is None else since(mark.oldest_ms), mark.behind)
+        return cls(name, mark.batch, *counts, *timing, instant(at_ms), snapshot_id, confirmed)
+
+    def __str__(self) -> str:
+        parts = [f"{self.rows} rows in {self.duration.total_seconds():.2f} s"]
+        parts += [f"{self.dead_letters} dead letters"] if self.dead_letters else []
+        parts += [] if self.lag is None else [f"lag {self.lag.total_seconds():.1f} s"]
+        parts += [] if self.records_behind is None else [f"{self.records_behind} records behind"]
+        commit = f"snapshot {self.snapshot_id} at {self.committed_at.isoformat(timespec='seconds')}"
+        return f"stream {self.name}, batch {self.batch_id}: {', '.join(parts)}, {commit}"
+
+
+@dataclass
+class _OneFile:
+    """The evidence of a single metadata file."""
+
+    state: TableState
+
+    def earlier(self, location: str) -> TableState | None:
+        return None
+
+    def manifest_authors(self, snapshot_id: int) -> set[int]:
+        return set()
+
+
+def stream_status(state: TableState) -> list[StreamStatus]:
+    """One entry for each stream that has a batch on main. Needs no JVM."""
+    receipts, found = Receipts(_OneFile(state)), []
+    for key in receipts.position_names():
+        if not key.startswith(POSITION_PREFIX):
+            continue
+        try:
+            receipt, confirmed = receipts.position(key), True
+        except ReceiptUnprovable:
+            receipt, confirmed = [item for item in receipts.ledger.receipts if key in item.positions][-1], False
+        if receipt is not None:
+            name, mark = key.removeprefix(POSITION_PREFIX), Mark.parse(receipt.positions[key])
+            found.append(StreamStatus.of(name, mark, receipt.snapshot_id, receipt.timestamp_ms, confirmed))
+    return found
