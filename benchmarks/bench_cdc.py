@@ -1,0 +1,99 @@
+"""`apply_changes` of 10,000 recent keys into lineitem, against a hand-written dedupe and MERGE."""
+
+from __future__ import annotations
+
+from benchmarks.harness import Bench, checksum
+
+KEYS = ["l_orderkey", "l_linenumber"]
+BATCH_KEYS = 10_000
+WARM_UP = 3
+
+BY_HAND = """
+    MERGE INTO {table} t
+    USING (
+        SELECT * FROM (
+            SELECT *, row_number() OVER (PARTITION BY l_orderkey, l_linenumber ORDER BY lsn DESC) AS n FROM events
+        ) WHERE n = 1
+    ) s
+    ON t.l_orderkey = s.l_orderkey AND t.l_linenumber = s.l_linenumber
+    WHEN MATCHED AND s.op = 'd' THEN DELETE
+    WHEN MATCHED AND (t.lsn IS NULL OR s.lsn > t.lsn) THEN UPDATE SET *
+    WHEN NOT MATCHED AND s.op <> 'd' THEN INSERT *"""
+
+
+class Feed:
+    """Batches for the newest keys of lineitem. A fifth of the keys change twice, and a twentieth end deleted."""
+
+    def __init__(self, bench: Bench, scale: float) -> None:
+        rows = bench.tpch("lineitem", scale)
+        newest = rows.selectExpr("max(l_orderkey)").first()[0]
+        recent = rows.where(f"l_orderkey > {newest - 2 * BATCH_KEYS}").orderBy(*KEYS, ascending=False)
+        self.recent = recent.limit(BATCH_KEYS).localCheckpoint()
+        self.columns, self.floor = rows.columns, newest - 2 * BATCH_KEYS
+
+    def next(self, number: int) -> None:
+        draw = f"pmod(hash(l_orderkey, l_linenumber, {number}), 20)"
+        versions = self.recent.selectExpr("*", f"explode(IF({draw} < 4, array(0, 1), array(1))) AS version")
+        columns = [
+            name if name != "l_comment" else f"concat({name}, version, {number}) AS {name}" for name in self.columns
+        ]
+        op = f"IF(version = 1 AND {draw} = 0, 'd', 'u') AS op"
+        self.events = versions.selectExpr(*columns, f"{number}L * 2 + version AS lsn", op).localCheckpoint()
+
+    def apply_to(self, table) -> None:
+        options = {"sequence_by": "lsn", "apply_as_deletes": "op = 'd'", "except_column_list": ["op"]}
+        table.apply_changes(self.events, keys=KEYS, **options)
+
+    def merge_into(self, table) -> None:
+        self.events.createOrReplaceTempView("events")
+        table.spark.sql(BY_HAND.format(table=table.name))
+
+    def checksum(self, table) -> tuple:
+        return checksum(table.read().where(f"l_orderkey > {self.floor}").select(*self.columns, "lsn"))
+
+
+def lineitem(bench: Bench, name: str, mode: str, scale: float):
+    table = bench.lineitem(f"cdc.{name}_{mode[:4]}", scale, mode=mode)
+    table.evolve(add={"lsn": "bigint"})
+    return table
+
+
+def against_merge(bench: Bench, mode: str) -> None:
+    feed = Feed(bench, bench.scale)
+    ours, theirs = (lineitem(bench, name, mode, bench.scale) for name in ("ours", "by_hand"))
+    bench.compare(
+        f"apply_changes of {BATCH_KEYS:,} recent keys, {mode}",
+        lambda: feed.apply_to(ours),
+        "hand-written dedupe and MERGE",
+        lambda: feed.merge_into(theirs),
+        at_least=1,
+        before=feed.next,
+        same=lambda *_: feed.checksum(ours) == feed.checksum(theirs),
+        warm_up=WARM_UP,
+    )
+
+
+def against_size(bench: Bench, mode: str) -> None:
+    feeds = [Feed(bench, bench.scale * factor) for factor in (1, 10)]
+    small, large = (lineitem(bench, f"times{factor}", mode, bench.scale * factor) for factor in (1, 10))
+
+    def holds_the_batch(feed: Feed, table) -> bool:
+        live = feed.events.where("lsn % 2 = 1 AND op = 'u'").drop("op")
+        return checksum(table.read().where("lsn IS NOT NULL").select(*live.columns)) == checksum(live)
+
+    bench.compare(
+        f"apply_changes on a target ten times the size, {mode}",
+        lambda: feeds[1].apply_to(large),
+        "the same on the smaller target",
+        lambda: feeds[0].apply_to(small),
+        at_least=1 / 1.5,
+        before=lambda number: [feed.next(number) for feed in feeds],
+        same=lambda *_: all(map(holds_the_batch, feeds, (small, large))),
+        warm_up=WARM_UP,
+    )
+
+
+def run(bench: Bench) -> None:
+    for mode in ("merge-on-read", "copy-on-write"):
+        against_merge(bench, mode)
+    against_size(bench, "merge-on-read")

@@ -1,0 +1,215 @@
+"""The encodings of Debezium's JSON, each with the Spark SQL that undoes it.
+
+An expression gives NULL for a value that it can't decode exactly, and never fails its query, so that one bad record
+can be set aside. None depends on the session's time zone or ANSI mode.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from pyspark.sql import types as T
+
+from spark_ice.names import literal, quote
+
+Sql = Callable[[str], str]
+
+PER_SECOND = {"millis": 10**3, "micros": 10**6, "nanos": 10**9}
+_FIRST_MICROS, _LAST_MICROS = -62135596800_000000, 253402300799_999999  # the years 1 and 9999
+_FIRST_DAY, _LAST_DAY = -719162, 2932896
+_INFINITE_MILLIS = 9223372036825200000, -9223372036832400000  # PostgreSQL's driver sends these in every unit
+_INFINITE_DAYS = -2147472692, -2147472691
+_LIMB = 10**15
+_ISO = r"^[+-]?\d{4,6}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"
+
+
+@dataclass(frozen=True)
+class Codec:
+    """`wire` is the type in which Spark's JSON parser reads a value, and `decode` turns that into `type`."""
+
+    wire: T.DataType
+    type: T.DataType
+    decode: Sql = str
+
+    def fails(self, value: str) -> str:
+        return "false" if self.decode(value) == value else f"({value} IS NOT NULL AND {self.decode(value)} IS NULL)"
+
+    def is_placeholder(self, value: str, placeholder: str) -> str | None:
+        """The condition that the database left this value out as unchanged; None for types that it never leaves out."""
+        raw, wire = placeholder.encode(), self.wire
+        texts = [placeholder, base64.b64encode(raw).decode(), raw.hex(), f'{{"{placeholder}":"{placeholder}"}}']
+        as_uuid = uuid.UUID(bytes=hashlib.md5(raw, usedforsecurity=False).digest(), version=3)
+        if isinstance(wire, T.StringType) and isinstance(self.type, T.StringType | T.BinaryType):
+            return f"{value} IN ({', '.join(map(literal, texts))})"
+        if isinstance(wire, T.MapType):
+            return f"map_keys({value}) = {literal([placeholder])}"
+        if isinstance(wire, T.ArrayType) and isinstance(wire.elementType, T.StringType):
+            return f"{value} IN ({', '.join(literal([text]) for text in (*texts, str(as_uuid)))})"
+        if isinstance(wire, T.ArrayType) and isinstance(wire.elementType, T.IntegerType | T.LongType):
+            return f"{value} = CAST({literal(list(raw))} AS {wire.simpleString()})"
+        return None
+
+
+def plain(kind: T.DataType) -> Codec:
+    return Codec(kind, kind)
+
+
+def binary(encoding: str = "base64") -> Codec:
+    def decode(value: str) -> str:
+        return f"try_to_binary({value}, {literal(encoding)})"
+
+    return Codec(T.StringType(), T.BinaryType(), decode)
+
+
+def date() -> Codec:
+    def decode(days: str) -> str:
+        return (
+            f"date_from_unix_date(CASE WHEN {days} = {_INFINITE_DAYS[0]} THEN {_LAST_DAY}"
+            f" WHEN {days} = {_INFINITE_DAYS[1]} THEN {_FIRST_DAY}"
+            f" WHEN {days} BETWEEN -2440588 AND 106751991 THEN {days} END)"
+        )
+
+    return Codec(T.IntegerType(), T.DateType(), decode)
+
+
+def iso_date() -> Codec:
+    def decode(text: str) -> str:
+        whole = literal(r"^\d{4}-\d\d-\d\dZ?$")
+        return f"IF({text} RLIKE {whole}, try_cast(left({text}, 10) AS DATE), NULL)"
+
+    return Codec(T.StringType(), T.DateType(), decode)
+
+
+def timestamp(unit: str) -> Codec:
+    """A wall-clock time, counted from 1970 as if in UTC."""
+
+    def decode(count: str) -> str:
+        micros = (
+            f"CASE WHEN {count} = {_INFINITE_MILLIS[0]} THEN {_LAST_MICROS}"
+            f" WHEN {count} = {_INFINITE_MILLIS[1]} THEN {_FIRST_MICROS} ELSE {_micros(count, unit)} END"
+        )
+        return f"(TIMESTAMP_NTZ '1970-01-01 00:00:00' + INTERVAL '0.000001' SECOND * ({micros}))"
+
+    return Codec(T.LongType(), T.TimestampNTZType(), decode)
+
+
+def iso_timestamp(*, zoned: bool) -> Codec:
+    kind = T.TimestampType() if zoned else T.TimestampNTZType()
+    pattern = literal(_ISO + (r"(Z|[+-]\d\d(:?\d\d){0,2})$" if zoned else "Z?$"))
+
+    def decode(text: str) -> str:
+        return (
+            f"try_cast(CASE WHEN {text} = 'infinity' THEN '9999-12-31T23:59:59.999999Z'"
+            f" WHEN {text} = '-infinity' THEN '0001-01-01T00:00:00Z'"
+            # Java writes a whole minute without its seconds, which Spark does not read before a zone.
+            f" WHEN {text} RLIKE {pattern} THEN regexp_replace({text}, '(T..:..)(?!:)', {literal('$1:00')}) END"
+            f" AS {kind.simpleString()})"
+        )
+
+    return Codec(T.StringType(), kind, decode)
+
+
+def time(unit: str) -> Codec:
+    """Spark has no type for a time of day, so it becomes text that sorts. MySQL's may be negative or past 24 hours."""
+    second, digits = PER_SECOND[unit], 9 if unit == "nanos" else 6
+
+    def decode(count: str) -> str:
+        size = f"abs({count})"
+        parts = f"{size} div {3600 * second}, {size} div {60 * second} % 60, {size} div {second} % 60"
+        fraction = f"{size} % {second} * {10**digits // second}"
+        text = f"format_string('%s%02d:%02d:%02d.%0{digits}d', IF({count} < 0, '-', ''), {parts}, {fraction})"
+        return f"IF({count} BETWEEN {-839 * 3600 * second} AND {839 * 3600 * second}, {text}, NULL)"
+
+    return Codec(T.LongType(), T.StringType(), decode)
+
+
+def scaled_decimal(kind: T.DataType, scale: int) -> Codec:
+    """Base64 of the unscaled number in two's complement. `kind` is a decimal, or text for more than 38 digits."""
+    return Codec(T.BinaryType(), kind, lambda value: _decimal(_unscaled(value), str(scale), kind))
+
+
+def variable_decimal(kind: T.DataType) -> Codec:
+    wire = T.StructType([T.StructField("scale", T.IntegerType()), T.StructField("value", T.BinaryType())])
+    return Codec(wire, kind, lambda value: _decimal(_unscaled(f"{value}.value"), f"{value}.scale", kind))
+
+
+def text_decimal(kind: T.DecimalType) -> Codec:
+    exact = literal(rf"^[+-]?\d+(\.\d{{0,{kind.scale}}}0*)?$")
+    return Codec(
+        T.StringType(), kind, lambda text: f"IF({text} RLIKE {exact}, try_cast({text} AS {kind.simpleString()}), NULL)"
+    )
+
+
+def array(element: Codec) -> Codec:
+    codec = Codec(T.ArrayType(element.wire), T.ArrayType(element.type))
+    if element.decode("e") == "e":
+        return codec
+    fails, decoded = element.fails("e"), element.decode("e")
+    return replace(codec, decode=lambda all: f"IF(exists({all}, e -> {fails}), NULL, transform({all}, e -> {decoded}))")
+
+
+def mapping(value: Codec) -> Codec:
+    def decode(whole: str) -> str:
+        fails = f"exists(map_values({whole}), e -> {value.fails('e')})"
+        return f"IF({fails}, NULL, transform_values({whole}, (k, e) -> {value.decode('e')}))"
+
+    return Codec(T.MapType(T.StringType(), value.wire), T.MapType(T.StringType(), value.type), decode)
+
+
+def struct(members: Mapping[str, Codec]) -> Codec:
+    def decode(whole: str) -> str:
+        fails = " OR ".join(codec.fails(f"{whole}.{quote(name)}") for name, codec in members.items())
+        values = (f"{literal(name)}, {codec.decode(f'{whole}.{quote(name)}')}" for name, codec in members.items())
+        return f"IF({whole} IS NULL OR {fails}, NULL, named_struct({', '.join(values)}))"
+
+    kind = T.StructType([T.StructField(name, codec.type) for name, codec in members.items()])
+    return Codec(wire_struct(members), kind, decode)
+
+
+def wire_struct(members: Mapping[str, Codec]) -> T.StructType:
+    return T.StructType([T.StructField(name, codec.wire) for name, codec in members.items()])
+
+
+def _micros(count: str, unit: str) -> str:
+    if unit == "nanos":
+        return f"IF({count} % 1000 = 0, {count} div 1000, NULL)"
+    return f"try_multiply({count}, {10**6 // PER_SECOND[unit]}L)"
+
+
+def _unscaled(value: str) -> str:
+    """The decimal digits, with their sign, of a two's complement number of any length."""
+    negative, size = f"hex({value}) >= '8'", f"length({value})"
+    short = f"conv(lpad(hex({value}), 16, IF({negative}, 'F', '0')), 16, -10)"
+    # Beyond 64 bits: long multiplication, a byte at a time, on limbs of 15 digits. -x is x inverted, plus one.
+    byte = f"CAST(conv(hex(substring({value}, i, 1)), 16, 10) AS BIGINT)"
+    carried = (
+        f"named_struct('done', slice(limbs, 1, 0), 'carry', IF({negative}, IF(i = {size}, 256, 255) - {byte}, {byte}))"
+    )
+    total = "(limb * 256 + s.carry)"
+    step = f"named_struct('done', concat(s.done, array({total} % {_LIMB})), 'carry', {total} div {_LIMB})"
+    finish = "IF(s.carry > 0, concat(s.done, array(s.carry)), s.done)"
+    shifted = f"aggregate(limbs, {carried}, (s, limb) -> {step}, s -> {finish})"
+    limbs = f"aggregate(sequence(1, {size}), CAST(array(0) AS array<bigint>), (limbs, i) -> {shifted})"
+    digits = f"array_join(transform(reverse({limbs}), limb -> lpad(CAST(limb AS STRING), 15, '0')), '')"
+    long = f"concat(IF({negative}, '-', ''), regexp_replace({digits}, '^0+(?=.)', ''))"
+    return f"CASE WHEN {size} > 8 THEN {long} WHEN {size} > 0 THEN {short} END"
+
+
+def _decimal(unscaled: str, scale: str, kind: T.DataType) -> str:
+    if isinstance(kind, T.DecimalType):
+        dropped = f"right(n, greatest({scale} - {kind.scale}, 0))"
+        number = f"try_cast(concat(n, 'E', CAST(0L - {scale} AS STRING)) AS {kind.simpleString()})"
+        body = f"IF({dropped} RLIKE '[1-9]', NULL, {number})"
+    else:
+        digits = "replace(n, '-', '')"
+        whole = f"IF(length({digits}) > {scale}, left({digits}, length({digits}) - {scale}), '0')"
+        pointed = (
+            f"concat(IF(n LIKE '-%', '-', ''), {whole}, '.', right(concat(repeat('0', {scale}), {digits}), {scale}))"
+        )
+        body = f"IF({scale} > 0, {pointed}, concat(n, repeat('0', -{scale})))"
+    # The lambda names the digits, so that they are worked out once. 16383 is PostgreSQL's greatest scale.
+    return f"transform(array({unscaled}), n -> IF({scale} BETWEEN -1000 AND 16383, {body}, NULL))[0]"

@@ -1,0 +1,139 @@
+"""The query that turns records of one shape into typed change events."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from pyspark.sql import types as T
+
+from spark_ice.cdc.debezium import positions
+from spark_ice.cdc.debezium.codecs import Codec, wire_struct
+from spark_ice.cdc.debezium.options import Format
+from spark_ice.cdc.debezium.shapes import Shape
+from spark_ice.engine.rowsql import comparable, type_sql
+from spark_ice.names import literal, quote
+
+TOMBSTONE = "x"
+
+_NO_POSITION = (
+    "The record is not a Debezium event with a PostgreSQL or MySQL position. For unwrapped events, add"
+    " op,source.lsn,source.sequence or op,source.file,source.pos,source.row to add.fields, or set order_by to offset."
+)
+_MISMATCH = "The record is cut short, or a value is not of the type that its schema or declaration gives."
+
+
+def events_sql(
+    unpacked: str,
+    shape: Shape,
+    codecs: Mapping[str, Codec],
+    keys: Sequence[str],
+    types: Mapping[str, T.DataType],
+    options: Format,
+) -> str:
+    """One row for each record, and two for an update that changes the key.
+
+    `codecs` covers the shape's columns and key, and `types` gives the columns of the result, which all shapes of a
+    topic share. `_ice_problem` says why a record can't be used.
+    """
+    parsed = _parsed(f"(SELECT * FROM {unpacked} WHERE shape = {literal(shape.id)})", shape, codecs, keys, options)
+    values, unchanged, problems = [], {}, []
+    for name, kind in types.items():
+        value, skipped, fails = _column(name, shape, codecs.get(name), name in keys, options)
+        values.append(f"CAST({value} AS {type_sql(kind)}) AS {quote(name)}")
+        if skipped:
+            unchanged[name] = skipped
+        if fails:
+            reason = f"The value of {name!r} can't be decoded exactly as {type_sql(kind)}. Declare another type for it."
+            problems.append(f"WHEN {fails} THEN {literal(reason)}")
+        if name in keys:
+            problems.append(f"WHEN op <> 't' AND {value} IS NULL THEN {literal(f'The key {name!r} has no value.')}")
+    if options.order_by == "offset":
+        problems.append("WHEN op = 't' THEN 'A truncate has no place among other partitions when order_by is offset.'")
+    problem = f"""CASE
+        WHEN corrupt THEN {literal(_MISMATCH)}
+        WHEN position IS NULL THEN {literal(_NO_POSITION)}
+        WHEN op IS NULL OR op NOT IN ('r', 'c', 'u', 'd', 't', '{TOMBSTONE}') THEN 'The operation is not known.'
+        WHEN op IN ('r', 'c', 'u') AND image IS NULL THEN 'The event has no row.'
+        {" ".join(problems)} END"""
+    listed = ", ".join(f"IF({skipped}, {literal(name)}, NULL)" for name, skipped in unchanged.items())
+    names = f"array_compact(CAST(array({listed}) AS array<string>))"
+    tests = ", ".join(["false", *(skipped for name, skipped in unchanged.items() if name in codecs)])
+    left_out = f"array_contains(array({tests}), true)"
+    return f"""
+        SELECT {"".join(f"{value}, " for value in values)}op AS _ice_op, position AS _ice_position,
+            IF(op IN ('r', 'c', 'u'), {names}, array()) AS _ice_unchanged, change AS _ice_change,
+            op = 'd' AND departs AS _ice_departs, op = 'c' AND ({left_out}) <=> true AS _ice_arrives,
+            floats AS _ice_floats, snapshot_lsn AS _ice_snapshot_lsn,
+            `partition` AS _ice_partition, `offset` AS _ice_offset, {problem} AS _ice_problem
+        FROM ({parsed})"""
+
+
+def _column(
+    name: str, shape: Shape, codec: Codec | None, is_key: bool, options: Format
+) -> tuple[str, str | None, str | None]:
+    """The column's value, the condition that the event leaves it unchanged, and that it can't be decoded."""
+    places = [f"image.{quote(name)}"] if name in shape.columns else []
+    places += [f"key_image.{quote(name)}"] if is_key and name in shape.key else []
+    if codec is None or not places:
+        return "NULL", None if is_key else "true", None
+    if is_key:
+        raw = f"coalesce({', '.join(places)})"
+        return codec.decode(raw), None, codec.fails(raw)
+    placeholder = codec.is_placeholder(places[0], options.placeholder)
+    # A delete's other columns hold stand-ins, such as an empty decimal, that need not decode.
+    wanted = "op <> 'd'" + (f" AND NOT ({placeholder}) <=> true" if placeholder else "")
+    return f"IF({wanted}, {codec.decode(places[0])}, NULL)", placeholder, f"{wanted} AND {codec.fails(places[0])}"
+
+
+def _parsed(records: str, shape: Shape, codecs: Mapping[str, Codec], keys: Sequence[str], options: Format) -> str:
+    """`op`, the row as `image`, the record's key as `key_image`, and the position's columns."""
+    row = {name: codecs[name] for name in shape.columns if name in codecs}
+    key = {name: codecs[name] for name in shape.key if name in keys}
+    image = type_sql(wire_struct(row)) if row else "struct<_ice_none: string>"
+    if shape.form == "envelope":
+        source = ", ".join(f"{quote(name)}: string" for name in positions.SOURCE_FIELDS)
+        members = f"struct<before: {image}, after: {image}, op: string, source: struct<{source}>>"
+        op, sources = "event.op", {name: f"event.source.{quote(name)}" for name in positions.SOURCE_FIELDS}
+    else:
+        members = image[:-1] + "".join(f", {quote(name)}: string" for name in shape.added) + ">"
+        op, sources = _unwrapped(shape)
+    by_offset = options.order_by == "offset" or shape.form == "tombstone"
+    placed = positions.select(lambda name: sources.get(name, "CAST(NULL AS STRING)"), op, by_offset=by_offset)
+    key_image = _from_json("key_payload", type_sql(wire_struct(key))) if key else "NULL"
+    # inline() parses once; in a plain projection Spark would repeat the parse for each field, and lose the errors.
+    read = f"inline(array(named_struct('event', {_from_json('payload', members)}, 'key_image', {key_image})))"
+    return f"""
+        SELECT `partition`, `offset`, key_image, event._ice_corrupt IS NOT NULL AS corrupt,
+            {", ".join(f"{value} AS {name}" for name, value in placed.items())},
+            inline({_images(shape, op, {name: row[name] for name in keys if name in row})})
+        FROM (SELECT `partition`, `offset`, changes_key AS announced, {read} FROM {records})"""
+
+
+def _unwrapped(shape: Shape) -> tuple[str, dict[str, str]]:
+    if shape.form == "tombstone":
+        return literal(TOMBSTONE), {}
+    added = {name: f"event.{quote(name)}" for name in shape.added}
+    sources = {name: added[f"__{name}"] for name in positions.SOURCE_FIELDS if f"__{name}" in added}
+    sources |= {name: added[f"__source_{name}"] for name in positions.SOURCE_FIELDS if f"__source_{name}" in added}
+    op = f"coalesce({added.get('__op', 'NULL')}, IF(announced, 'c', 'u'))"
+    return f"IF({added.get('__deleted', 'NULL')} = 'true', 'd', {op})", sources
+
+
+def _images(shape: Shape, op: str, keys: Mapping[str, Codec]) -> str:
+    half = "named_struct('op', {}, 'image', {}, 'departs', {})".format
+    if shape.form != "envelope":
+        return f"array({half(op, 'event', 'announced')})"
+    whole = half(op, f"IF({op} = 'd', event.before, event.after)", "announced")
+    old, new = ([f"event.{side}.{quote(name)}" for name in keys] for side in ("before", "after"))
+    known = " AND ".join(f"{value} IS NOT NULL" for value in old) or "false"
+    moved = " OR ".join(
+        f"{comparable(before, codec.wire)} <> {comparable(after, codec.wire)}"
+        for before, after, codec in zip(old, new, keys.values(), strict=True)
+    )
+    halves = half("'d'", "event.before", "true"), half("'c'", "event.after", "false")
+    return f"IF({op} = 'u' AND {known} AND ({moved or 'false'}), array({', '.join(halves)}), array({whole}))"
+
+
+def _from_json(text: str, struct: str) -> str:
+    schema = literal(struct[:-1] + ", _ice_corrupt: string>")
+    return f"from_json({text}, {schema}, map('columnNameOfCorruptRecord', '_ice_corrupt'))"

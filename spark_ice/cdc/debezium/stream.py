@@ -1,0 +1,99 @@
+"""A stream of Debezium's records into many tables, whose progress is kept in a table of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql.streaming.query import StreamingQuery
+
+from spark_ice.cdc.batch import Standing
+from spark_ice.cdc.debezium.ingest import apply_records
+from spark_ice.cdc.debezium.topic import Route
+from spark_ice.cdc.result import ChangesResult
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.loaded import Edit
+from spark_ice.engine.session import view
+from spark_ice.publish.ledger import dump, parse
+from spark_ice.streaming import Batch, CheckpointMismatch, DeadLetters, KafkaSource, Upkeep, run_batches
+from spark_ice.streaming.dead_letters import stop_at
+from spark_ice.streaming.upkeep import try_upkeep
+from spark_ice.tables import definition
+
+_APPLIED = "spark-ice.debezium."
+
+
+@dataclass
+class Ingestion:
+    """`progress` holds no rows: only the stream's mark, and how many batches each table has taken.
+
+    With that count the stream notices a table that was rolled back or dropped, whose events it would never read again.
+    """
+
+    name: str
+    progress: TableHandle
+    route: Callable[[str], Route]
+    dead_letters: DeadLetters | None = None
+    upkeep: Upkeep | None = None
+    after_batch: Callable[[list[ChangesResult]], object] = lambda _: None
+    _counts: dict[str, int] = field(default_factory=dict, init=False)
+    _done: set[str] = field(default_factory=set, init=False)
+
+    def start(self, source: KafkaSource | DataFrame, *, take_over: bool = False, **options: Any) -> StreamingQuery:
+        """Takes `checkpoint`, `trigger` and `on_batch`, as `append_stream` does."""
+        if isinstance(source, KafkaSource):  # the headers tell that a delete is half of a key change
+            source = source.model_copy(update={"options": {**source.options, "includeHeaders": "true"}})
+        if self.dead_letters:
+            self.dead_letters.check()
+        comment = {"comment": "The progress of Debezium streams; see spark-ice status"}
+        definition.create(self.progress, "unused boolean", properties=comment, if_not_exists=True)
+        stored = self.progress.load().state.properties.get(_APPLIED + self.name)
+        if stored and not take_over:
+            self._counts = parse(stored, f"A property of {self.progress.name}")["topics"]
+        for topic in self._counts:
+            self._checked_route(topic)
+        return run_batches(
+            self.progress,
+            source,
+            self._write,
+            name=self.name,
+            take_over=take_over,
+            upkeep=self.upkeep or False,
+            **options,
+        )
+
+    def _write(self, records: DataFrame, batch: Batch) -> tuple[int, int]:
+        engine, letters = self.progress.engine, 0
+
+        def set_aside(topic: str, bad: DataFrame) -> None:
+            nonlocal letters
+            if self.dead_letters is None:
+                stop_at(engine, batch, bad)
+            self.dead_letters.store(batch, bad, topic)
+            letters += engine.rows(f"SELECT count(*) FROM {view('bad')}", {"bad": bad})[0][0]
+
+        results = apply_records(engine, records, self._checked_route, set_aside)
+        if changed := {topic: self.route(topic).table for topic, result in results.items() if result.published}:
+            self._done |= changed.keys()
+            self._counts |= {topic: Standing.of(table).notes["batches"] for topic, table in changed.items()}
+            self.progress.edit(lambda _: Edit(properties={_APPLIED + self.name: dump({"topics": self._counts})}))
+            self.after_batch(list(results.values()))
+        for table in changed.values():
+            try_upkeep(table, self.upkeep)
+        return sum(result.events for result in results.values()), letters
+
+    def _checked_route(self, topic: str) -> Route:
+        route = self.route(topic)
+        if topic in self._done:
+            route = replace(route, options={**route.options, "reset_memory": False})
+        if route.options.get("reset_memory") or topic not in self._counts:
+            return route
+        if Standing.of(route.table).notes.get("batches", 0) < self._counts[topic]:
+            raise CheckpointMismatch(
+                f"{route.table.name} lacks changes of {topic} that the stream {self.name!r} has applied: the table was"
+                " rolled back, dropped or swapped for another. Nothing was applied to it. Bring back its latest"
+                " snapshot; or run once with take_over and a new checkpoint, which reads the topics again."
+            )
+        return route

@@ -1,0 +1,172 @@
+"""Takes one topic's decoded events to its table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.cdc.batch import Standing, Work, apply_batch
+from spark_ice.cdc.debezium import positions
+from spark_ice.cdc.debezium.decoder import Batch, Decoded
+from spark_ice.cdc.debezium.events import TOMBSTONE
+from spark_ice.cdc.debezium.options import Format
+from spark_ice.cdc.layout import END_AT, SEQUENCE
+from spark_ice.cdc.result import ChangesResult
+from spark_ice.cdc.rules import Rules
+from spark_ice.cdc.target import stored_keys
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.scans import read_snapshot, spark_schema
+from spark_ice.engine.session import Engine, view
+from spark_ice.errors import ConfigError
+from spark_ice.names import literal, quote, quote_all, same_keys
+
+_FIXED = {
+    "sequence_by": "_ice_position",
+    "apply_as_deletes": f"_ice_op IN ('d', '{TOMBSTONE}')",
+    "apply_as_truncates": "_ice_op = 't'",
+    "unchanged_columns": "_ice_unchanged",
+    "key_change": "IF(_ice_departs OR _ice_arrives, _ice_change, NULL)",
+    "on_tie": "any",  # the offset is part of the position, so only copies of one record tie
+}
+_TOTALS = {
+    "bad": "count(_ice_problem)",
+    "rows": "count_if(_ice_problem IS NULL AND _ice_op <> 't')",
+    "truncates": "count_if(_ice_problem IS NULL AND _ice_op = 't')",
+    "tombstones": f"count_if(_ice_op = '{TOMBSTONE}')",
+    "floats": "count_if(_ice_floats)",
+    "arrivals": "count_if(_ice_arrives)",
+    "snapshot_lsn": "max(_ice_snapshot_lsn)",
+}
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where a topic goes. `options` are those of `apply_changes`. `is_shared` lets other topics use the table too."""
+
+    table: TableHandle
+    format: Format = field(default_factory=Format)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    is_shared: bool = False
+
+    def __post_init__(self) -> None:
+        if fixed := sorted(self.options.keys() & {"keys", *_FIXED}):
+            raise ConfigError(f"Debezium's events settle {fixed[0]}, so it can't be set for {self.table.name}.")
+        self.rules(["any"])
+
+    def rules(self, keys: list[str]) -> Rules:
+        return Rules.of({"evolve": True, **self.options, **_FIXED, "keys": keys})
+
+
+def apply_topic(batch: Batch, topic: str, route: Route, set_aside: Callable[[DataFrame], None]) -> ChangesResult | None:
+    """Hand the records that can't be used to `set_aside`, then apply the rest. None if there is no rest."""
+    engine, loaded = batch.engine, route.table.find()
+    known = (spark_schema(loaded), stored_keys(loaded.state)) if loaded else (None, [])
+    if (decoded := batch.decode(topic, route.format, *known)) is None:
+        set_aside(_bad_records(batch, topic, None))
+        return None
+    with engine.materialize(decoded.events) as events:
+        listed = ", ".join(f"{total} AS {name}" for name, total in _TOTALS.items())
+        totals = engine.rows(f"SELECT {listed} FROM {view('events')}", {"events": events})[0].asDict()
+        if totals["rows"] and not decoded.keys:
+            raise ConfigError(
+                f"The records of {topic} have no key, as the source table has no primary key. Nothing of this batch was"
+                " applied to its table. Set `keys` to the columns that name a row."
+            )
+        if totals["bad"] or any(shape.problem for shape in batch.shapes if shape.topic == topic):
+            set_aside(_bad_records(batch, topic, events))
+        if not (totals["rows"] or (totals["truncates"] and decoded.keys)):
+            return None
+        ready = Decoded(events.where("_ice_problem IS NULL"), decoded.keys, decoded.columns)
+        rules = route.rules(list(decoded.keys))
+        return apply_batch(
+            route.table, lambda now: _work(engine, topic, route, ready, rules, totals, now), reset=rules.reset_memory
+        )
+
+
+def _work(
+    engine: Engine, topic: str, route: Route, decoded: Decoded, rules: Rules, totals: Mapping[str, Any], now: Standing
+) -> Work:
+    if not route.is_shared and now.notes.get("topic", topic) != topic:
+        raise ConfigError(
+            f"{route.table.name} follows the topic {now.notes['topic']}, and {topic} would go there too. Nothing of it"
+            " was applied. Name a table for that topic; name this one if their rows really belong together."
+        )
+    events, notes = decoded.events, {"topic": topic, "batches": now.notes.get("batches", 0) + 1}
+    if totals["snapshot_lsn"] is not None:
+        notes["snapshot_lsn"] = totals["snapshot_lsn"]
+    if totals["floats"] and "snapshot_lsn" in {**now.notes, **notes}:
+        events = _changed(engine, events, "_ice_position", _after_snapshot(now.notes.get("snapshot_lsn")))
+    if totals["arrivals"]:  # without Kafka's headers, only the shared position shows a delete to be half of a move
+        paired = "_ice_op = 'd' AND (_ice_departs OR bool_or(_ice_arrives) OVER (PARTITION BY _ice_change))"
+        events = _changed(engine, events, "_ice_departs", paired)
+    if totals["tombstones"]:
+        events = _place_tombstones(engine, events, decoded, rules, now)
+    return Work(events, rules, notes)
+
+
+def _changed(engine: Engine, events: DataFrame, column: str, value: str) -> DataFrame:
+    columns = ", ".join(f"{value} AS {name}" if name == column else quote(name) for name in events.columns)
+    return engine.sql(f"SELECT {columns} FROM {view('events')}", {"events": events})
+
+
+def _after_snapshot(earlier: int | None) -> str:
+    """The first transaction after a snapshot names no earlier commit, and may have begun to write before it."""
+    read = "last(_ice_snapshot_lsn, true) OVER (PARTITION BY _ice_partition ORDER BY _ice_offset)"
+    log = f"IF(_ice_floats, greatest(_ice_position.log, coalesce({read}, {literal(earlier)})), _ice_position.log)"
+    return positions.position(log, *(f"_ice_position.`{name}`" for name in ("position", "row", "offset", "time")))
+
+
+def _place_tombstones(engine: Engine, events: DataFrame, decoded: Decoded, rules: Rules, now: Standing) -> DataFrame:
+    """A tombstone that follows no delete is the delete. It has no position, so it goes just after its row's last one.
+
+    That is how the unwrapped form sends a delete by default, and all that a compacted topic keeps of one.
+    """
+    keys, views = quote_all(decoded.keys), {"events": events}
+    order = f"OVER (PARTITION BY {keys}, _ice_partition ORDER BY _ice_offset, _ice_op DESC)"
+    marked = f"""
+        SELECT *, lag(_ice_op) {order} AS _ice_follows,
+            max(IF(_ice_op = '{TOMBSTONE}', NULL, _ice_position)) {order} AS _ice_reached
+        FROM {view("events")}"""
+    is_needless = f"coalesce(_ice_follows IN ('d', '{TOMBSTONE}'), false)"
+    orphans = f"SELECT * FROM ({marked}) WHERE _ice_op = '{TOMBSTONE}' AND NOT {is_needless}"
+    others = events.where(f"_ice_op <> '{TOMBSTONE}'")
+    if not engine.rows(f"SELECT 1 FROM ({orphans}) LIMIT 1", views):
+        return others
+    stored, found = f"SELECT {keys}, _ice_position FROM {view('events')} WHERE false", "false"
+    if now.loaded is not None and SEQUENCE in now.loaded.state.columns:
+        views["target"] = read_snapshot(engine, now.loaded, now.loaded.state.head())
+        alive = f"{END_AT} IS NULL" if rules.history else "true"
+        alive = f"NOT {quote(rules.deleted_flag)} <=> true" if rules.deleted_flag in now.loaded.state.columns else alive
+        zero = positions.position("0", "0", "0", "0", "timestamp_millis(0)")
+        stored = f"SELECT {keys}, coalesce({SEQUENCE}, {zero}) AS _ice_position FROM {view('target')} WHERE {alive}"
+        found = "t._ice_position IS NOT NULL"
+    last = "coalesce(o._ice_reached, t._ice_position)"
+    place = positions.position(f"{last}.log", f"{last}.position", f"{last}.`row`", "o._ice_offset", f"{last}.time")
+    columns = ", ".join(
+        f"{place} AS {name}" if name == "_ice_position" else quote("o", name) for name in events.columns
+    )
+    deletes = f"""
+        SELECT {columns} FROM ({orphans}) o LEFT JOIN ({stored}) t ON {same_keys(decoded.keys, "o", "t")}
+        WHERE o._ice_reached IS NOT NULL OR {found}"""
+    return others.unionByName(engine.sql(deletes, views))
+
+
+def _bad_records(batch: Batch, topic: str, events: DataFrame | None) -> DataFrame:
+    """The topic's unusable records as Kafka gave them, each with its `reason`."""
+    records, views = view("records"), {"records": batch.records}
+    reasons = [f"WHEN {literal(s.id)} THEN {literal(s.problem)}" for s in batch.shapes if s.problem]
+    reason = f"CASE shape {' '.join(reasons)} END" if reasons else "NULL"
+    problems = "SELECT 0 AS _ice_partition, 0L AS _ice_offset, '' AS problem WHERE false"
+    if events is not None:
+        views["events"] = events
+        problems = f"""
+            SELECT _ice_partition, _ice_offset, min(_ice_problem) AS problem FROM {view("events")}
+            WHERE _ice_problem IS NOT NULL GROUP BY _ice_partition, _ice_offset"""
+    joined = f"""
+        SELECT topic, `partition`, `offset`, key, value, coalesce({reason}, problem) AS reason
+        FROM {records} LEFT JOIN ({problems}) ON `partition` = _ice_partition AND `offset` = _ice_offset
+        WHERE topic = {literal(topic)}"""
+    return batch.engine.sql(f"SELECT * FROM ({joined}) WHERE reason IS NOT NULL", views)

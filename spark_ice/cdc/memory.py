@@ -1,0 +1,212 @@
+"""The side table that remembers what a target can't show: deletes, truncates, key changes and, for type 2, events.
+
+Each batch writes on a new branch that starts at the snapshot which the target's receipt names, and the next receipt
+names the result. So a write counts only once the target's commit lands. What a crashed or beaten job left is never
+read, and a rollback of the target takes the memory back with it. The branch keeps its snapshot from any expiry.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import hashlib
+import logging
+import re
+import uuid
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pyspark.sql import DataFrame
+
+from spark_ice.cdc.layout import SNAPSHOT, TRUNCATE, UPSERT, Layout, listed
+from spark_ice.cdc.source import converted
+from spark_ice.engine.direct import expire
+from spark_ice.engine.evolve import evolve
+from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.rowsql import type_sql
+from spark_ice.engine.scans import read_snapshot, spark_schema
+from spark_ice.engine.session import view
+from spark_ice.errors import CommitConflict, ReceiptUnprovable, SparkIceError
+from spark_ice.metadata.state import MAIN, Ref, TableState, millis, now_ms
+from spark_ice.publish.branch import kept
+from spark_ice.publish.ledger import LEDGER_PREFIX, RECEIPT_KEY
+from spark_ice.tables import definition, evolution, writes
+
+log = logging.getLogger(__name__)
+
+_BRANCH = re.compile(r"ice_memory_(\d+)_[0-9a-f]{8}")
+_FAN_IN = 16
+_TOP_LEVEL = 99
+_ROWS_A_TASK = 2_000_000
+_PROPERTIES = {
+    "format-version": "2",
+    "write.metadata.delete-after-commit.enabled": "true",
+    "write.metadata.previous-versions-max": "10",
+    "commit.manifest.min-count-to-merge": str(_FAN_IN),
+}
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """What a receipt holds. `writes` numbers the versions, and nothing in this one is due before `oldest_ms`."""
+
+    table: tuple[str, ...]
+    branch: str
+    snapshot: int
+    writes: int
+    oldest_ms: int
+    truncated: bool
+
+
+@dataclass
+class Memory:
+    target: TableHandle
+    layout: Layout
+    pointer: Pointer | None
+
+    @cached_property
+    def loaded(self) -> LoadedTable:
+        assert self.pointer is not None
+        side = self._handle(self.pointer.table)
+        found = side.find()
+        if found is None or self.pointer.snapshot not in found.state.snapshots:
+            raise ReceiptUnprovable(
+                f"The deletes of {self.target.name} were remembered in the snapshot {self.pointer.snapshot} of"
+                f" {side.name}, which is gone, so a late event could revive a deleted row. Nothing was applied."
+                " Restore that table, or pass reset_memory=True once to go on without it."
+            )
+        return found
+
+    @cached_property
+    def rows(self) -> DataFrame | None:
+        """The remembered events, in the layout's columns and types, with `remembered_ms` and `level`."""
+        if self.pointer is None:
+            return None
+        engine, layout = self.target.engine, self.layout
+        stored = read_snapshot(engine, self.loaded, self.pointer.snapshot)
+        types = {field.name: field.dataType for field in stored.schema}
+        columns = [
+            f"{converted(str(c), types[str(c)], c.type, repr(c.name)) if str(c) in types else c.null} AS {c}"
+            for c in layout.columns
+        ]
+        rest = f"kind, CAST(seq AS {type_sql(layout.sequence_type)}) AS seq, unset, move, remembered_ms, level"
+        return engine.sql(f"SELECT {listed(columns)}, {rest} FROM {view('rows')}", {"rows": stored})
+
+    def events(self, where: str = "true") -> DataFrame | None:
+        if self.rows is None:
+            return None
+        columns = f"{listed(self.layout.columns)}, kind, seq, unset, move"
+        return self.target.engine.sql(f"SELECT {columns} FROM {view('rows')} WHERE {where}", {"rows": self.rows})
+
+    def remember(
+        self, state: TableState, events: DataFrame, count: int, *, truncates: bool, span: dt.timedelta | None
+    ) -> Pointer | None:
+        """Add those of the events that must be remembered, of which there are `count`, and forget what is due."""
+        old, now = self.pointer, now_ms()
+        cutoff = None if span is None else now - millis(span)
+        # Forgetting rewrites everything, so it waits until a quarter of the span can go.
+        due = old is not None and cutoff is not None and old.oldest_ms <= cutoff - (now - cutoff) // 4
+        if not count and not due:
+            return old
+        number = old.writes + 1 if old else 1
+        level = _TOP_LEVEL if due else next(level for level in range(16) if number % _FAN_IN ** (level + 1))
+        rows = self._to_write(events, count, now, level, cutoff if due else None)
+        side = self._handle(old.table) if old else self._create(state, rows)
+        branch = f"ice_memory_{number}_{uuid.uuid4().hex[:8]}"
+        snapshot = self._write(side, branch, rows, level, state)
+        if level:
+            _expire(side)
+        oldest = now if old is None else cutoff if due and cutoff is not None else old.oldest_ms
+        return Pointer(side.name.parts[1:], branch, snapshot, number, oldest, truncates or bool(old and old.truncated))
+
+    def _to_write(self, events: DataFrame, count: int, now: int, level: int, cutoff: int | None) -> DataFrame:
+        """The new rows; and, as a level fills up, the rows of the levels below it, so that files stay few."""
+        layout, views = self.layout, {"events": events}
+        rows = f"SELECT *, {now}L AS remembered_ms FROM {view('events')} WHERE {remembered(layout)}"
+        columns = f"{listed(layout.columns)}, kind, seq, unset, move, remembered_ms"
+        if level and self.rows is not None:
+            views["old"] = self.rows
+            old = view("old") if cutoff is None else f"({_unforgotten(layout, view('old'), cutoff)})"
+            below = "true" if cutoff is not None else f"level < {level}"
+            rows += f" UNION ALL SELECT {columns} FROM {old} WHERE {below}"
+        hint, order = ("", f"ORDER BY {layout.key}") if level else (f"/*+ COALESCE({count // _ROWS_A_TASK + 1}) */", "")
+        return self.target.engine.sql(f"SELECT {hint} {columns}, {level} AS level FROM ({rows}) {order}", views)
+
+    def _create(self, state: TableState, rows: DataFrame) -> TableHandle:
+        # A table that is dropped and made again, or renamed, must not share its memory with its namesake.
+        keys = [(key.id, key.type.typeName()) for key in self.layout.keys]
+        suffix = hashlib.sha256(f"{state.uuid} {keys} {self.layout.sequence_type}".encode()).hexdigest()[:8]
+        name = self.target.name
+        side = self._handle((*name.namespace, f"{name.name}_ice_cdc_{suffix}"))
+        properties = {**_PROPERTIES, "comment": f"What apply_changes remembers for {name}"}
+        definition.create(side, rows, properties=properties, if_not_exists=True)
+        return side
+
+    def _write(self, side: TableHandle, branch: str, rows: DataFrame, level: int, target: TableState) -> int:
+        engine = side.engine
+        for last in attempts(8):
+            try:
+                loaded = side.load()
+                if evolution.describe(change := evolution.to_hold(spark_schema(loaded), rows.schema)):
+                    evolve(engine, loaded, change)
+                self._open(side, branch, target)
+                to = writes.Destination(engine, side.load(), branch)
+                if level:
+                    writes.delete(to, "true" if level == _TOP_LEVEL else f"level < {level}")
+                writes.append(to, rows)
+                break
+            except CommitConflict:
+                if last:
+                    raise
+        head = side.load().state.head(branch)
+        assert head is not None
+        return head
+
+    def _open(self, side: TableHandle, branch: str, target: TableState) -> None:
+        if self.pointer is None and side.load().state.head() is None:
+            side.engine.sql(f"ALTER TABLE {side.name.sql} CREATE BRANCH IF NOT EXISTS {MAIN}")
+        base = self.pointer
+
+        def plan(state: TableState) -> Edit:
+            start = base.snapshot if base else state.head()  # main stays empty
+            assert start is not None
+            refs: dict[str, Ref | None] = dict.fromkeys(unused_branches(state, target, base.writes if base else 0))
+            return Edit(refs={**refs, branch: replace(kept(start), max_snapshot_age_ms=1, min_snapshots_to_keep=1)})
+
+        side.edit(plan)
+
+    def _handle(self, parts: tuple[str, ...]) -> TableHandle:
+        return TableHandle(self.target.engine, replace(self.target.name, namespace=tuple(parts[:-1]), name=parts[-1]))
+
+
+def remembered(layout: Layout) -> str:
+    """The condition that an event must be remembered."""
+    return "true" if layout.history else f"(kind <> {UPSERT} OR move IS NOT NULL)"
+
+
+def unused_branches(side: TableState, target: TableState, standing: int) -> list[str]:
+    """Those that no receipt of the target names. One numbered beyond the standing version may be a running job's."""
+    texts = [snapshot.summary.get(RECEIPT_KEY, "") for snapshot in target.snapshots.values()]
+    texts += [value for key, value in target.properties.items() if key.startswith(LEDGER_PREFIX)]
+    named = {found[0] for text in texts for found in _BRANCH.finditer(text)}
+    numbers = {name: int(found[1]) for name in side.refs if (found := _BRANCH.fullmatch(name))}
+    return [name for name, number in numbers.items() if name not in named and number <= standing]
+
+
+def _expire(side: TableHandle) -> None:
+    """Delete what no branch holds any more."""
+    try:
+        loaded = side.load()
+        expire(loaded, loaded.state.snapshots.keys() - {ref.snapshot_id for ref in loaded.state.refs.values()})
+    except SparkIceError as failure:
+        log.warning("Old snapshots of %s were not expired this time: %s", side.name, failure)
+
+
+def _unforgotten(layout: Layout, rows: str, cutoff: int) -> str:
+    """A key's events are forgotten from its first on, so that those which stay have no gap among them."""
+    marker = f"IF(kind IN ({TRUNCATE}, {SNAPSHOT}), kind, {UPSERT})"
+    window = f"OVER (PARTITION BY {layout.key}, {marker} ORDER BY seq)"
+    marked = f"SELECT *, max(remembered_ms) {window} AS newest_ms, lead(seq) {window} IS NULL AS is_last FROM {rows}"
+    return (
+        f"SELECT * FROM ({marked}) WHERE newest_ms > {cutoff} OR kind = {SNAPSHOT} OR (kind = {TRUNCATE} AND is_last)"
+    )

@@ -1,0 +1,27 @@
+"""What came of a batch of changes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from spark_ice.audits import AuditReport
+from spark_ice.results import Result
+
+
+@dataclass(frozen=True)
+class ChangesResult(Result):
+    """The counts are of events, late and repeated ones included. `reason` says why nothing was published."""
+
+    table: str
+    published: bool
+    snapshot_id: int | None
+    upserts: int = 0
+    deletes: int = 0
+    truncates: int = 0
+    schema_changes: tuple[str, ...] = ()
+    report: AuditReport | None = None
+    reason: str | None = None
+
+    @property
+    def events(self) -> int:
+        return self.upserts + self.deletes + self.truncates

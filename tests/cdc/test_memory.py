@@ -1,0 +1,119 @@
+"""Remembered deletes follow the target through rollbacks, crashes, races and expiry, and are forgotten on time."""
+
+from __future__ import annotations
+
+import datetime as dt
+
+import pytest
+
+from spark_ice import audits
+from spark_ice.cdc import batch, memory
+from spark_ice.errors import ReceiptUnprovable
+from tests import support
+from tests.cdc.frames import contents, frame
+
+OPTIONS = {"keys": ["id"], "sequence_by": "lsn", "apply_as_deletes": "op = 'd'", "except_column_list": ["op"]}
+
+
+@pytest.fixture
+def table(lake, ns):
+    return lake.table(f"{ns}.t")
+
+
+@pytest.fixture
+def apply(spark, table):
+    def run(*rows, **options):
+        return table.apply_changes(frame(spark, "id int, lsn bigint, op string", rows), **OPTIONS, **options)
+
+    return run
+
+
+def side_table(lake, ns):
+    (found,) = (table for table in lake.tables(ns) if "_ice_cdc_" in table.name)
+    return found
+
+
+def test_a_rollback_takes_the_memory_back_though_its_table_was_expired(spark, lake, ns, table, apply):
+    before = apply((1, 20, "d"), (5, 1, "c")).snapshot_id
+    apply((2, 20, "d"))
+    apply((3, 20, "d"))
+    support.expire(spark, side_table(lake, ns))
+    support.rollback(spark, table, before)
+    apply((1, 10, "u"), (2, 10, "u"), (4, 20, "d"))
+    assert contents(table) == [(2, 10), (5, 1)]
+
+    support.compact(spark, table)
+    support.expire(spark, table)
+    apply((1, 11, "u"), (3, 11, "u"), (4, 11, "u"), (6, 1, "d"))
+    assert contents(table) == [(2, 10), (3, 11), (5, 1)]
+    assert sum(ref.name.startswith("ice_memory_") for ref in side_table(lake, ns).refs()) <= 4
+    support.assert_sound(side_table(lake, ns))
+
+
+def test_a_crash_between_the_two_commits_leaves_a_delete_that_never_happened(table, apply, monkeypatch):
+    apply((1, 1, "c"), (9, 1, "d"))
+
+    def die(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(batch, "Stage", die)
+        apply((1, 20, "d"), (2, 20, "d"))
+    apply((1, 10, "u"), (2, 10, "c"), (9, 0, "c"), (8, 1, "d"))
+    assert contents(table) == [(1, 10), (2, 10)]
+
+
+def test_the_loser_of_a_race_starts_again_from_the_winner_s_deletes(table, apply):
+    rivals = [[(1, 20, "d"), (3, 10, "c")]]
+
+    def let_the_rival_in(_):
+        while rivals:
+            apply(*rivals.pop())
+        return True
+
+    apply((1, 10, "c"), (2, 20, "d"), (3, 20, "d"), (4, 1, "c"), audits=[audits.custom(let_the_rival_in)])
+    assert not rivals
+    assert contents(table) == [(4, 1)]
+    apply((1, 11, "u"), (2, 11, "u"))
+    assert (contents(table), table.stages()) == ([(4, 1)], [])
+
+
+def test_deletes_are_forgotten_after_their_span_but_a_truncate_is_not(table, apply):
+    options = {"remember_deletes_for": dt.timedelta(0), "apply_as_truncates": "op = 't'"}
+    apply((1, 20, "d"), (None, 5, "t"), **options)
+    apply((3, 30, "c"), **options)
+    apply((1, 10, "u"), (2, 4, "u"), **options)
+    assert contents(table) == [(1, 10), (3, 30)]
+
+
+def test_a_lost_memory_stops_the_table_until_it_is_reset(lake, ns, table, apply):
+    apply((1, 20, "d"))
+    side_table(lake, ns).drop(purge=False)
+    with pytest.raises(ReceiptUnprovable, match="reset_memory=True"):
+        apply((1, 10, "u"))
+    apply((2, 10, "c"), reset_memory=True)
+    apply((3, 10, "c"))
+    assert contents(table) == [(2, 10), (3, 10)]
+
+
+def test_the_memory_s_files_are_merged_as_they_pile_up(spark, lake, ns, table, apply, monkeypatch):
+    monkeypatch.setattr(memory, "_FAN_IN", 2)
+    for key in range(4):
+        apply((key, 20, "d"))
+    side = side_table(lake, ns)
+    newest = max(ref.name for ref in side.refs() if ref.name.startswith("ice_memory_"))
+    assert side.read(ref=newest).selectExpr("count(*)", "count(DISTINCT _file)").first() == (4, 1)
+    apply(*((key, 10, "u") for key in range(5)))
+    assert contents(table) == [(4, 10)]
+
+
+def test_a_batch_reads_only_the_files_that_hold_its_keys(spark, lake, ns):
+    table = lake.create_table(f"{ns}.t", "id int, lsn bigint", mode="merge-on-read")
+    spark.range(0, 100, 1, 1).selectExpr("CAST(id AS INT) AS id", "0L AS lsn").writeTo(table.name).append()
+    cold = support.data_files(spark, table)
+    spark.range(100, 103, 1, 1).selectExpr("CAST(id AS INT) AS id", "0L AS lsn").writeTo(table.name).append()
+    events = frame(spark, "id int, lsn bigint, op string", [(100, 1, "u"), (101, 1, "d"), (200, 1, "c")])
+    with support.hidden(cold), support.counting_jobs(spark) as jobs:
+        table.apply_changes(events, **OPTIONS)
+    assert [row for row in contents(table) if row[0] >= 99] == [(100, 1), (102, 0), (200, 1), (99, 0)]
+    assert len(jobs) <= 10
