@@ -14,9 +14,12 @@ from spark_ice.errors import DataError, UsageError
 from spark_ice.names import literal, quote
 
 ROWS = "_ice_rows"
+APPROXIMATE = "approx_count_distinct"
 # A float sum is recomputed once its rounding error may be this many times that of a fresh sum.
 _DRIFT_LIMIT = 1024
-_CALL = re.compile(r"\s*(count|sum|avg|mean|min|max)\s*\(\s*(distinct\b)?(.*)\)\s*", re.IGNORECASE | re.DOTALL)
+_CALL = re.compile(
+    r"\s*(count|sum|avg|mean|min|max|approx_count_distinct)\s*\(\s*(distinct\b)?(.*)\)\s*", re.IGNORECASE | re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,9 @@ class Measure:
     def parse(cls, name: str, text: str) -> Measure:
         call = _CALL.fullmatch(text) if isinstance(text, str) else None
         if call is None or (call[2] and call[1].lower() != "count"):
-            raise UsageError(f"The measure {name!r} is {text!r}, but must be one count, sum, avg, min or max.")
+            raise UsageError(
+                f"The measure {name!r} is {text!r}, but must be one count, sum, avg, min, max or approx_count_distinct."
+            )
         function, argument = call[1].lower().replace("mean", "avg"), call[3].strip()
         if argument == "*" and function == "count" and not call[2]:
             return cls(name, function, None)
@@ -140,13 +145,22 @@ def finished(measure: Measure, argument: Argument | None) -> str:
         return count
     if measure.function == "avg":
         return f"IF({count} > 0, {average(total, count, argument.type)}, NULL)"
-    return f"IF({count} > 0, {fitted(total, T.LongType(), measure.name) if argument.type == T.LongType() else total}, NULL)"
+    value = fitted(total, T.LongType(), measure.name) if argument.type == T.LongType() else total
+    return f"IF({count} > 0, {value}, NULL)"
+
+
+def averages_as_double(kind: T.DataType) -> bool:
+    """Spark's optimizer averages narrow decimals through doubles too, which shows in how ties are rounded."""
+    return not isinstance(kind, T.DecimalType) or kind.precision <= 11
 
 
 def average(total: str, count: str, kind: T.DataType) -> str:
     """`total / count`, rounded as `avg` of that type rounds it."""
     if not isinstance(kind, T.DecimalType):
         return f"CAST({total} AS DOUBLE) / {count}"
+    if averages_as_double(kind):
+        unscaled = f"CAST(CAST({total} * {10**kind.scale} AS DECIMAL(38, 0)) AS DOUBLE)"
+        return f"CAST({unscaled} / {count} / {10**kind.scale}D AS DECIMAL({kind.precision + 4}, {kind.scale + 4}))"
     # Dividing the whole sum would round twice. The whole part is exact, and the remainder has digits to spare.
     digits, scale = kind.precision - kind.scale, kind.scale
     divisor = f"CAST({count} AS DECIMAL(13, 0))"

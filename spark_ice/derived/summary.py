@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -25,6 +26,9 @@ from spark_ice.tables.definition import optional
 from spark_ice.tables.merge import BROADCAST_ROWS, run_merge
 from spark_ice.tables.types import Field
 from spark_ice.tables.writes import Destination
+
+DAY_START = "_ice_start_"
+"""Begins the name of a reflection's hidden dimension, which no state column can clash with."""
 
 Dimensions = str | Sequence[str] | Mapping[str, str]
 
@@ -81,6 +85,12 @@ class Summary:
             kept = cleanup.enter_context(self._engine.materialize(rows)) if recomputed else rows
             run_merge(to, kept, same_keys(plan.dimensions, "target", "source"), clauses, None)
         return recomputed
+
+    def always_known(self) -> Summary:
+        """The summary of just those measures whose `current` never rereads the source's groups."""
+        narrower = copy.copy(self)
+        narrower.plan = self.plan.always_known()
+        return narrower
 
     def current(self, target: LoadedTable, changes: ChangeSet, cleanup: ExitStack) -> DataFrame:
         """All of the target's rows as they would be with the changes applied. Nothing is written."""
@@ -143,5 +153,6 @@ def _columns(source: Source, by: str | Sequence[str]) -> dict[str, str]:
 def _check_names(names: Sequence[str]) -> None:
     folded = [name.lower() for name in names]
     for name in names:
-        if folded.count(name.lower()) > 1 or name.startswith("_ice_") or not name:
+        is_reserved = name.startswith("_ice_") and not name.startswith(DAY_START)
+        if folded.count(name.lower()) > 1 or is_reserved or not name:
             raise UsageError(f"{name!r} can't name a column of the summary: it is used twice, or starts with _ice_.")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pyspark.sql import types as T
 
 from spark_ice.changes import SIGN
-from spark_ice.derived.measures import ROWS, Additive, Argument, Kept, Measure, finished, is_derivable
+from spark_ice.derived.measures import APPROXIMATE, ROWS, Additive, Argument, Kept, Measure, finished, is_derivable
+from spark_ice.derived.summary_sketch import Sketch
 from spark_ice.names import expression, quote, quote_all
 
 STALE = "_ice_stale"
@@ -19,7 +20,8 @@ STALE = "_ice_stale"
 class SummaryPlan:
     """`dimensions` maps names to SQL over a source row, and `arguments` each measure's argument to its facts.
 
-    Stored columns: the dimensions, the finished measures, then the `additives` that those are derived from.
+    Stored columns: the dimensions, the finished measures, then the `additives` and the samples of the `sketches`
+    that those are derived from.
     """
 
     dimensions: Mapping[str, str]
@@ -32,10 +34,16 @@ class SummaryPlan:
 
     @cached_property
     def kept(self) -> list[Kept]:
-        pairs = ((measure, self.argument(measure)) for measure in self.measures)
+        pairs = ((measure, self.argument(measure)) for measure in self.measures if measure.function != APPROXIMATE)
         return [
             Kept(measure, argument) for measure, argument in pairs if argument and not is_derivable(measure, argument)
         ]
+
+    @cached_property
+    def sketches(self) -> dict[str, Sketch]:
+        """By the names of their measures. Those with the same argument are equal."""
+        pairs = ((measure, self.argument(measure)) for measure in self.measures if measure.function == APPROXIMATE)
+        return {measure.name: Sketch(argument, tuple(self.dimensions)) for measure, argument in pairs if argument}
 
     @cached_property
     def floats(self) -> list[Argument]:
@@ -55,7 +63,11 @@ class SummaryPlan:
 
     @property
     def may_go_stale(self) -> bool:
-        return bool(self.kept or self.floats)
+        return bool(self.kept or self.floats or self.sketches)
+
+    def always_known(self) -> SummaryPlan:
+        """The plan of just those measures that follow from any changes, with no need to reread a group."""
+        return replace(self, measures=[m for m in self.measures if not replace(self, measures=[m]).may_go_stale])
 
     def projected(self, rows: str, *, signed: bool = False) -> str:
         """The dimensions and arguments of the source rows that count."""
@@ -70,11 +82,15 @@ class SummaryPlan:
         for state in self.additives:
             total = state.total(state.value)
             items.append(f"{f'coalesce({total}, 0L)' if state.is_count else total} AS {state.name}")
-        return self._finished(self._grouped(items, f"({projected})"))
+        states = self._grouped(items, f"({projected})")
+        if self.sketches:
+            joins = "".join(sketch.join_fresh(projected) for sketch in self._distinct_sketches)
+            states = f"SELECT {', '.join(['_ice_groups.*', *self._sketched])} FROM ({states}) _ice_groups{joins}"
+        return self._finished(states)
 
     def deltas(self, projected: str) -> str:
         """Signed source rows, summed per group and per value that a kept measure looks at, so carry-overs cancel."""
-        values = list(dict.fromkeys(kept.argument.column for kept in self.kept))
+        values = self._watched
         items = [*values, *(f"{state.total(state.delta)} AS {state.name}" for state in self.additives)]
         items += [f"sum({SIGN}) AS {SIGN}", f"bool_or({SIGN} < 0) AS _ice_retracts"]
         return self._grouped(items, f"({projected})", values)
@@ -82,7 +98,7 @@ class SummaryPlan:
     def combined(self, stored: str, deltas: str, *, touched_only: bool) -> str:
         """Stored rows with the deltas applied. `STALE` marks the groups that only their source rows can tell."""
         dimensions, names = list(map(quote, self.dimensions)), [quote(kept.measure.name) for kept in self.kept]
-        values = list(dict.fromkeys(kept.argument.column for kept in self.kept))
+        values = self._watched
         # Each step of a running sum rounds once more, by up to the size of what it holds.
         aging = {a.churn.name: f"{a.churn.name} + {a.magnitude.name} AS {a.churn.name}" for a in self.floats}
         states = [state.name for state in self.additives]
@@ -100,6 +116,9 @@ class SummaryPlan:
             items += aggregates
             outputs.append(f"{value} AS {names[index]}")
             stale.append(unknown)
+        outputs += self._sketched
+        stale += [sketch.unknown for sketch in self._distinct_sketches]
+        joins = "".join(s.join_combined(stored, deltas, touched_only=touched_only) for s in self._distinct_sketches)
         emptied = {}
         for argument in self.floats:
             stale.append(f"{argument.count.name} > 0 AND {argument.drifted('_ice_retracts')}")
@@ -110,12 +129,28 @@ class SummaryPlan:
         outputs += [*(emptied.get(s, s) for s in states), f"_ice_touched AND {alive} AND ({unknown}) AS {STALE}"]
         where = "_ice_touched" if touched_only else alive
         return self._finished(
-            f"SELECT {', '.join(outputs)} FROM ({self._grouped(items, f'({both})')}) WHERE {where}", STALE
+            f"SELECT {', '.join(outputs)} FROM ({self._grouped(items, f'({both})')}){joins} WHERE {where}", STALE
         )
+
+    @property
+    def _distinct_sketches(self) -> list[Sketch]:
+        return list(dict.fromkeys(self.sketches.values()))
+
+    @property
+    def _sketched(self) -> list[str]:
+        estimates = [f"coalesce({sketch.estimate}, 0L) AS {quote(name)}" for name, sketch in self.sketches.items()]
+        return [*estimates, *(sketch.sample for sketch in self._distinct_sketches)]
+
+    @property
+    def _watched(self) -> list[str]:
+        """The arguments whose changed values matter one by one, and not only as a sum."""
+        arguments = [*(kept.argument for kept in self.kept), *(sketch.argument for sketch in self.sketches.values())]
+        return list(dict.fromkeys(argument.column for argument in arguments))
 
     def _finished(self, states: str, *extra: str) -> str:
         measures = [f"{finished(m, self.argument(m))} AS {quote(m.name)}" for m in self.measures]
-        items = [*map(quote, self.dimensions), *measures, *(state.name for state in self.additives), *extra]
+        items = [*map(quote, self.dimensions), *measures, *(state.name for state in self.additives)]
+        items += [*(sketch.sample for sketch in self._distinct_sketches), *extra]
         return f"SELECT {', '.join(items)} FROM ({states})"
 
     def _grouped(self, items: Sequence[str], rows: str, more_keys: Sequence[str] = ()) -> str:
