@@ -7,12 +7,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
+from spark_ice.derived.summary import DAY_START
 from spark_ice.errors import UsageError
 from spark_ice.names import TableName, quote
 
 PREFIX = "spark-ice.reflection."
 VERSION = 1
 ROW_COUNT = "row_count"
+TIME_ZONE = "spark.sql.session.timeZone"
+SETTINGS = (TIME_ZONE, "spark.sql.ansi.enabled")
+"""What the value of an expression depends on besides the row. A reflection keeps those of its creation."""
 FUNCTIONS = ("count", "sum", "avg", "min", "max", "approx_count_distinct")
 NAME = re.compile(r"[^\W_]\w{0,99}")
 
@@ -69,7 +73,7 @@ class Definition:
     source_uuid: str = ""
     namespace: tuple[str, ...] = ()
     table: str = ""
-    view: str | None = None
+    view: str = ""
     fields: Mapping[str, int] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
 
@@ -83,7 +87,7 @@ class Definition:
         groups = {item.name: f"CAST({item.sql} AS DATE)" if item.by_day else item.sql for item in self.dimensions}
         # Where clocks go back over midnight a day has two starts, so the start can't be derived from the date.
         days = (item for item in self.dimensions if item.by_day)
-        return groups | {f"_ice_start_{item.name}": f"date_trunc('DAY', {item.sql})" for item in days}
+        return groups | {DAY_START + item.name: f"date_trunc('DAY', {item.sql})" for item in days}
 
     @property
     def aggregates(self) -> dict[str, str]:
@@ -94,8 +98,8 @@ class Definition:
         """The catalog's name is not stored, because each session picks its own."""
         return TableName(catalog, self.namespace, self.table)
 
-    def view_in(self, catalog: str) -> TableName | None:
-        return TableName(catalog, self.namespace, self.view) if self.view else None
+    def view_in(self, catalog: str) -> TableName:
+        return TableName(catalog, self.namespace, self.view)
 
     def to_json(self) -> str:
         return json.dumps({"version": VERSION, **asdict(self)}, separators=(",", ":"))
@@ -116,3 +120,11 @@ class Definition:
 def stored(properties: Mapping[str, str]) -> dict[str, str]:
     """The stored definitions among a table's properties, by the lower-case names of their reflections."""
     return {key.removeprefix(PREFIX): text for key, text in sorted(properties.items()) if key.startswith(PREFIX)}
+
+
+def name_of(key: str, text: str) -> str:
+    """A reflection's name as it was written, or else as its property has it."""
+    try:
+        return Definition.from_json(text).name
+    except UsageError:
+        return key

@@ -85,7 +85,7 @@ class Draft:
     def _keep(self, name: str, function: str, sql: str, item: Cursor) -> None:
         if sql == "*" and function != "count":
             raise item.fault("Only COUNT takes '*'.")
-        if sql != "*":  # every reflection counts its rows
+        if sql not in ("*", "1") or function != "count":  # every reflection counts its rows
             self.measures.append(Measure(self._claim(name, item), function, sql))
 
     def _expression(self, item: Cursor, what: str) -> tuple[str, str]:

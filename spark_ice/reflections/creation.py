@@ -1,0 +1,104 @@
+"""Checks a draft against its table, and completes it into the definition that is stored."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Iterable
+from dataclasses import replace
+
+from pyspark.sql import types as T
+
+from spark_ice.derived import measures
+from spark_ice.derived.source import Source
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.plan_expressions import Catalyst
+from spark_ice.engine.plans import has_variables, user_functions, view_exists
+from spark_ice.engine.session import Engine
+from spark_ice.errors import UsageError
+from spark_ice.names import TableName
+from spark_ice.reflections.definition import SETTINGS, Definition, Measure
+from spark_ice.reflections.items import Draft
+
+_STORABLE = (
+    *(T.NumericType, T.BooleanType, T.BinaryType),
+    *(T.DateType, T.TimestampType, T.TimestampNTZType),
+)
+
+
+def complete(engine: Engine, table: LoadedTable, draft: Draft, former: Definition | None) -> Definition:
+    """`former` is the definition that this one replaces. Its table stays until the new one is built."""
+    if not draft.dimensions and not draft.measures:
+        raise UsageError(f"The reflection {draft.name} needs a dimension or a measure. Nothing was changed.")
+    source, catalyst = Source(engine, table, {}), Catalyst(engine.jvm)
+    written = [item.sql for item in draft.dimensions] + [item.argument for item in draft.measures]
+    types = {sql: _examine(source, catalyst, draft, sql) for sql in dict.fromkeys(written)}
+    _check_types(draft, types)
+    stem = re.sub(r"\W", "_", f"{table.name.name}__{draft.name}").lower()
+    return replace(
+        draft.definition,
+        dimensions=tuple(
+            replace(item, by_day=item.by_day and types[item.sql] != T.DateType()) for item in draft.dimensions
+        ),
+        measures=(*draft.measures, *_sums_for_wide_averages(draft, types)),
+        source_uuid=table.state.uuid,
+        namespace=former.namespace if former else table.name.namespace,
+        table=_free_name(engine, table.name.sibling(stem), "__data"),
+        view=former.view if former else _free_name(engine, table.name.sibling(stem), ""),
+        fields=dict(sorted(source.used.items(), key=lambda item: item[1])),
+        settings={key: str(engine.spark.conf.get(key)) for key in SETTINGS},
+    )
+
+
+def _examine(source: Source, catalyst: Catalyst, draft: Draft, sql: str) -> T.DataType:
+    """The expression's type. The columns that it reads are noted in `source.used`."""
+    try:
+        facts, _ = source.examine([sql])
+        own = user_functions(source.engine, catalyst, sql)
+        variables = has_variables(source.empty.selectExpr(sql))
+    except UsageError as wrong:
+        raise draft.fault(str(wrong).replace(" Nothing was changed.", "").rstrip(".") + ".", sql) from None
+    if own or variables:
+        what = f"The function {own[0]}" if own else "A variable"
+        raise draft.fault(f"{what} could be defined anew, which would leave the reflection wrong.", sql)
+    if not facts.columns:
+        raise draft.fault(f"This reads no column of {source.table.name}.", sql)
+    return facts.schema[0].dataType
+
+
+def _check_types(draft: Draft, types: dict[str, T.DataType]) -> None:
+    for dimension in draft.dimensions:
+        kind = types[dimension.sql]
+        if dimension.by_day and not isinstance(kind, T.TimestampType | T.TimestampNTZType | T.DateType):
+            raise draft.fault(f"BY DAY needs a timestamp, but this is a {kind.simpleString()}.", dimension.sql)
+    for measure in draft.measures:
+        if measure.function in ("sum", "avg") and not isinstance(types[measure.argument], T.NumericType):
+            kind = types[measure.argument]
+            raise draft.fault(
+                f"{measure.function.upper()} needs a number, but this is a {kind.simpleString()}.", measure.argument
+            )
+    kept = [item.sql for item in draft.dimensions] + [
+        item.argument for item in draft.measures if item.function != "count"
+    ]
+    for sql in kept:
+        if not isinstance(types[sql], _STORABLE) and types[sql] != T.StringType():
+            raise draft.fault(f"A reflection keeps single values, but this is a {types[sql].simpleString()}.", sql)
+
+
+def _sums_for_wide_averages(draft: Draft, types: dict[str, T.DataType]) -> Iterable[Measure]:
+    """A summary keeps no sum for the average of a very wide decimal, but a rewrite needs one."""
+    summed = {item.argument for item in draft.measures if item.function == "sum"}
+    for item in draft.measures:
+        argument = measures.Argument(0, item.argument, types[item.argument])
+        average = measures.Measure(item.name, "avg", item.argument)
+        if item.function == "avg" and item.argument not in summed and not measures.is_derivable(average, argument):
+            summed.add(item.argument)
+            yield Measure(f"{item.name}_total", "sum", item.argument)
+
+
+def _free_name(engine: Engine, stem: TableName, suffix: str) -> str:
+    """The plain name; or, if anything has it already, one with a few random letters."""
+    wanted = stem.sibling(stem.name + suffix)
+    if not view_exists(engine, wanted) and engine.find(wanted) is None:
+        return wanted.name
+    return f"{stem.name}_{uuid.uuid4().hex[:6]}{suffix}"

@@ -1,0 +1,131 @@
+"""Translates one aggregation's expressions into those over a reflection, or says what stands in the way."""
+
+from __future__ import annotations
+
+from spark_ice.engine.plan_blocks import Block
+from spark_ice.engine.plan_expressions import Expr
+from spark_ice.names import display
+from spark_ice.reflections.definition import FUNCTIONS
+from spark_ice.reflections.rollups import Answer
+from spark_ice.reflections.shape import Shape
+
+# These give the same answer over each distinct value as over every row, so they can run on dimensions as they are.
+_BLIND_TO_REPEATS = ("Min", "Max", "HyperLogLogPlusPlus", "BitAndAgg", "BitOrAgg")
+_WITH_DISTINCT = ("Count", "Sum", "Average")
+# Grouping turns -0.0 into 0.0, so a floating-point dimension serves only where the two can't be told apart.
+_BLIND_TO_SIGNED_ZERO = (
+    *("EqualTo", "EqualNullSafe", "LessThan", "LessThanOrEqual", "GreaterThan", "GreaterThanOrEqual"),
+    *("IsNull", "IsNotNull", "IsNaN", "Count"),
+)
+
+
+class NoFit(Exception):
+    """The reflection can't answer the aggregation. The message says why."""
+
+
+class Translation:
+    """`expressions` reads the reflection's columns. `answers` are the stored measures that it relies on."""
+
+    def __init__(self, shape: Shape, block: Block) -> None:
+        self._shape = shape
+        self._swaps = shape.plain_swaps
+        self.answers: list[Answer] = []
+        original = block.expressions(shape.columns)
+        self._plain, known = shape.plain, shape.known
+        if extra := block.set_columns:
+            self._plain = original.catalyst.column_set([*shape.plain_columns, *extra])
+            known = original.catalyst.column_set([*shape.known_columns, *extra])
+        if not original.reads_only(known):
+            missing = sorted(map(display, original.columns_beyond(known)))
+            raise NoFit(f"it has no dimension or measure on {', '.join(missing)}")
+        for part in original.children:
+            if not self._is_ready(part):
+                for item in part.children:
+                    self._visit(item, floats=True)
+        self.expressions = original.swapped(self._swaps)
+
+    def _is_ready(self, item: Expr) -> bool:
+        return not item.has_aggregate and item.reads_only(self._plain)
+
+    def _visit(self, item: Expr, *, floats: bool = False) -> None:
+        """Notes the replacements that `item` needs."""
+        if item.kind == "AggregateExpression":
+            self._aggregate(item)
+            return
+        if not item.has_aggregate:
+            if item.reads_only(self._plain):
+                return
+            if (found := self._shape.dimension(item)) is not None:
+                if found.type in ("float", "double") and not floats:
+                    raise NoFit(f"{item} is a floating-point dimension, which can only be grouped by or compared")
+                self._swaps = self._swaps.plus(item, found)
+                return
+            if (by_day := self._shape.days.translate(item)) is not None:
+                self._swaps = self._swaps.plus(item, by_day)
+                return
+            if item.kind == "AttributeReference":
+                raise NoFit(self._shape.days.explain(item) or f"{item} is not one of its dimensions")
+        widens = floats and item.kind == "Cast" and item.type == "double"
+        for child in item.children:
+            self._visit(child, floats=widens or item.kind in _BLIND_TO_SIGNED_ZERO)
+
+    def _aggregate(self, item: Expr) -> None:
+        function, *conditions = item.children
+        for condition in conditions:
+            self._visit(condition)
+        if item.is_distinct and function.kind not in _BLIND_TO_REPEATS:
+            if function.kind not in _WITH_DISTINCT:
+                raise NoFit(f"{item} can't be computed from groups")
+            self._visit(function)
+        elif (merged := self._measure(function, conditions)) is not None:
+            self._swaps = self._swaps.plus(item, merged)
+        elif function.kind in _BLIND_TO_REPEATS:
+            try:
+                self._visit(function)
+            except NoFit:
+                raise NoFit(f"it has no measure {function}") from None
+        else:
+            raise NoFit(f"it has no measure {function}")
+
+    def _measure(self, function: Expr, conditions: list[Expr]) -> Expr | None:
+        name = "avg" if function.function == "mean" else function.function
+        if name not in FUNCTIONS or len(function.children) != 1:
+            return None
+        if name == "approx_count_distinct" and not function.has_default_precision:
+            return None
+        argument = function.children[0]
+        merged = self._merged(name, argument)
+        if merged is None and (guarded := _guarded(argument)) and self._is_over_dimensions(guarded[0]):
+            merged, conditions = self._merged(name, guarded[1]), [*conditions, guarded[0]]
+            if merged is None:
+                conditions.pop()
+        if merged is None and name == "count" and self._is_over_dimensions(argument):
+            merged, conditions = self._shape.rows, [*conditions, argument.not_null()]
+        if merged is None:
+            return None
+        if not conditions:
+            return merged
+        return merged.where(conditions[0] if len(conditions) == 1 else conditions[0].both(conditions[1]))
+
+    def _merged(self, name: str, argument: Expr) -> Expr | None:
+        if name == "count" and argument.kind in ("Literal", "AttributeReference") and not argument.nullable:
+            return self._shape.rows
+        if (found := self._shape.measure(name, argument)) is None:
+            return None
+        self.answers.append(found[0])
+        return found[1]
+
+    def _is_over_dimensions(self, item: Expr) -> bool:
+        try:
+            self._visit(item, floats=True)
+        except NoFit:
+            return False
+        return True
+
+
+def _guarded(argument: Expr) -> tuple[Expr, Expr] | None:
+    """The condition and the value of `CASE WHEN condition THEN value END`, which works like FILTER."""
+    if argument.kind not in ("If", "CaseWhen"):
+        return None
+    condition, value, *rest = argument.children
+    return (condition, value) if not rest or (len(rest) == 1 and rest[0].is_null) else None

@@ -1,0 +1,178 @@
+"""Picks the smallest reflection that fits each aggregation of a query, and rewrites the plan to read it."""
+
+from __future__ import annotations
+
+import datetime as dt
+import logging
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.engine.failures import translated
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.plan_blocks import Block
+from spark_ice.engine.plan_expressions import Catalyst
+from spark_ice.engine.plan_relations import Relation
+from spark_ice.engine.plans import Plan
+from spark_ice.engine.session import Engine
+from spark_ice.metadata.state import TableState
+from spark_ice.names import TableName
+from spark_ice.reflections.bound import Broken, read_definition
+from spark_ice.reflections.candidate import Candidate, Reading, size
+from spark_ice.reflections.definition import PREFIX, SETTINGS, name_of, stored
+from spark_ice.reflections.matching import NoFit, Translation
+from spark_ice.reflections.results import Verdict
+
+log = logging.getLogger(__name__)
+_WAP_SETTINGS = ("spark.wap.branch", "spark.wap.id")
+_REMEMBERED = 128
+_HOW = {
+    "fresh": "it is up to date",
+    "combined": "it is combined with the table's changes since its last refresh",
+    "stale": "it is behind, but within max_staleness",
+}
+
+
+class Memory:
+    """What one session has learnt about its reflections."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.catalyst = Catalyst(engine.jvm)
+        self.states: dict[TableName, TableState] = {}
+        self._candidates: dict[object, Candidate] = {}
+
+    def candidate(self, text: str, source: LoadedTable, settings: tuple[str | None, ...]) -> Candidate:
+        key = (text, source.name, source.state.uuid, repr(source.state.schema), settings)
+        if (found := self._candidates.get(key)) is None:
+            found = Candidate(self._engine, self.catalyst, read_definition(text, source), source)
+            if len(self._candidates) >= _REMEMBERED:
+                self._candidates.clear()
+            self._candidates[key] = found
+        return found
+
+
+class Rewrite:
+    """One query's rewrite. Without `run` it starts no Spark job, and its result is not to be used.
+
+    `just_analyzed` says that the plan's tables were loaded a moment ago.
+    """
+
+    def __init__(
+        self, engine: Engine, memory: Memory, *, staleness: dt.timedelta | None, run: bool, just_analyzed: bool
+    ) -> None:
+        self._engine, self._memory = engine, memory
+        self._staleness, self._run, self._just_analyzed = staleness, run, just_analyzed
+        self._tables: dict[TableName, LoadedTable | None] = {}
+        self.verdicts: list[Verdict] = []
+        self.failure: str | None = None
+
+    def apply(self, rows: DataFrame) -> DataFrame:
+        """The rewritten DataFrame, or `rows` itself. Whatever goes wrong here, the original query still stands."""
+        try:
+            with translated():
+                plan = Plan(self._engine, self._memory.catalyst, rows)
+                blocks = plan.blocks()
+                found = [(block, rebuilt) for block in blocks if (rebuilt := self._rewritten(block)) is not None]
+                if not self._run:
+                    self._explain_the_rest(plan, blocks)
+                return plan.replaced(found) if found else rows
+        except Exception as failure:
+            log.warning("A query reads its tables, because rewriting it for reflections failed: %s", failure)
+            why = f"the rewrite failed: {failure}"
+            self.verdicts = [Verdict(v.reflection, v.source, False, why) if v.used else v for v in self.verdicts]
+            self.failure = why
+            return rows
+
+    def _rewritten(self, block: Block) -> Any:
+        relation = block.relation
+        if relation is None or not relation.has_property(PREFIX):
+            return None
+        analyzed = self._as_analyzed(relation)
+        setting = next((key for key in _WAP_SETTINGS if self._engine.setting(key) is not None), None)
+        obstacle = f"{setting} is set" if setting else block.obstacle
+        settings = tuple(map(self._engine.setting, SETTINGS))
+        fitting: list[tuple[Candidate, Translation]] = []
+        for key, text in stored(analyzed.state.properties).items():
+            try:
+                candidate = self._memory.candidate(text, analyzed, settings)
+                if why := obstacle or relation.obstacle(analyzed.state, candidate.shape.table_type):
+                    raise NoFit(why)
+                fitting.append((candidate, self._translated(candidate, block)))
+            except NoFit as why:
+                self._refuse(name_of(key, text), analyzed, str(why))
+            except Broken as why:
+                self._refuse(name_of(key, text), analyzed, f"it is broken: {why}")
+        return self._from_smallest(block, relation, analyzed, fitting) if fitting else None
+
+    def _translated(self, candidate: Candidate, block: Block) -> Translation:
+        try:
+            return Translation(candidate.shape, block)
+        except NoFit as why:
+            wanted = candidate.definition.settings
+            other = [f"{key}={value}" for key, value in wanted.items() if self._engine.spark.conf.get(key) != value]
+            raise NoFit(f"{why} (it was made with {', '.join(other)})" if other else str(why)) from None
+
+    def _from_smallest(
+        self, block: Block, relation: Relation, analyzed: LoadedTable, fitting: list[tuple[Candidate, Translation]]
+    ) -> Any:
+        targets = {
+            candidate: self._find(candidate.definition.table_in(analyzed.name.catalog)) for candidate, _ in fitting
+        }
+        source = analyzed if self._just_analyzed and not relation.may_be_cached else self._find(analyzed.name)
+        sizes = {key: size(found.state, found.state.head()) if found else (0, 0) for key, found in targets.items()}
+        rebuilt, chosen = None, None
+        for candidate, translation in sorted(fitting, key=lambda pair: sizes[pair[0]]):
+            name = candidate.definition.name
+            try:
+                if chosen is not None:
+                    raise NoFit(f"it fits, but {chosen} is no larger")
+                reading = self._reading(candidate, relation, source, targets[candidate])
+                rebuilt = block.rebuilt(
+                    translation.expressions, candidate.scan(reading, translation.answers, run=self._run)
+                )
+                chosen = name
+                self.verdicts.append(Verdict(name, str(analyzed.name), True, _HOW[reading.mode], reading.mode))
+            except NoFit as why:
+                self._refuse(name, analyzed, str(why))
+        return rebuilt
+
+    def _reading(
+        self, candidate: Candidate, relation: Relation, source: LoadedTable | None, target: LoadedTable | None
+    ) -> Reading:
+        if source is None or target is None:
+            raise NoFit("it needs a refresh: its table is missing")
+        if why := relation.obstacle(source.state, candidate.shape.table_type):
+            raise NoFit(why)
+        staleness = self._staleness if relation.follows_main else None
+        return candidate.reading(source, relation.snapshot_in(source.state), target, staleness)
+
+    def _explain_the_rest(self, plan: Plan, blocks: list[Block]) -> None:
+        """A verdict on the reflections of the tables that no aggregation reads directly."""
+        between = sorted({block.leaf_kind for block in blocks if block.relation is None})
+        why = (
+            f"the query aggregates over a {between[0]}, not over the table"
+            if between
+            else "the query does not aggregate the table"
+        )
+        for relation in plan.relations():
+            if relation.has_property(PREFIX) and all(verdict.source != str(relation.name) for verdict in self.verdicts):
+                table = self._as_analyzed(relation)
+                for key, text in stored(table.state.properties).items():
+                    self._refuse(name_of(key, text), table, why)
+
+    def _as_analyzed(self, relation: Relation) -> LoadedTable:
+        table = relation.as_analyzed(self._memory.states.get(relation.name))
+        if len(self._memory.states) >= _REMEMBERED:
+            self._memory.states.clear()
+        self._memory.states[relation.name] = table.state
+        return table
+
+    def _find(self, name: TableName) -> LoadedTable | None:
+        """One version of each table serves all the aggregations of a query."""
+        if name not in self._tables:
+            self._tables[name] = self._engine.find(name)
+        return self._tables[name]
+
+    def _refuse(self, name: str, source: LoadedTable, why: str) -> None:
+        self.verdicts.append(Verdict(name, str(source.name), False, why))

@@ -1,0 +1,91 @@
+"""A definition as Spark's analyzer sees it: what matching needs, prepared once for all queries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.derived.summary_plan import SummaryPlan
+from spark_ice.engine.plan_blocks import Block
+from spark_ice.engine.plan_expressions import Catalyst, Expr, Index
+from spark_ice.engine.plans import Plan
+from spark_ice.engine.session import Engine, view
+from spark_ice.names import expression
+from spark_ice.reflections.days import Days
+from spark_ice.reflections.definition import TIME_ZONE, Definition
+from spark_ice.reflections.rollups import Answer, Rollups
+
+
+class Shape:
+    """`source` is a read of the table under the column names that the definition uses.
+
+    Its expressions read stand-ins for the reflection's columns, so it outlives refreshes; `scan` connects the two.
+    """
+
+    def __init__(
+        self, engine: Engine, catalyst: Catalyst, definition: Definition, plan: SummaryPlan, source: DataFrame
+    ) -> None:
+        self._engine = engine
+        self._catalyst = catalyst
+        block = self._analyze([*plan.dimensions.values(), *plan.arguments], source, definition)
+        self.columns = block.column_swaps()
+        self.table_type = block.leaf_type
+        outputs = block.expressions(self.columns).children[1].children
+        self.known_columns = [output.children[0].children[0] for output in outputs]
+        self.known = catalyst.column_set(self.known_columns)
+        dimensions = self.known_columns[: len(plan.dimensions)]
+        self._rollups = Rollups(plan, {name: item.type for name, item in zip(plan.dimensions, dimensions, strict=True)})
+        inputs = engine.sql(self._rollups.stand_ins_sql())
+        self._inputs = Plan(engine, catalyst, inputs).outputs()
+        self._prepare_dimensions(dimensions, definition.settings[TIME_ZONE])
+        self._prepare_measures(dict(zip(plan.arguments, self.known_columns[len(dimensions) :], strict=True)), inputs)
+
+    def dimension(self, item: Expr) -> Expr | None:
+        """The reflection's column for a dimension."""
+        position = self._dimension_index.find(item)
+        return None if position is None else self._dimensions[position]
+
+    def measure(self, function: str, argument: Expr) -> tuple[Answer, Expr] | None:
+        """The aggregate over the reflection's rows that equals this one over the table's."""
+        return self._measures.get((function, self._argument_index.find(argument)))
+
+    def scan(self, stored: DataFrame, *, samples: bool) -> Any:
+        """The reflection's rows as a plan that the translated expressions can read."""
+        text = self._rollups.scan_sql(view("stored"), stored.columns, samples=samples)
+        return Plan(self._engine, self._catalyst, self._engine.sql(text, {"stored": stored})).posing_as(self._inputs)
+
+    def _analyze(self, texts: Sequence[str], source: DataFrame, definition: Definition) -> Block:
+        """The expressions as the arguments of an aggregation, so that they are folded just as a query's are."""
+        text = f"SELECT {', '.join(f'count({expression(text)})' for text in texts)} FROM {view('rows')}"
+        return Plan(
+            self._engine, self._catalyst, self._engine.sql(text, {"rows": source}, definition.settings)
+        ).blocks()[0]
+
+    def _prepare_dimensions(self, dimensions: list[Expr], zone: str) -> None:
+        self._dimensions = [
+            column.with_nullable(item.nullable) for item, column in zip(dimensions, self._inputs, strict=False)
+        ]
+        self._dimension_index = Index(self._catalyst, dimensions)
+        self.days = Days(self._catalyst, list(zip(dimensions, self._dimensions, strict=True)), zone)
+        # Any expression over plain columns carries over as it is, with no need to look inside it.
+        self.plain_columns: list[Expr] = []
+        self.plain_swaps = self._catalyst.no_swaps
+        for item, column in zip(dimensions, self._dimensions, strict=True):
+            if item.kind == "AttributeReference" and item.type not in ("float", "double"):
+                self.plain_columns.append(item)
+                self.plain_swaps = self.plain_swaps.plus(item, column)
+        self.plain = self._catalyst.column_set(self.plain_columns)
+
+    def _prepare_measures(self, arguments: dict[str, Expr], inputs: DataFrame) -> None:
+        texts = [self._rollups.rows, *(part for answer in self._rollups.answers for part in answer.parts)]
+        merged = inputs.selectExpr(*(f"{text} AS _ice_merge{at}" for at, text in enumerate(texts)))
+        analyzed = iter(Plan(self._engine, self._catalyst, merged).values())
+        self.rows = next(analyzed)
+        self._argument_index = Index(self._catalyst, list(arguments.values()))
+        self._measures: dict[tuple[str, int | None], tuple[Answer, Expr]] = {}
+        for answer in self._rollups.answers:
+            first, *rest = (next(analyzed) for _ in answer.parts)
+            merge = first.children[0].finished(*rest) if rest else first
+            self._measures[answer.function, self._argument_index.find(arguments[answer.argument])] = (answer, merge)

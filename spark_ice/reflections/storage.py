@@ -1,0 +1,66 @@
+"""A reflection's own table and view: refreshing them, tidying them, and removing them."""
+
+from __future__ import annotations
+
+import logging
+
+from spark_ice.derived import SyncResult, summarize
+from spark_ice.derived.pins import Pin, consumers, release
+from spark_ice.derived.target import OWNER_PROPERTY
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.plans import view_exists, with_settings
+from spark_ice.errors import SparkIceError
+from spark_ice.names import quote, quote_all, split
+from spark_ice.reflections.definition import Definition
+from spark_ice.streaming.upkeep import Upkeep, try_upkeep
+from spark_ice.tables.definition import drop
+
+log = logging.getLogger(__name__)
+UPKEEP = Upkeep(every=10, keep_snapshots=10)
+
+
+def refresh(source: TableHandle, definition: Definition, *, full: bool, upkeep: Upkeep | None = UPKEEP) -> SyncResult:
+    engine = with_settings(source.engine, definition.settings)
+    target = TableHandle(engine, definition.table_in(source.name.catalog))
+    result = summarize(
+        TableHandle(engine, source.name),
+        target,
+        by=definition.groups,
+        measures=definition.aggregates,
+        full=full,
+        partition_by=[item.sql for item in definition.partition_by],
+        sort_by=[quote(name) for name in definition.sort_by],
+        bindings=definition.fields,
+        consumer_kind="reflection",
+    )
+    if result.mode == "full":  # the types of the columns may be new
+        _create_view(source, definition)
+    if result.mode != "noop":
+        try_upkeep(target, upkeep)
+    return result
+
+
+def remove(source: TableHandle, definition: Definition, *, keep_view: bool = False) -> None:
+    """Deletes the reflection's rows, and lets go of the source's snapshot that it pinned."""
+    engine, catalog = source.engine, source.name.catalog
+    if not keep_view and view_exists(engine, definition.view_in(catalog)):
+        engine.sql(f"DROP VIEW IF EXISTS {definition.view_in(catalog).sql}")
+    target = TableHandle(engine, definition.table_in(catalog))
+    found = target.find()
+    if found is not None and OWNER_PROPERTY in found.state.properties:
+        drop(target, purge=True, if_exists=True)
+    state = source.load().state
+    names = {consumer.name for consumer in consumers(state) if split(consumer.name)[1:] == target.name.parts[1:]}
+    if Pin(source, str(target.name), "reflection", None).tags(state):  # a first build that failed left only its tag
+        names.add(str(target.name))
+    for name in names:
+        release(source, name)
+
+
+def _create_view(source: TableHandle, definition: Definition) -> None:
+    view, table = definition.view_in(source.name.catalog), definition.table_in(source.name.catalog)
+    columns = quote_all([*(item.name for item in definition.dimensions), *definition.aggregates])
+    try:
+        source.engine.sql(f"CREATE OR REPLACE VIEW {view.sql} AS SELECT {columns} FROM {table.sql}")
+    except SparkIceError as failure:  # Hadoop and Glue catalogs have no views
+        log.warning("The reflection %s has no view, so other engines must read %s: %s", definition.name, table, failure)
