@@ -9,6 +9,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from spark_ice import reflections
 from spark_ice.audits import Audit
 from spark_ice.config import Profile, load_profile
 from spark_ice.engine.handle import TableHandle
@@ -86,8 +87,20 @@ class Lake:
         return catalog.list_views(self.engine, namespace)
 
     def sql(self, query: str, **options: Any) -> DataFrame:
-        """As `spark.sql`, with the kit's errors."""
-        return self.engine.user_sql(query)
+        """As `spark.sql`, but it also takes the reflection statements, and answers aggregates from reflections.
+
+        Answers are exact. Options: `args`, `max_staleness` (accept a reflection that is so far behind) and
+        `reflections=False`.
+        """
+        return reflections.run_sql(self.engine, query, **options)
+
+    def explain(self, query: str | DataFrame, **options: Any) -> reflections.Explanation:
+        """Which reflection would answer the query, or why each one would not. Nothing is run."""
+        return reflections.explain(self.engine, query, **options)
+
+    def accelerate(self, rows: DataFrame, **options: Any) -> DataFrame:
+        """A DataFrame with the same rows and schema that reads reflections where it can."""
+        return reflections.accelerate(self.engine, rows, **options)
 
     def wap(self, tables: Mapping[str, Sequence[Audit]], *, token: str, **options: Any) -> StageGroup:
         """Stage several tables, each with its audits. None publishes unless all pass.

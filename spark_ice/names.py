@@ -149,3 +149,9 @@ def find_column(name: str, known: Sequence[str]) -> str | None:
 def fill(text: str, **places: str) -> str:
     """A user's SQL with each `{place}` filled in. Strings, quoted names and comments stay as they are."""
     return _PLACE.sub(lambda found: places.get(found[1], found[0]) if found[1] else found[0], text)
+
+
+def split_statements(script: str) -> list[str]:
+    """A script's statements. A semicolon in a string, a quoted name or a comment ends none."""
+    masked = _PLACE.sub(lambda found: (" " if found[0].startswith(("--", "/*")) else "x") * len(found[0]), script)
+    return [script[part.start() : part.end()].strip() for part in re.finditer("[^;]+", masked) if part[0].strip()]

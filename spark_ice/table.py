@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pyspark.sql import DataFrame
+from pyspark.sql.streaming.query import StreamingQuery
 
-from spark_ice import derived
+from spark_ice import cdc, derived, streaming
 from spark_ice.audits import Audit
 from spark_ice.changes import ChangeSet, changelog
 from spark_ice.derived import SyncResult, pins
 from spark_ice.derived.consuming import consume
 from spark_ice.engine.handle import TableHandle
 from spark_ice.metadata.state import MAIN
+from spark_ice.procedures import Procedures
 from spark_ice.publish.receipts import Receipts
+from spark_ice.reflections import Reflections
 from spark_ice.table_basics import TableBasics
 from spark_ice.tables.reads import Point, snapshot_at
 from spark_ice.wap import PublishResult, Quarantine, Stage, StageInfo, promotion
@@ -144,6 +148,42 @@ class Table(TableBasics):
     def release(self, consumer: str) -> None:
         """Stop keeping a consumer's position from expiry."""
         pins.release(self.handle, consumer)
+
+    def append_stream(self, stream: Any, *, checkpoint: str | Path, **options: Any) -> StreamingQuery:
+        """Start a query that appends a streaming DataFrame, each batch exactly once. See docs/streaming.md.
+
+        orders.append_stream(events, checkpoint=path, trigger="available_now", audits=checks).awaitTermination()
+        """
+        return streaming.append_stream(self.handle, stream, checkpoint=checkpoint, **options)
+
+    def write_stream(
+        self, stream: Any, function: Callable[..., Any], *, checkpoint: str | Path, **options: Any
+    ) -> StreamingQuery:
+        """Start a query that calls `function(rows, stage)` for each batch. What it writes to the stage lands once."""
+        return streaming.write_stream(self.handle, stream, function, checkpoint=checkpoint, **options)
+
+    def apply_changes(self, source: DataFrame, *, keys: str | Sequence[str], sequence_by: Any, **options: Any) -> Any:
+        """Apply inserts, updates and deletes that come in any order, any number of times. See docs/cdc.md.
+
+            orders.apply_changes(events, keys=["id"], sequence_by="lsn", apply_as_deletes="op = 'd'")
+
+        A batch is one commit and returns its counts. A stream takes `checkpoint` and returns a StreamingQuery.
+        """
+        return cdc.apply_changes(self.handle, source, keys=keys, sequence_by=sequence_by, **options)
+
+    def apply_snapshot(self, source: DataFrame, *, keys: str | Sequence[str], **options: Any) -> cdc.ChangesResult:
+        """Follow a full dump of the source, in one commit that touches only the rows that differ."""
+        return cdc.apply_snapshot(self.handle, source, keys=keys, **options)
+
+    @property
+    def reflections(self) -> Reflections:
+        """This table's aggregate reflections: `create`, `list`, `refresh` and `drop`."""
+        return Reflections(self.handle)
+
+    @property
+    def procedures(self) -> Procedures:
+        """Iceberg's procedures, under Iceberg's names: `orders.procedures.rewrite_data_files(where="day = 1")`."""
+        return Procedures(self.handle)
 
     def verify(self, *, depth: str = "files", **options: Any) -> Report:
         """Check the table with the independent verifier. At depth `rows`, also compare what Spark reads."""

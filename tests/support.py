@@ -8,6 +8,10 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
+
+import spark_ice
+from spark_ice.cli.main import main
 
 MODES = {
     "copy-on-write": {},
@@ -127,3 +131,12 @@ def settings(spark, pairs):
 def assert_sound(table):
     report = table.verify(depth="files", all_snapshots=True)
     assert report.ok, report.findings
+
+
+def run_command(lake, capsys, monkeypatch, *words):
+    """Runs `spark-ice` in this process, on the shared session. Returns its status, output and errors."""
+    monkeypatch.setattr(spark_ice, "connect", lambda *_, **__: spark_ice.Lake(lake.spark), raising=False)
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as ended:
+        main([str(word) for word in words])
+    return ended.value.code, *capsys.readouterr()

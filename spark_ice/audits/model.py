@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -91,6 +91,13 @@ class Audit:
         return self.severity == "block"
 
 
+def audit_list(audits: Audit | Iterable[Audit]) -> list[Audit]:
+    listed = list(audits) if isinstance(audits, Iterable) else [audits]
+    if not all(isinstance(audit, Audit) for audit in listed):
+        raise UsageError("audits is a list of audits, such as [audits.not_null('id')].")
+    return listed
+
+
 def require_share(value: float, what: str) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
         raise UsageError(f"{what} must be a number from 0 to 1, not {value!r}.")
@@ -98,7 +105,7 @@ def require_share(value: float, what: str) -> None:
 
 def column_list(kind: str, columns: Sequence[str | Sequence[str]]) -> list[str]:
     """`"a", "b"` and `["a", "b"]` mean the same."""
-    names = [name for item in columns for name in (item if isinstance(item, list | tuple) else [item])]
+    names: list[Any] = [name for item in columns for name in (item if isinstance(item, list | tuple) else [item])]
     if not names or not all(isinstance(name, str) for name in names):
         raise UsageError(f"{kind} needs the names of one or more columns.")
     return names

@@ -32,8 +32,6 @@ _BROADCAST_KEYS = 1_000_000
 
 def prepare(scope: Scope, audits: Sequence[Audit]) -> list[Check]:
     """Refuses an audit that could not run, without reading a row."""
-    if isinstance(audits, Audit) or not all(isinstance(audit, Audit) for audit in audits):
-        raise UsageError("audits is a list of audits, such as [audits.not_null('id')].")
     checks: list[Check] = []
     try:
         for audit in audits:

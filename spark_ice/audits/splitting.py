@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.flags import flag, flagged
-from spark_ice.audits.model import Audit, BatchCheck, Check, MeasureCheck
+from spark_ice.audits.model import Audit, BatchCheck, Check, MeasureCheck, audit_list
 from spark_ice.audits.running import prepare
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
@@ -22,7 +22,7 @@ def split(rows: DataFrame, audits: Sequence[Audit]) -> tuple[DataFrame, DataFram
 
     Both are lazy. If `rows` can differ between two reads, checkpoint it first.
     """
-    engine = Engine(rows.sparkSession)
+    engine, audits = Engine(rows.sparkSession), audit_list(audits)
     checks = prepare(Scope(engine, rows), audits)
     for audit, check in zip(audits, checks, strict=True):
         if isinstance(check, MeasureCheck | BatchCheck):
@@ -39,8 +39,9 @@ def with_reasons(
     table: DataFrame | None = None,
 ) -> DataFrame:
     names = ", ".join(["CAST(NULL AS STRING)", *(f"IF({flag(i)}, {literal(audits[i].name)}, NULL)" for i in checks)])
+    reasons = f"filter(array({names}), x -> x IS NOT NULL) AS {REASONS}"
     return engine.sql(
-        f"SELECT {quote_all(rows.columns)}, filter(array({names}), x -> x IS NOT NULL) AS {REASONS} FROM {view('rows')}",
+        f"SELECT {quote_all(rows.columns)}, {reasons} FROM {view('rows')}",
         {"rows": flagged(engine, rows, checks, table)},
     )
 

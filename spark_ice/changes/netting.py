@@ -31,6 +31,6 @@ def expand(engine: Engine, weighted: DataFrame) -> DataFrame:
     return engine.sql(
         f"SELECT {columns}, IF({SIGN} > 0, 1, -1) AS {SIGN} FROM {view('weighted')}"
         f" LATERAL VIEW explode(sequence(0L, abs({SIGN}) - 1, {_CHUNK}L)) AS _ice_done"
-        f" LATERAL VIEW explode(array_repeat(true, CAST(least({_CHUNK}, abs({SIGN}) - _ice_done) AS INT))) AS _ice_copy",
+        f" LATERAL VIEW explode(array_repeat(true, CAST(least({_CHUNK}, abs({SIGN}) - _ice_done) AS INT))) AS _ice_n",
         {"weighted": weighted},
     )

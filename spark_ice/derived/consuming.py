@@ -88,8 +88,8 @@ def _usable(source: LoadedTable, name: str, stored: dict[str, Any]) -> int | Non
         start is not None and start not in source.state.snapshots
     ):
         raise SnapshotNotFound(
-            f"The position of {name!r} is no longer in {source.name}: it expired, or the table was recreated. Nothing was"
-            " consumed. Clear what the consumer built, and pass restart=True to get the whole table again."
+            f"The position of {name!r} is no longer in {source.name}: it expired, or the table was recreated."
+            " Nothing was consumed. Clear what the consumer built, and pass restart=True to get the whole table again."
         )
     return start
 

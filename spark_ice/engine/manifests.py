@@ -146,7 +146,7 @@ class Comparison:
             )
             if not (plain or part["transform"].startswith(("bucket", "year", "month", "day", "hour"))):
                 continue
-            values = {partition.get(position) for partition in partitions}
+            values: set[Any] = {partition.get(position) for partition in partitions}
             if all(isinstance(value, int | str) for value in values):
                 term = getattr(expressions, "in")(part["name"], list(values))
                 condition = term if condition is None else getattr(expressions, "and")(condition, term)

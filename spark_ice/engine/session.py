@@ -39,6 +39,7 @@ class Engine:
         self._settings = self.session_state.conf()
         self._views = self.session_state.catalog()
         self._catalogs = self.session_state.catalogManager()
+        self._plugins: dict[str, Any] = {}
         self._states: dict[TableName, TableState] = {}
         self.resources = ExitStack()  # what DataFrames in users' hands still need; Lake.close() lets go of it
 
@@ -132,7 +133,7 @@ class Engine:
 
     def namespace(self, text: str | None) -> tuple[str, ...]:
         """The catalog and the parts of a namespace named as in Spark SQL; with no name, the current one."""
-        with translated():
+        with self._active():
             parts = split(text) if text is not None else tuple(self._catalogs.currentNamespace())
             if text is not None and self._is_catalog(parts[0]):
                 return parts
@@ -160,7 +161,7 @@ class Engine:
     def resolve(self, text: str) -> TableName:
         """A table's full name, by Spark's rules."""
         *path, name = split(text)
-        with translated():
+        with self._active():
             if not path:
                 path = list(self.namespace(None))
             elif not self._is_catalog(path[0]):
@@ -169,8 +170,10 @@ class Engine:
 
     def catalog(self, name: str) -> Any:
         """Spark's catalog plugin."""
-        with translated():
-            return self._catalogs.catalog(name)
+        if name not in self._plugins:
+            with self._active():
+                self._plugins[name] = self._catalogs.catalog(name)
+        return self._plugins[name]
 
     def identifier(self, name: TableName) -> Any:
         namespace = self.jvm.array("java.lang.String", name.namespace)
@@ -180,7 +183,7 @@ class Engine:
         """The table as the catalog has it now, whether or not the catalog caches tables."""
         catalog, identifier = self.catalog(name.catalog), self.identifier(name)
         try:
-            with translated():
+            with self._active():
                 # A cached table never sees other writers' commits, nor that it was dropped and made again.
                 catalog.invalidateTable(identifier)
                 found = catalog.loadTable(identifier)
@@ -205,6 +208,18 @@ class Engine:
         if not self.java.sharedState().cacheManager().isEmpty():
             self.sql(f"REFRESH TABLE {name.sql}")
 
+    @contextmanager
+    def _active(self) -> Iterator[None]:
+        """Spark finds and loads catalogs by the thread's active session, whichever session is asked."""
+        sessions = self.jvm.cls("org.apache.spark.sql.SparkSession")
+        before = sessions.getActiveSession()
+        sessions.setActiveSession(self.java)
+        try:
+            with translated():
+                yield
+        finally:
+            sessions.setActiveSession(before.get()) if before.isDefined() else sessions.clearActiveSession()
+
     def _is_catalog(self, name: str) -> bool:
         return name == "spark_catalog" or self.setting(f"spark.sql.catalog.{name}") is not None
 
@@ -221,9 +236,11 @@ class Engine:
         catalogs = java.sessionState().catalogManager()
         # The copy shares the open catalogs, as new ones would each hold connections that nothing closes.
         getattr(self.jvm.field(catalogs, "catalogs"), "$plus$plus$eq")(self.jvm.field(self._catalogs, "catalogs"))
-        catalogs.setCurrentCatalog(self._catalogs.currentCatalog().name())
-        if catalogs.currentCatalog().name() != "spark_catalog" and len(current := self._catalogs.currentNamespace()):
-            catalogs.setCurrentNamespace(current)
+        current, *namespace = self.namespace(None)
+        with self._active():
+            catalogs.setCurrentCatalog(current)
+            if current != "spark_catalog" and namespace:
+                catalogs.setCurrentNamespace(self.jvm.array("java.lang.String", namespace))
         copy = object.__new__(type(self.spark))  # the constructor would make the copy Python's active session
         vars(copy).update({key: value for key, value in vars(self.spark).items() if key in ("_sc", "_jsc", "_jvm")})
         copy._jsparkSession = java

@@ -32,8 +32,11 @@ def requested(
     drop_partition: Names = (),
     sort_by: Names | None = None,
     identifier_fields: Names | None = None,
+    **unknown: object,
 ) -> Evolution:
     """See `Table.evolve`."""
+    if unknown:
+        raise UsageError(f"{min(unknown)!r} is no kind of change. Kinds: {', '.join(Evolution.__dataclass_fields__)}.")
 
     def path(text: str) -> Path:
         return (

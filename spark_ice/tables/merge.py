@@ -100,8 +100,9 @@ def _latest(to: Destination, source: DataFrame, keys: Sequence[str], order: Sequ
     newest = ", ".join(f"{quote(name)} DESC NULLS LAST" for name in order)
     whole = ", ".join(comparable(quote(field.name), field.dataType) for field in source.schema)
     window = f"OVER (PARTITION BY {quote_all(keys)} ORDER BY {newest})"
+    numbered = f"row_number() OVER (PARTITION BY {whole} ORDER BY _ice_rank)"
     ranked = f"SELECT *, rank() {window} AS _ice_rank FROM {view('source')}"
-    copies = f"SELECT *, row_number() OVER (PARTITION BY {whole} ORDER BY 1) AS _ice_copy FROM ({ranked}) WHERE _ice_rank = 1"
+    copies = f"SELECT *, {numbered} AS _ice_copy FROM ({ranked}) WHERE _ice_rank = 1"
     return to.engine.sql(f"SELECT {quote_all(source.columns)} FROM ({copies}) WHERE _ice_copy = 1", {"source": source})
 
 

@@ -73,14 +73,19 @@ def _start(loaded: LoadedTable, branch: str, target: str, adopted: int | None, s
     shared = {snapshot.id for snapshot in line} | {snapshot.parent for snapshot in line[-1:]}
     for snapshot in state.ancestors(state.head(branch)):
         if snapshot.id == adopted or snapshot.id in shared:
-            if snapshot.id != adopted and adopted in state.snapshots and _was_rewound(state, snapshot.id, adopted):
+            if (
+                adopted
+                and snapshot.id != adopted
+                and adopted in state.snapshots
+                and _was_rewound(state, snapshot.id, adopted)
+            ):
                 raise UsageError(
                     f"{branch!r} of {loaded.name} no longer descends from the snapshot {adopted} that was last adopted."
                     " Pass since= to say where its new work begins."
                 )
             return snapshot.id
         if snapshot.parent is None:
-            return adopted if adopted is not None else None
+            return adopted
     if adopted in state.snapshots:
         return adopted
     raise SnapshotNotFound(

@@ -199,7 +199,12 @@ class Publisher:
             return Edit(refs=record.branch.dropping(loaded.state), properties={record.key: None})
         if record.tag is not None and record.tag in loaded.state.refs:
             self._refuse(f"a ref named {record.tag!r} was made meanwhile")
-        note = {"id": record.branch.id, "stage": record.name, "owner": record.owner, "tokens": record.tokens[:20]}
+        note: dict[str, Any] = {
+            "id": record.branch.id,
+            "stage": record.name,
+            "owner": record.owner,
+            "tokens": record.tokens[:20],
+        }
         note |= {"written_ms": record.written_ms, "report": record.report, "quarantined": sum(record.quarantined)}
         tokens = {digest(token): min(FOREVER_MS, now_ms() + record.token_span_ms) for token in record.tokens}
         positions = {record.position["name"]: record.position["value"]} if record.position else {}

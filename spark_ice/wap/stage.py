@@ -12,6 +12,7 @@ from typing import Literal
 from pyspark.sql import DataFrame
 
 from spark_ice.audits import Audit, AuditReport, from_spec
+from spark_ice.audits.model import audit_list
 from spark_ice.audits.specs import to_spec
 from spark_ice.changes import ChangeSet, changelog
 from spark_ice.engine.handle import TableHandle
@@ -58,7 +59,7 @@ class Stage(Verbs):
             raise UsageError(f"on_failure is 'keep', 'discard', 'quarantine' or a Quarantine, not {on_failure!r}.")
         if on_conflict not in ("retry", "fail") or (name is not None and not (isinstance(name, str) and name)):
             raise UsageError("on_conflict is 'retry' or 'fail', and a stage's name is a string that is not empty.")
-        loaded, audits = table.load(), [audits] if isinstance(audits, Audit) else list(audits)
+        loaded, audits = table.load(), audit_list(audits)
         branch, now = Branch.new(loaded.state, target), now_ms()
         record = Record(
             name or branch.id,
@@ -99,7 +100,7 @@ class Stage(Verbs):
             raise UsageError(f"{table.name} has no open stage {name!r}; it may be published. Open stages: {known}.")
         stage = cls.__new__(cls)
         stored = [from_spec(spec) for spec in record.audits if "kind" in spec]
-        stage._attach(table, record, stored if audits is None else list(audits), publish=True, fresh=False)
+        stage._attach(table, record, stored if audits is None else audit_list(audits), publish=True, fresh=False)
         if audits is None:
             stage._lacking = [spec["name"] for spec in record.audits if "kind" not in spec]
         else:
@@ -176,7 +177,7 @@ class Stage(Verbs):
         return report
 
     def publish(self) -> PublishResult:
-        """Audit the stage if need be, and put it on its target as one snapshot. Raises AuditFailed or PublishConflict."""
+        """Audit if need be, and put the stage on its target as one snapshot. Raises AuditFailed or PublishConflict."""
         if self._result is None:
             self._require_whole(audits=False)
             self._result = self.publisher.publish()
@@ -244,7 +245,7 @@ class Stage(Verbs):
                 or record.audited_schema_id != loaded.state.schema["schema-id"]
             ):
                 raise UsageError(
-                    f"The audit {self._lacking[0]} of the stage {self.name!r} is Python code or holds a DataFrame, so it"
-                    f" was not stored. Pass all the audits again: table.stage({self.name!r}, audits=[...])."
+                    f"The audit {self._lacking[0]} of the stage {self.name!r} is Python code or holds a DataFrame,"
+                    f" so it was not stored. Pass all the audits again: table.stage({self.name!r}, audits=[...])."
                 )
             self.publisher.follows_target = False

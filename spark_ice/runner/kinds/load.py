@@ -16,7 +16,7 @@ class LoadJob(Job):
     files: Annotated[list[FilePath], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
     create: bool = False
     partition_by: Names = Field(default_factory=list)
-    options: LoadOptions = Field(default_factory=LoadOptions)
+    options: LoadOptions = Field(default_factory=LoadOptions.parse)
     audits: list[AuditSpec] = Field(default_factory=list)
 
     def connectors(self) -> set[str]:

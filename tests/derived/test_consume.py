@@ -1,0 +1,49 @@
+import pytest
+
+import spark_ice as ice
+from tests.support import bag, expire, ids, values
+
+
+@pytest.fixture
+def source(lake, spark, ns):
+    return lake.create_table(f"{ns}.source", values(spark, "(1, 'a'), (2, 'b')"), mode="merge-on-read")
+
+
+def test_a_function_gets_the_contents_and_then_every_change(spark, source):
+    seen = []
+
+    def run():
+        return source.consume("mailer", lambda changes: seen.append(bag(changes)), keys=["id"]).mode
+
+    assert (run(), run()) == ("full", "noop")
+    spark.sql(f"UPDATE {source.name} SET v = 'B' WHERE id = 2")
+    spark.sql(f"DELETE FROM {source.name} WHERE id = 1")
+    with pytest.raises(ZeroDivisionError):
+        source.consume("mailer", lambda changes: 1 / 0)
+    expire(spark, source)
+    assert run() == "incremental"
+    assert seen == [
+        bag([(1, "a", "INSERT"), (2, "b", "INSERT")]),
+        bag([(1, "a", "DELETE"), (2, "b", "UPDATE_BEFORE"), (2, "B", "UPDATE_AFTER")]),
+    ]
+    assert [(consumer.name, consumer.commits_behind) for consumer in source.consumers()] == [("mailer", 0)]
+    assert len(source.refs()) == 2
+
+
+def test_what_a_function_writes_into_a_table_lands_once_or_it_stops(lake, spark, ns, source):
+    log = lake.create_table(f"{ns}.log", "id int, v string, _change_type string")
+
+    def run(**options):
+        return source.consume("log", lambda changes, stage: stage.append(changes), into=log, pin=False, **options)
+
+    run()
+    run()
+    spark.sql(f"INSERT INTO {source.name} VALUES (3, 'c')")
+    run()
+    assert ids(log) == [1, 2, 3]
+    spark.sql(f"INSERT INTO {source.name} VALUES (4, 'd')")
+    expire(spark, source)
+    with pytest.raises(ice.SnapshotNotFound, match="restart=True"):
+        run()
+    log.delete("true")
+    assert run(restart=True).mode == "full" and ids(log) == [1, 2, 3, 4]

@@ -1,0 +1,59 @@
+import pytest
+
+import spark_ice as ice
+from spark_ice import audits
+from tests.support import bag, ids
+
+CHECKS = [audits.not_null("v"), audits.unique("id"), audits.holds("id < 0", severity="warn")]
+POLICY = {"audits": CHECKS, "on_failure": ice.Quarantine(max_share=0.7)}
+
+
+def quarantined(lake, table):
+    return bag(lake.table(f"{table.name}_quarantine").read().select("id", "v", "_ice_reasons"))
+
+
+@pytest.mark.core
+def test_good_and_quarantined_rows_make_up_the_input(lake, table, rows):
+    result = table.append(rows("(1, NULL), (3, 'c'), (4, NULL), (5, 'e')"), **POLICY)
+    assert (result.quarantined, ids(table), len(table.history())) == (2, [1, 2, 3, 5], 2)
+    assert quarantined(lake, table) == bag([(1, None, ["not_null(v)", "unique(id)"]), (4, None, ["not_null(v)"])])
+    assert table.history()[0].added_records == 2
+
+
+def test_a_bad_update_leaves_the_old_version_in_place(lake, table, rows):
+    table.merge(rows("(1, NULL), (2, 'B'), (3, NULL), (4, 'd')"), keys=["id"], **POLICY)
+    assert bag(table.read()) == bag([(1, "a"), (2, "B"), (4, "d")]) and len(quarantined(lake, table)) == 2
+
+
+@pytest.mark.parametrize(
+    ("write", "checks", "why"),
+    [
+        (lambda stage, rows: stage.append(rows("(3, CAST(NULL AS string))")), CHECKS, "at most 0.7"),
+        (lambda stage, rows: stage.append(rows("(3, 'c')")), [audits.row_count(min=2)], "names no rows"),
+        (lambda stage, rows: stage.update({"v": "NULLIF(upper(v), 'A')"}), CHECKS, "old version is unknown"),
+    ],
+)
+def test_what_cannot_be_quarantined_fails_whole(lake, table, rows, write, checks, why):
+    with pytest.raises(ice.AuditFailed, match=why), table.wap(**{**POLICY, "audits": checks}) as stage:
+        write(stage, rows)
+    assert bag(table.read()) == bag([(1, "a"), (2, "b")]) and not lake.table(f"{table.name}_quarantine").exists()
+
+
+def test_a_rerun_after_a_crash_quarantines_each_row_once(lake, spark, table, rows):
+    batch = rows("(2, 'repeat'), (3, 'c'), (4, NULL), (5, 'e')")
+    for crashes in range(2):
+        crashed = table.wap(token="day", **POLICY)
+        crashed.append(batch)
+        crashed.audit()
+        assert len(quarantined(lake, table)) == 2 - crashes
+        spark.sql(f"DELETE FROM {table.name} WHERE id = 2")
+    spark.sql(f"INSERT INTO {table.name} VALUES (5, 'theirs')")
+    assert crashed.publish().quarantined == 2
+    assert table.append(batch, token="day", **POLICY).already_published
+    assert bag(table.read()) == bag([(1, "a"), (2, "repeat"), (3, "c"), (5, "theirs")])
+    assert quarantined(lake, table) == bag([(4, None, ["not_null(v)"]), (5, "e", ["unique(id)"])])
+
+
+def test_a_users_table_is_not_taken_for_the_quarantine(table):
+    with pytest.raises(ice.UsageError, match="not a quarantine table"):
+        table.wap(on_failure=ice.Quarantine(table=table.name))
