@@ -73,7 +73,9 @@ def _strays(subject: Subject, root: str, reached: set[int]) -> list[Listed]:
     version = discovery.version_of(subject.location) or 0
     later = discovery.metadata_files(subject.storage, parent(subject.location))
     if later and (discovery.version_of(later[0].location) or 0) > version:
-        since = subject.storage.stat(subject.location).modified
+        # By now the metadata file itself may have been cleaned up.
+        times = (file.modified for file in later if file.location == subject.location)
+        since = next(times, subject.table.numbers.get("last-updated-ms", 0) / 1000)
         return [file for file in strays if file.modified < since]
     return strays
 
