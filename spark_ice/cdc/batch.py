@@ -96,8 +96,9 @@ def _attempt(table: TableHandle, standing: Standing, work: Work, cleanup: ExitSt
     if not (survey.upserts or survey.remembered):
         return _unpublished(ready, "There were no events.")
     if survey.moves:
-        rows = read_snapshot(engine, ready.loaded, state.head())
-        events = moves.resolve(engine, ready.layout, events, memory.events(), rows, cleanup)
+        rows = read_snapshot(engine, ready.loaded, state.head()).alias("target").where(survey.target_range)
+        earlier = memory.events(f"move IS NOT NULL OR {survey.own_range}")
+        events = moves.resolve(engine, ready.layout, events, earlier, rows, cleanup)
         survey = Survey.of(engine, ready.layout, events, state)
     if survey.partial and not (ready.layout.per_column or ready.layout.history):
         ready = target.with_column_sequences(table, ready)

@@ -47,13 +47,13 @@ class Rules:
     apply_as_deletes: Expression | None = None
     apply_as_truncates: Expression | None = None
     column_list: Names | None = None
-    except_column_list: Names = ()
+    except_column_list: Names | None = None
     ignore_null_updates: bool | Names = False
     unchanged_columns: Expression | None = None
     soft_deletes: bool | str = False
     stored_as_scd_type: int | str = 1
     track_history_column_list: Names | None = None
-    track_history_except_column_list: Names = ()
+    track_history_except_column_list: Names | None = None
     on_tie: Literal["error", "any"] = "error"
     remember_deletes_for: dt.timedelta | None = dt.timedelta(days=7)
     evolve: bool = False

@@ -43,8 +43,9 @@ class Source:
         def sql(value: Expression | None, default: str) -> str:
             return default if value is None else checked(engine, as_sql(rows, value))
 
-        named = [find_column(item, rows.columns) if isinstance(item, str) else None for item in rules.sequence]
-        parts = [quote(name) if name else sql(item, "") for name, item in zip(named, rules.sequence, strict=True)]
+        texts = [as_sql(rows, item) for item in rules.sequence]
+        named = [find_column(text, rows.columns) for text in texts]
+        parts = [quote(name) if name else sql(text, "") for name, text in zip(named, texts, strict=True)]
         members = (f"{literal(name or f'_{at + 1}')}, {parts[at]}" for at, name in enumerate(named))
         truncates, deletes = sql(rules.apply_as_truncates, "false"), sql(rules.apply_as_deletes, "false")
         added = {
@@ -147,7 +148,7 @@ def _columns(available: Sequence[str], rules: Rules) -> tuple[list[str], list[st
         raise UsageError(f"{_OWNER} has several columns named {repeated[0]!r}. Rename or drop all but one.")
     keys = pick_columns(rules.keys, available, _OWNER)
     chosen = available if rules.column_list is None else [*keys, *pick_columns(rules.column_list, available, _OWNER)]
-    left_out = pick_columns(rules.except_column_list, available, _OWNER)
+    left_out = pick_columns(rules.except_column_list or (), available, _OWNER)
     kept = [name for name in available if name in chosen and name not in left_out and not name.startswith("_ice_")]
     if lost := [key for key in keys if key not in kept]:
         raise UsageError(f"The key {lost[0]!r} must go to the table: it can't be left out, nor begin with _ice_.")

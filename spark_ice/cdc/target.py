@@ -178,7 +178,7 @@ def _layout(table: TableHandle, state: TableState, schema: T.StructType, source:
 def _tracked(columns: Sequence[str], rules: Rules, table: TableHandle) -> list[str]:
     if rules.track_history_column_list is not None:
         return pick_columns(rules.track_history_column_list, columns, table.name)
-    untracked = pick_columns(rules.track_history_except_column_list, columns, table.name)
+    untracked = pick_columns(rules.track_history_except_column_list or (), columns, table.name)
     return [name for name in columns if name not in untracked]
 
 

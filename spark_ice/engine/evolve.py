@@ -14,6 +14,7 @@ from spark_ice.engine.jvm import Jvm
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.scans import relation
 from spark_ice.engine.session import Engine
+from spark_ice.errors import UsageError
 from spark_ice.names import TableName
 from spark_ice.terms import Term, column_path, partition_term, sort_term
 
@@ -72,6 +73,8 @@ def create_table(
         for term in (partition_term(text, columns) for text in partition_by):
             getattr(spec, term.transform)(term.column, *(part for part in (term.width, term.alias) if part))
         catalog = engine.catalog(name.catalog)
+        if "icebergCatalog" not in dir(catalog):
+            raise UsageError(f"{name.catalog} is not an Iceberg catalog. Put one in front of the name {name.name!r}.")
         identifier = jvm.iceberg("catalog.TableIdentifier").of(jvm.array("java.lang.String", name.parts[1:]))
         builder = catalog.icebergCatalog().buildTable(identifier, iceberg_schema).withPartitionSpec(spec.build())
         builder.withLocation(settings.pop("location", None)).withProperties(settings)

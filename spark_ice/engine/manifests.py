@@ -131,7 +131,7 @@ class Comparison:
 
     def _partition_filter(self, deletes: list[Any]) -> Any:
         """Deletes apply within their own partition, which lets the manifest list rule out most manifests."""
-        specs = self.table.state.raw.get("partition-specs") or ()
+        specs = self.table.state.raw.get("partition-specs") or []
         if len(specs) != 1 or len(deletes) > 200:
             return None
         expressions, condition = self.jvm.iceberg("expressions.Expressions"), None

@@ -45,8 +45,10 @@ class SnapshotsExpired(Result):
 
 
 @dataclass(frozen=True)
-class OrphanFile(Result):
-    orphan_file_location: str
+class OrphanFiles(Result):
+    """Iceberg's rows, as one column."""
+
+    orphan_file_location: tuple[str, ...]
 
 
 @dataclass(frozen=True)

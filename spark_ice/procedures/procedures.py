@@ -70,9 +70,13 @@ class Procedures(Caller):
         prefix_mismatch_mode: Literal["ERROR", "IGNORE", "DELETE"] | None = None,
         prefix_listing: bool | None = None,
         stream_results: bool | None = None,
-    ) -> list[out.OrphanFile]:
-        """Delete old files under the location that the table does not use."""
-        return self._rows("remove_orphan_files", out.OrphanFile, locals())
+    ) -> out.OrphanFiles:
+        """Delete old files under the location that the table does not use.
+
+        Refuses if another table or a checkpoint lies there. `prefix_listing` is on where Hadoop is not the FileIO.
+        """
+        rows = self._call("remove_orphan_files", self._for_orphans(dict(locals())))
+        return out.OrphanFiles(tuple(row["orphan_file_location"] for row in rows))
 
     def rewrite_data_files(
         self,

@@ -42,6 +42,8 @@ class Receipts:
         found = self._newest("positions", lambda receipt: name in receipt.positions, f"the position {name!r}")
         if found is None and name in self.ledger.trimmed:
             place, anchor, _ = self._located
+            if anchor is not None and name in anchor.positions:
+                return anchor
             never = place == Place() or (anchor is not None and anchor.sequence < self.ledger.trimmed[name])
             if not never:
                 raise self._unprovable(f"the position {name!r}")

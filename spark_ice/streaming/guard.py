@@ -80,6 +80,7 @@ class Guard:
         self._name = name
         self._seen = self._receipts() if take_over else None
         self._take_over = take_over
+        self._overridden: str | None = None
         self._verified_run: str | None = None
         self._published: tuple[str, int] | None = None
 
@@ -107,14 +108,16 @@ class Guard:
             return None
         fault = batch_fault(mark, batch) or self._files_fault(mark, batch)
         if (fault or standing.doubt) and self._may_take_over(standing, batch):
-            why = fault if standing.doubt is None else "its last batch can't be traced"
-            log.warning("The stream %s takes over in %s, though %s.", standing.name, self._table.name, why)
+            self._overridden = "its last batch can't be traced" if standing.doubt else fault
         else:
             self._require(standing, fault, batch.checkpoint)
         return standing
 
     def done(self, batch: Batch) -> None:
-        self._take_over, self._seen, self._published = False, None, (batch.run, batch.id)
+        if self._overridden:
+            log.warning("The stream %s took over in %s, though %s.", batch.stream, self._table.name, self._overridden)
+        self._take_over, self._seen, self._overridden = False, None, None
+        self._published = (batch.run, batch.id)
 
     def _receipts(self) -> Receipts | None:
         loaded = self._table.find()

@@ -32,7 +32,7 @@ _MOST_MANIFESTS = 120  # Iceberg's appends merge them at 100, unless a table has
 
 
 class Upkeep(Settings):
-    """After `every` commits, compact, and expire main's snapshots but the last `keep_snapshots` and the last `keep_for`.
+    """After `every` commits: compact, and expire all but the last `keep_snapshots` and the last `keep_for`.
 
     A table's own `history.expire.*` properties and main's own retention are followed where they keep more.
     """

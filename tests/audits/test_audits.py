@@ -45,7 +45,7 @@ def test_every_audit_passes_and_fails_where_it_should(lake, spark, ns):
         (audits.accepted_values("code", ["AB", None]), False, 2),
         (audits.in_range("total", min=0), False, 2),
         (audits.in_range("price", Decimal("1.5"), 10), False, 1),
-        (audits.in_range("day", "2024-01-01", dt.date(2024, 12, 31)), False, 1),
+        (audits.in_range("day", "2024-01-01", "2024-12-31"), False, 1),
         (audits.matches("code", "[A-Z]{2}|y"), False, 2),
         (audits.holds("total >= 0 -- no refunds"), False, 1),
         (audits.holds(F.col("price") < 11), True, 0),

@@ -75,7 +75,7 @@ def test_an_existing_table_keeps_its_newer_rows_its_types_and_its_other_columns(
     def apply(*rows):
         source = frame(spark, "`THE ID` int, `a.b` map<string, bigint>, at timestamp, price double, gone boolean", rows)
         table.apply_changes(
-            source, keys="the id", sequence_by="at", apply_as_deletes=F.col("gone"), except_column_list="gone"
+            source, keys="the id", sequence_by=F.col("at"), apply_as_deletes=F.col("gone"), except_column_list="gone"
         )
 
     apply((1, {"k": 1}, "2026-01-01", 9.99, None), (2, {"k": 2}, "2026-01-01", 9.99, False))

@@ -10,7 +10,8 @@ EVERY_TYPE = (
     " n decimal(38, 10), t timestamp, l timestamp_ntz, day date, flag boolean, `a.b c` string"
 )
 FILLED = (
-    "X'00ff', map('k', array(double('NaN'), 1.0), 'j', NULL), named_struct('x', float('NaN'), 'm', map(1, 'a', 2, NULL)),"
+    "X'00ff', map('k', array(double('NaN'), 1.0), 'j', NULL),"
+    " named_struct('x', float('NaN'), 'm', map(1, 'a', 2, NULL)),"
     " double('NaN'), 1234567890123456789012345678.0123456789, TIMESTAMP '1500-01-01 00:00:00',"
     " TIMESTAMP_NTZ '2024-02-29 01:02:03.456789', DATE '1969-12-31', true, 'é'"
 )

@@ -19,11 +19,8 @@ class Player:
         self.name, self.next_id, self.partitioned, self.added = self.source.name, 0, False, 0
 
     def rows(self, keys):
-        pick = self.chance.choice
-        cells = (
-            f"({k}, {pick(['NULL', repr('a'), repr('b'), repr('c')])}, {pick(['NULL', -3, 1, 8])}, {pick(['NULL', 0.5, -2.25, 64])})"
-            for k in keys
-        )
+        choices = (["NULL", "'a'", "'b'", "'c'"], ["NULL", "-3", "1", "8"], ["NULL", "0.5", "-2.25", "64"])
+        cells = (f"({key}, {', '.join(map(self.chance.choice, choices))})" for key in keys)
         typed = "CAST(id AS bigint) id, CAST(g AS string) g, CAST(x AS int) x, CAST(f AS double) f"
         return self.spark.sql(f"SELECT {typed} FROM VALUES {', '.join(cells)} t(id, g, x, f)")
 

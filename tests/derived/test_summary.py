@@ -69,7 +69,8 @@ def test_float_sums_do_not_drift_and_recover_from_nan(spark, make, sync):
     source = make("('big', 0.25D), ('nan', 1.5D), ('inf', 2D), ('zero', 0D), ('calm', 1D)", mode="merge-on-read")
     sync()
     spark.sql(
-        f"INSERT INTO {source.name} VALUES ('big', 1e30), ('nan', double('NaN')), ('inf', double('Inf')), ('zero', 0.1), ('calm', 2)"
+        f"INSERT INTO {source.name} VALUES ('big', 1e30), ('nan', double('NaN')), ('inf', double('Inf')),"
+        " ('zero', 0.1), ('calm', 2)"
     )
     assert sync().recomputed_groups == 0
     spark.sql(f"DELETE FROM {source.name} WHERE x > 1e20 OR x = 0.1")
@@ -85,11 +86,13 @@ def test_decimals_and_longs_are_exact(lake, spark, ns, sync):
     }
     measures |= {"sum_big": "sum(big)", "sum_f": "sum(f)", "kinds": "count(DISTINCT money)"}
     spark.sql(
-        f"INSERT INTO {source.name} SELECT id % 3, 123456789012345678901234.0123456789 + id, (id * id - 700) / 7, 9000000000000000 + id, id FROM range(50)"
+        f"INSERT INTO {source.name} SELECT id % 3, 123456789012345678901234.0123456789 + id,"
+        " (id * id - 700) / 7, 9000000000000000 + id, id FROM range(50)"
     )
     sync(measures=measures)
     spark.sql(
-        f"INSERT INTO {source.name} VALUES (3, 1, -0.01, 9223372036854775807, 1), (4, 1234567890123456789012345.0123456789 / 10, 9999999999999999.99, 0, 1)"
+        f"INSERT INTO {source.name} VALUES (3, 1, -0.01, 9223372036854775807, 1),"
+        " (4, 1234567890123456789012345.0123456789 / 10, 9999999999999999.99, 0, 1)"
     )
     spark.sql(f"DELETE FROM {source.name} WHERE f % 7 = 0")
     assert sync(measures=measures).mode == "incremental"

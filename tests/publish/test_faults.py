@@ -40,6 +40,7 @@ def faults(monkeypatch, job, check):
         check(fatal, finished=False)
         job(fatal)
         check(fatal, finished=True)
+    raise AssertionError("unreachable")
 
 
 def test_a_publish_killed_at_any_step_lands_once_and_whole(lake, spark, ns, monkeypatch):

@@ -106,7 +106,8 @@ def test_a_merge_reads_only_the_files_that_can_hold_its_keys(lake, spark, ns, mo
 
 def test_an_immutable_partition_prunes_and_a_mutable_one_still_moves_its_row(lake, spark, ns):
     days = spark.sql(
-        "SELECT id % 2 * 1000 + id AS id, date_add(DATE '2024-01-01', CAST(id DIV 2 AS int)) AS day, 0 AS v FROM range(200)"
+        "SELECT id % 2 * 1000 + id AS id, date_add(DATE '2024-01-01', CAST(id DIV 2 AS int)) AS day,"
+        " 0 AS v FROM range(200)"
     )
     table = lake.create_table(f"{ns}.t", days, partition_by="day")
     others = [path for path in data_files(spark, table) if "2024-01-03" not in path]
@@ -123,7 +124,8 @@ def test_an_immutable_partition_prunes_and_a_mutable_one_still_moves_its_row(lak
 
 def test_key_ranges_of_awkward_values_miss_no_row(lake, spark, ns):
     keys = (
-        "('😀', TIMESTAMP '2024-11-03 05:30:00Z', DATE '0001-01-01', -0.01), ('\\uFFFD', TIMESTAMP '2024-11-03 06:30:00Z',"
+        "('😀', TIMESTAMP '2024-11-03 05:30:00Z', DATE '0001-01-01', -0.01),"
+        " ('\\uFFFD', TIMESTAMP '2024-11-03 06:30:00Z',"
         " DATE '9999-12-31', 0.00), ('', NULL, DATE '1582-10-10', 9.99)"
     )
     rows = values(spark, keys, "s, ts, day, n")

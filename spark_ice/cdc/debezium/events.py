@@ -63,7 +63,7 @@ def events_sql(
         SELECT {"".join(f"{value}, " for value in values)}op AS _ice_op, position AS _ice_position,
             IF(op IN ('r', 'c', 'u'), {names}, array()) AS _ice_unchanged, change AS _ice_change,
             op = 'd' AND departs AS _ice_departs, op = 'c' AND ({left_out}) <=> true AS _ice_arrives,
-            floats AS _ice_floats, snapshot_lsn AS _ice_snapshot_lsn,
+            floats AS _ice_floats, streamed_lsn AS _ice_streamed_lsn, snapshot_lsn AS _ice_snapshot_lsn,
             `partition` AS _ice_partition, `offset` AS _ice_offset, {problem} AS _ice_problem
         FROM ({parsed})"""
 

@@ -18,7 +18,8 @@ def position(log: str, place: str, row: str, offset: str, time: str) -> str:
 def select(source: Callable[[str], str], op: str, *, by_offset: bool) -> dict[str, str]:
     """Columns for an event, given the SQL for each field of its `source` block as text.
 
-    `position` is NULL where the event has none. `floats` marks an event that must be put after the snapshot.
+    `position` is NULL where the event has none. `streamed_lsn` is that of a PostgreSQL event which is not part of a
+    snapshot, and `floats` says that it names no earlier commit.
     """
 
     def number(text: str) -> str:
@@ -38,7 +39,8 @@ def select(source: Callable[[str], str], op: str, *, by_offset: bool) -> dict[st
     found = f"CASE WHEN {lsn} IS NOT NULL THEN {postgres} WHEN {file} + {place} IS NOT NULL THEN {mysql} END"
     return {
         "position": position("0", "0", "0", "`offset`", time) if by_offset else found,
-        "floats": "false" if by_offset else f"({lsn} IS NOT NULL AND {commit} IS NULL AND NOT {snapshot})",
+        "streamed_lsn": f"IF({'true' if by_offset else snapshot}, NULL, {lsn})",
+        "floats": f"{commit} IS NULL",
         "snapshot_lsn": f"IF({snapshot}, {lsn}, NULL)",
         "change": f"coalesce(CAST({lsn} AS STRING), concat({source('file')}, ':', {place}, ':', {source('row')}))",
     }

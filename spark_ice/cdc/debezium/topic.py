@@ -18,6 +18,7 @@ from spark_ice.cdc.result import ChangesResult
 from spark_ice.cdc.rules import Rules
 from spark_ice.cdc.target import stored_keys
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.rowsql import KeyRange
 from spark_ice.engine.scans import read_snapshot, spark_schema
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import ConfigError
@@ -36,7 +37,7 @@ _TOTALS = {
     "rows": "count_if(_ice_problem IS NULL AND _ice_op <> 't')",
     "truncates": "count_if(_ice_problem IS NULL AND _ice_op = 't')",
     "tombstones": f"count_if(_ice_op = '{TOMBSTONE}')",
-    "floats": "count_if(_ice_floats)",
+    "lowest_log": "min(IF(_ice_streamed_lsn IS NULL, NULL, _ice_position.log))",
     "arrivals": "count_if(_ice_arrives)",
     "snapshot_lsn": "max(_ice_snapshot_lsn)",
 }
@@ -97,7 +98,8 @@ def _work(
     events, notes = decoded.events, {"topic": topic, "batches": now.notes.get("batches", 0) + 1}
     if totals["snapshot_lsn"] is not None:
         notes["snapshot_lsn"] = totals["snapshot_lsn"]
-    if totals["floats"] and "snapshot_lsn" in {**now.notes, **notes}:
+    latest_snapshot = max(now.notes.get("snapshot_lsn", 0), notes.get("snapshot_lsn", 0))
+    if totals["lowest_log"] is not None and totals["lowest_log"] < latest_snapshot:
         events = _changed(engine, events, "_ice_position", _after_snapshot(now.notes.get("snapshot_lsn")))
     if totals["arrivals"]:  # without Kafka's headers, only the shared position shows a delete to be half of a move
         paired = "_ice_op = 'd' AND (_ice_departs OR bool_or(_ice_arrives) OVER (PARTITION BY _ice_change))"
@@ -113,9 +115,14 @@ def _changed(engine: Engine, events: DataFrame, column: str, value: str) -> Data
 
 
 def _after_snapshot(earlier: int | None) -> str:
-    """The first transaction after a snapshot names no earlier commit, and may have begun to write before it."""
+    """Lifts the first transaction after a snapshot above it.
+
+    That one names a commit from before the snapshot, or none; and then it may even have begun to write before it.
+    """
     read = "last(_ice_snapshot_lsn, true) OVER (PARTITION BY _ice_partition ORDER BY _ice_offset)"
-    log = f"IF(_ice_floats, greatest(_ice_position.log, coalesce({read}, {literal(earlier)})), _ice_position.log)"
+    snapshot = f"coalesce({read}, {literal(earlier)})"
+    follows = f"_ice_streamed_lsn IS NOT NULL AND (_ice_floats OR _ice_streamed_lsn >= {snapshot})"
+    log = f"IF({follows}, greatest(_ice_position.log, {snapshot}), _ice_position.log)"
     return positions.position(log, *(f"_ice_position.`{name}`" for name in ("position", "row", "offset", "time")))
 
 
@@ -133,7 +140,9 @@ def _place_tombstones(engine: Engine, events: DataFrame, decoded: Decoded, rules
     is_needless = f"coalesce(_ice_follows IN ('d', '{TOMBSTONE}'), false)"
     orphans = f"SELECT * FROM ({marked}) WHERE _ice_op = '{TOMBSTONE}' AND NOT {is_needless}"
     others = events.where(f"_ice_op <> '{TOMBSTONE}'")
-    if not engine.rows(f"SELECT 1 FROM ({orphans}) LIMIT 1", views):
+    span = KeyRange.of(decoded.keys, events.schema, now.loaded.state.fields if now.loaded else ())
+    survey = engine.rows(f"SELECT {', '.join(['count(*)', *span.aggregates()])} FROM ({orphans})", views)[0]
+    if not survey[0]:
         return others
     stored, found = f"SELECT {keys}, _ice_position FROM {view('events')} WHERE false", "false"
     if now.loaded is not None and SEQUENCE in now.loaded.state.columns:
@@ -141,6 +150,7 @@ def _place_tombstones(engine: Engine, events: DataFrame, decoded: Decoded, rules
         alive = f"{END_AT} IS NULL" if rules.history else "true"
         alive = f"NOT {quote(rules.deleted_flag)} <=> true" if rules.deleted_flag in now.loaded.state.columns else alive
         zero = positions.position("0", "0", "0", "0", "timestamp_millis(0)")
+        alive += f" AND {span.condition(survey.asDict())}"
         stored = f"SELECT {keys}, coalesce({SEQUENCE}, {zero}) AS _ice_position FROM {view('target')} WHERE {alive}"
         found = "t._ice_position IS NOT NULL"
     last = "coalesce(o._ice_reached, t._ice_position)"

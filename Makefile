@@ -1,0 +1,67 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+SPARK_3.5 := 3.5.10
+SPARK_4.0 := 4.0.5
+PIPELINES := tests/cdc tests/reflections tests/streaming tests/maintenance tests/procedures tests/loading
+SCALE ?= 1
+FAULTS ?= 100
+
+.DEFAULT_GOAL := help
+.PHONY: help setup demo test test-fast test-stack test-core test-pipelines test-process lint bench soak
+.PRECIOUS: .venv/has-% .venv/spark-%
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
+
+setup: .venv/has-dev ## Install the package and its development tools into .venv
+
+demo: .venv/has-demo ## Run the main job on 336,776 real flights
+	@$(BIN)/spark-ice demo
+
+test: .venv/has-dev ## Run every test, two suites at a time; installs and starts the services that they need
+	@$(MAKE) --no-print-directory --keep-going --jobs=2 --output-sync=target \
+		test-stack test-pipelines test-core test-process test-spark-3.5 test-spark-4.0
+
+test-fast: .venv/has-dev ## Run the tests that need no JVM
+	$(PYTEST) -m "not spark and not process and not stack" --ignore tests/stack
+
+test-stack: .venv/has-dev ## Run the tests on real catalogs, MinIO, Kafka and Debezium
+	$(PYTEST) tests/stack
+
+test-core: .venv/has-dev
+	$(PYTEST) -m "not process" $(addprefix --ignore ,tests/stack $(PIPELINES))
+
+test-pipelines: .venv/has-dev
+	$(PYTEST) -m "not process" $(PIPELINES)
+
+test-process: .venv/has-dev
+	$(PYTEST) -m process --ignore tests/stack
+
+test-spark-%: .venv/has-dev .venv/spark-%
+	PYTHONPATH=$(CURDIR)/.venv/spark-$* $(PYTEST) -m "core and not process" --ignore tests/stack
+
+lint: .venv/has-dev ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench ## Measure the speed targets (SCALE=10 for the large run); writes benchmarks/out/report.md
+	$(BIN)/python -m benchmarks --scale $(SCALE)
+
+soak: .venv/has-dev ## Run all kinds of job at once under kills and outages (FAULTS=100)
+	$(BIN)/python -m tests.soak --faults $(FAULTS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "spark-ice needs Python 3.10 or later: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+.venv/spark-%: | $(BIN)/python
+	$(INSTALL) --no-deps --upgrade --target $@.partial 'pyspark==$(SPARK_$*)'
+	mv $@.partial $@

@@ -1,0 +1,62 @@
+"""The job that appends Kafka topics or a folder's files to a table."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from spark_ice.config.model import Properties
+from spark_ice.lake import Lake
+from spark_ice.runner.job import AuditSpec, Context, Duration, FilePath, Job, Names, build_audits
+from spark_ice.streaming import KafkaSource, Source, StreamStatus, Upkeep, append_stream
+from spark_ice.wap import Quarantine
+
+
+class StreamJob(Job):
+    source: Source
+    target: str
+    checkpoint: FilePath
+    stream: str | None = None
+    """The stream's name in the table. Without one, it goes by its checkpoint's location."""
+    trigger: Literal["available_now"] | Duration = "available_now"
+    take_over: bool = False
+    columns: str | None = Field(default=None, alias="schema")
+    evolve: bool = False
+    ignore_extra: bool = False
+    dead_letters: bool | str = False
+    audits: list[AuditSpec] = Field(default_factory=list)
+    on_failure: Literal["keep", "discard", "quarantine"] | Quarantine = "keep"
+    partition_by: Names = Field(default_factory=list)
+    properties: Properties = Field(default_factory=dict)
+    upkeep: bool | Upkeep = True
+
+    def connectors(self) -> set[str]:
+        return {"kafka"} if isinstance(self.source, KafkaSource) else {self.source.format} & {"avro"}
+
+    def run(self, lake: Lake, context: Context) -> dict[str, int]:
+        totals = {"batches": 0, "rows": 0, "dead_letters": 0}
+
+        def on_batch(status: StreamStatus) -> None:
+            for key, count in zip(totals, (1, status.rows, status.dead_letters), strict=True):
+                totals[key] += count
+            context.log("batch", **status.to_dict())
+            context.then()
+
+        same = ("checkpoint", "trigger", "take_over", "evolve", "ignore_extra", "dead_letters", "on_failure", "upkeep")
+        query = append_stream(
+            lake.table(self.target).handle,
+            self.source,
+            name=self.stream,
+            schema=self.columns,
+            audits=build_audits(self.audits),
+            partition_by=self.partition_by,
+            properties=self.properties,
+            on_batch=on_batch,
+            **{name: getattr(self, name) for name in same},
+        )
+        context.wait(query)
+        return totals
+
+
+JOB = StreamJob
