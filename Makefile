@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 SPARK_3.5 := 3.5.10
 SPARK_4.0 := 4.0.5
 PIPELINES := tests/cdc tests/reflections tests/streaming tests/maintenance tests/procedures tests/loading
