@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def save_page(file: Path, target: Target, report: Report, **view: Any) -> None:
 
 
 def passes(report: Report, strict: bool) -> bool:
-    return report.ok and (report.complete or not strict)
+    return report.verdict == "sound" if strict else report.ok
 
 
 def verify_namespace(
@@ -58,6 +59,8 @@ def verify_namespace(
             {"ok": not broken, "rows": rows, "findings": findings, "not_checked": gaps + failures, "tables": reports}
         )
     else:
-        partial = len(failures) + sum(report.ok and not report.complete for report in reports)
-        print(f"\nTables: {len(names) - broken - partial} sound, {broken} broken, {partial} not fully checked")
+        verdicts = Counter(report.verdict for report in reports)
+        partial, suspect = len(failures) + verdicts["not fully checked"], verdicts["suspect"]
+        tally = f"{verdicts['sound']} sound, {broken} broken, {partial} not fully checked"
+        print(f"\nTables: {tally}" + f", {suspect} suspect" * bool(suspect))
     return 1 if not all(passes(report, strict) for report in reports) else 3 if failures else 0

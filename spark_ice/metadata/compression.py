@@ -9,7 +9,7 @@ import lzma
 import zlib
 from typing import Any
 
-from spark_ice.metadata.faults import Damaged, brief
+from spark_ice.metadata.faults import Damaged, Unreadable, brief, memory_fault
 from spark_ice.metadata.limits import MIB
 
 
@@ -19,6 +19,10 @@ def decompress(codec: str, data: bytes, limit: int) -> bytes:
         content = _decompress(codec, data, limit)
     except Damaged:
         raise
+    except MemoryError as error:
+        raise memory_fault(error) from error
+    except ImportError as error:
+        raise Unreadable(f"the library for {codec} is not installed ({brief(error)})") from error
     except Exception as error:  # each library has error classes of its own
         raise Damaged(f"the {codec} data does not decompress ({brief(error)})") from error
     if len(content) > limit:

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from spark_ice.metadata import limits, orc_footer
 from spark_ice.metadata.avro import AvroFile
-from spark_ice.metadata.faults import Damaged, FileFault, Unreadable, brief
+from spark_ice.metadata.faults import Damaged, FileFault, Unreadable, brief, memory_fault
 from spark_ice.metadata.name_mapping import Mapped
 from spark_ice.metadata.storage import is_storage_error, read_at
 from spark_ice.metadata.stored import Stored, arrow_field, describe
@@ -60,6 +60,8 @@ def reader_errors() -> Iterator[None]:
         raise
     except Exception as error:
         text = " ".join(brief(error, 300).split())
+        if isinstance(error, MemoryError) or "bad_alloc" in text:
+            raise memory_fault(error) from error
         if is_storage_error(error):
             raise Unreadable(text) from error
         if isinstance(error, ImportError | AttributeError) or any(words in text.lower() for words in _BEYOND_ARROW):

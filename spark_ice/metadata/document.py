@@ -10,10 +10,15 @@ from spark_ice.metadata.compression import decompress
 from spark_ice.metadata.faults import Damaged, brief
 from spark_ice.metadata.storage import Storage
 
+GZIP_MAGIC = b"\x1f\x8b"
+
 
 def read_document(storage: Storage, location: str) -> dict[str, Any]:
-    data = storage.read(location, limits.METADATA_BYTES)
-    for magic, codec in ((b"\x1f\x8b", "gzip"), (b"\x28\xb5\x2f\xfd", "zstandard")):
+    return decode_document(storage.read(location, limits.METADATA_BYTES))
+
+
+def decode_document(data: bytes) -> dict[str, Any]:
+    for magic, codec in ((GZIP_MAGIC, "gzip"), (b"\x28\xb5\x2f\xfd", "zstandard")):
         if data.startswith(magic):
             data = decompress(codec, data, limits.METADATA_BYTES)
     document = parse_json(data)

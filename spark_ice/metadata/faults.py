@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
+from spark_ice.metadata import limits
+
 
 class FileFault(Exception):
     """A file could not be read to its end."""
@@ -20,6 +24,14 @@ class Damaged(FileFault):
 
 class Unreadable(FileFault):
     """Nothing is known about the file: no permission, no connection, encryption, or a store out of reach."""
+
+
+def memory_fault(error: BaseException) -> FileFault:
+    """A reader that runs out of memory has found no damage, unless it asked for more than any page or stripe holds."""
+    asked = re.search(r"alloc of size (\d+)", str(error))
+    if asked and int(asked[1]) > limits.ALLOCATION_BYTES:
+        return Damaged(f"a length in it, {int(asked[1]):,} bytes, is beyond the limit")
+    return Unreadable("its reader ran out of memory; allow more, or use fewer workers")
 
 
 def brief(value: object, width: int = 200) -> str:

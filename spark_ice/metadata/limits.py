@@ -10,4 +10,5 @@ AVRO_BLOCK_BYTES = 128 * MIB  # one Avro block or header, after decompression
 AVRO_SCHEMA_NODES = 500_000  # the types in an Avro schema, counting each use of a named type
 PUFFIN_FOOTER_BYTES = 64 * MIB
 VECTOR_BYTES = 256 * MIB  # one deletion vector
+ALLOCATION_BYTES = 4096 * MIB  # a failed request for more memory than this comes from a damaged length
 NESTING = 64  # levels of struct, list and map

@@ -58,6 +58,22 @@ def below(location: str, folder: str) -> str | None:
     return location[len(folder) :] if location == folder or location.startswith(folder + "/") else None
 
 
+def remapped(location: str, remap: Mapping[str, str]) -> str | None:
+    """Where `remap` leads, by its longest prefix that fits."""
+    return _replace_prefix(canonical(location), _prefixes(remap))
+
+
+def _prefixes(remap: Mapping[str, str]) -> list[tuple[str, str]]:
+    return sorted(((canonical(old), absolute(new)) for old, new in remap.items()), key=lambda pair: -len(pair[0]))
+
+
+def _replace_prefix(place: str, prefixes: list[tuple[str, str]]) -> str | None:
+    for old, new in prefixes:
+        if (rest := below(place, old)) is not None:
+            return new + rest
+    return None
+
+
 class Locator:
     """Maps recorded locations onto the copy of the table that is being read.
 
@@ -74,8 +90,7 @@ class Locator:
         remap: Mapping[str, str] | None = None,
         in_place: bool = False,
     ) -> None:
-        pairs = ((canonical(old), absolute(new)) for old, new in (remap or {}).items())
-        self._remap = sorted(pairs, key=lambda pair: -len(pair[0]))
+        self._remap = _prefixes(remap or {})
         self._in_place = in_place
         self._folder = parent(metadata_file)
         self._location = canonical(location) if location else None
@@ -86,9 +101,8 @@ class Locator:
     def resolve(self, recorded: str) -> str:
         """The place to open. `Unreadable` if that would lead from a local copy to a remote store, or back."""
         place = canonical(recorded)
-        for old, new in self._remap:
-            if (rest := below(place, old)) is not None:
-                return new + rest
+        if mapped := _replace_prefix(place, self._remap):
+            return mapped
         if self.moved and (copy := self._in_copy(place)):
             return copy
         if not self._in_place and is_remote(place) != is_remote(self._folder):

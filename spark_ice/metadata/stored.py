@@ -43,6 +43,7 @@ class Stored(NamedTuple):
     type: Type
     arrow: Any
     children: tuple[Stored, ...]
+    by_name: bool = False  # its id, if any, is the name mapping's
 
     def child(self, field_id: int) -> tuple[int, Stored] | None:
         return next(((at, child) for at, child in enumerate(self.children) if child.id == field_id), None)
@@ -66,7 +67,7 @@ def describe(schema: Any, mapping: dict[str, Mapped]) -> Stored:
 
 def _mapped(column: Stored, entry: Mapped) -> Stored:
     children = (_mapped(child, entry.children.get(child.name, Mapped(None, {}))) for child in column.children)
-    return column._replace(id=entry.id, children=tuple(children))
+    return column._replace(id=entry.id, children=tuple(children), by_name=True)
 
 
 def _describe(field: Any, name: str, depth: int) -> Stored:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from spark_ice.metadata.manifests import ADDED, DATA, DELETED, POSITION_DELETES, Entry
 from spark_ice.metadata.model import Snapshot
 from spark_ice.verify.inventory import Inventory
-from spark_ice.verify.report import Finding, NotChecked, Note, error, warning
+from spark_ice.verify.report import Finding, NotChecked, Note, error, loss, warning
 from spark_ice.verify.snapshot_rules import differing, own_ids
 
 
@@ -65,7 +65,7 @@ def _check_removal(snapshot: Snapshot, entry: Entry, announced: bool) -> Iterato
     if not announced:
         what = "rows" if entry.content == DATA else "deletes"
         subject = f"The file and its {entry.rows:,} {what} vanish in snapshot {snapshot.id}"
-        yield warning("A-DELTA", entry.path, subject, "it live, or an entry that removes it", "neither")
+        yield loss("A-DELTA", entry.path, subject, "it live, or an entry that removes it", "neither")
     elif snapshot.operation == "append" and entry.content == DATA:
         yield warning(
             "A-DELTA", entry.path, f"Snapshot {snapshot.id} is an append", "nothing removed", "this file removed"

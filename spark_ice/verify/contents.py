@@ -85,7 +85,7 @@ class Contents:
         with contextlib.suppress(Damaged):  # M-MAPPING has fired
             mapping = name_mapping.parse_name_mapping(table.properties.get(name_mapping.PROPERTY, "[]"))
         specs, orders = ({layout.id: layout for layout in layouts} for layouts in (table.specs, table.sort_orders))
-        known = (table.columns(schemas[0]), specs, orders, mapping, _all_names(table))
+        known = (table.columns(schemas[0]), specs, orders, mapping, _all_names(table), frozenset(table.schema.by_id))
         return Context(self._run, self._subject.storage, table.version, self._read_rows, schemas, *known)
 
     def _scan(self, snapshot: Snapshot, context: Context, total: Total) -> Iterator[Note]:

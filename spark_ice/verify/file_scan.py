@@ -7,6 +7,7 @@ import functools
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pyroaring import BitMap64
 from spark_ice.metadata import puffin
 from spark_ice.metadata.columns import Array
 from spark_ice.metadata.datafiles import DataFile, open_data_file
-from spark_ice.metadata.faults import Damaged, FileFault, Missing, Unreadable
+from spark_ice.metadata.faults import Damaged, FileFault, Missing, Unreadable, memory_fault
 from spark_ice.metadata.manifests import DATA, PATH_ID, POSITION_DELETES, POSITION_ID, Entry
 from spark_ice.metadata.types import Field, Type
 from spark_ice.verify import footer_rules
@@ -30,6 +31,7 @@ from spark_ice.verify.row_rules import PartitionWatch, SortWatch, ValueWatch
 _ROW_ID = Field(2147483540, "_row_id", Type("long"))
 _LAST_UPDATED = Field(2147483539, "_last_updated_sequence_number", Type("long"))
 _MOST_CACHED = 1_000_000  # equality keys and Puffin blobs
+_MEND_MAPPING = "The file has no field ids. Check that schema.name-mapping.default gives each column the schema's id."
 _cache: dict[tuple[Any, ...], Any] = {}
 _cache_lock = threading.Lock()
 
@@ -62,6 +64,8 @@ def scan_file(job: Job, context: Context) -> Outcome:
                     error("D-ROWS", entry.path, "The file's row count is not the manifest's", entry.rows, file.rows)
                 )
             unfit = list(dict.fromkeys(footer_rules.check_columns(entry, file, context)))
+            if file.root.by_name and context.mapping:
+                unfit = [replace(finding, action=_MEND_MAPPING) for finding in unfit]
             notes += [
                 *unfit,
                 *(footer_rules.check_statistics(entry, entry.metrics, file, context) if entry.metrics else ()),
@@ -75,6 +79,8 @@ def scan_file(job: Job, context: Context) -> Outcome:
             return outcome._replace(notes=(*notes, *outcome.notes))
     except FileFault as fault:
         return Outcome((*notes, failure(entry, rule, fault)))
+    except MemoryError as shortage:
+        return Outcome((*notes, failure(entry, rule, memory_fault(shortage))))
 
 
 def _deleted_positions(job: Job) -> BitMap64:

@@ -53,6 +53,16 @@ def check_columns(entry: Entry, file: DataFile, context: Context) -> Iterator[Fi
     else:
         for schema in context.schemas:
             yield from _check_struct(entry, schema.fields, file.root, "", context)
+        yield from _check_described(entry, stored, context)
+
+
+def _check_described(entry: Entry, stored: dict[int, Stored], context: Context) -> Iterator[Finding]:
+    """An optional column that does not resolve reads as null. Only its bounds tell that it once had values."""
+    bounded = entry.metrics.lower.keys() | entry.metrics.upper.keys() if entry.metrics and entry.rows else set()
+    for key in sorted(bounded - stored.keys() - identity_values(entry, context).keys()):
+        if key in context.current_ids and key in context.schemas[0].by_id:
+            subject = f"The manifest has bounds for {context.columns[key].path}, but the file lacks that column"
+            yield error("D-IDS", entry.path, subject, f"field id {key}", f"the ids {list(stored)}")
 
 
 def _check_struct(
@@ -70,13 +80,26 @@ def _check_struct(
         ):
             subject = f"The required column {prefix}{field.name} is not in the file"
             yield error("D-IDS", entry.path, subject, f"field id {field.id}", f"the ids {list(by_id)}")
+    yield from _check_names(entry, fields, by_id, prefix, context)
+
+
+def _check_names(
+    entry: Entry, fields: tuple[Field, ...], by_id: dict[int | None, Stored], prefix: str, context: Context
+) -> Iterator[Finding]:
+    """Finds columns that bear a name which their id never had, and which belongs to another field."""
+    absent = {field.name: field.id for field in fields if field.id not in by_id}
+    highest = max(context.names, default=None)
+    for key, column in by_id.items():
+        if key is not None and highest is not None and key > highest and column.name in absent:
+            subject = f"The column {prefix}{column.name} has an id that the table never gave out"
+            yield error("D-IDS", entry.path, subject, absent[column.name], key)
     strangers = {
         key: column.name
         for key, column in by_id.items()
         if column.name not in context.names.get(key or -1, {column.name})
     }
     for key, name in strangers.items():
-        if owner := next((other for other in strangers if name in context.names[other or -1]), None):
+        if owner := next((other for other in strangers if name in context.names[other or -1]), absent.get(name)):
             yield error("D-IDS", entry.path, f"The column {prefix}{name} has another column's id", owner, key)
 
 

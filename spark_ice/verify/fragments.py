@@ -59,7 +59,7 @@ def affected(finding: Finding) -> str:
 
 
 def verdict_html(report: Report) -> str:
-    tone = "error" if not report.ok else "good" if report.complete else "warning"
+    tone = {"broken": "error", "sound": "good"}.get(report.verdict, "warning")
     return f'<p><span class="badge {tone}">{report.verdict}</span> {text(summary(report))}</p>'
 
 

@@ -25,6 +25,7 @@ class Context(NamedTuple):
     sort_orders: dict[int, Layout]
     mapping: dict[str, Mapped]
     names: dict[int, frozenset[str]]  # all the names that each field ever had; empty if schemas were removed
+    current_ids: frozenset[int]  # the fields that the table has now
 
 
 class Job(NamedTuple):

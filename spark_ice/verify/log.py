@@ -26,7 +26,9 @@ def is_error(note: Note) -> bool:
 
 
 def _kind(note: Note) -> tuple[str, str]:
-    return (note.rule, note.severity) if isinstance(note, Finding) else (note.what, "")
+    if isinstance(note, NotChecked):
+        return note.what, ""
+    return note.rule, "loss" if note._shows_loss else note.severity
 
 
 def _more(like: Note, count: int, path: str) -> Note:

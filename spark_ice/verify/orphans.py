@@ -13,7 +13,7 @@ from spark_ice.metadata.manifests import DELETED
 from spark_ice.metadata.model import Snapshot
 from spark_ice.metadata.storage import Listed
 from spark_ice.verify.inventory import Inventory
-from spark_ice.verify.report import Note, info
+from spark_ice.verify.report import NotChecked, Note, info
 from spark_ice.verify.subject import Subject
 
 _MOST_UNCHECKED_SNAPSHOTS = 200  # a longer history is read only on request
@@ -45,7 +45,7 @@ def find_orphans(inventory: Inventory, checked: list[Snapshot]) -> Iterator[Note
                         "F-ORPHAN", file.location, "The file is an orphan", "a snapshot or log that names it", found
                     )
     except FileFault as fault:
-        yield _skipped(root, fault, "Allow the folder to be listed.")
+        yield NotChecked("search for orphans", root, f"the folder can't be listed: {fault}")
 
 
 def _skipped(root: str, found: object, action: str) -> Note:

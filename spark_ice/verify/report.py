@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spark_ice.metadata.faults import brief
@@ -30,6 +30,7 @@ class Finding(Result):
     refs: tuple[str, ...] = ()
     _stands_for: int = field(default=1, repr=False)  # more than one, if it counts findings that are not listed
     _vanished: bool = field(default=False, repr=False)  # the file is gone, which a concurrent expiry could explain
+    _shows_loss: bool = field(default=False, repr=False)  # readers don't fail, but files seem to have dropped out
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,12 @@ class Report(Result):
 
     @property
     def verdict(self) -> str:
-        return "broken" if not self.ok else "sound" if self.complete else "not fully checked"
+        """`sound`, `not fully checked`, `suspect` (it reads, but files seem to have dropped out of it) or `broken`."""
+        if not self.ok:
+            return "broken"
+        if any(finding._shows_loss for finding in self.findings):
+            return "suspect"
+        return "sound" if self.complete else "not fully checked"
 
     def to_dict(self) -> dict[str, Any]:
         return {"ok": self.ok, "verdict": self.verdict, **super().to_dict()}
@@ -115,3 +121,8 @@ def _maker(severity: str) -> Callable[..., Finding]:
 
 
 error, warning, info = map(_maker, SEVERITIES)
+
+
+def loss(rule: str, path: str, subject: str, expected: object, found: object) -> Finding:
+    """A warning that may be the only trace of lost rows or deletes."""
+    return replace(warning(rule, path, subject, expected, found, RULES["A-DELTA"].action), _shows_loss=True)

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from spark_ice.metadata.manifests import ADDED, DELETED, ListRow
 from spark_ice.metadata.model import Snapshot
 from spark_ice.verify.inventory import Inventory, Listing
-from spark_ice.verify.report import Finding, error, warning
+from spark_ice.verify.report import Finding, error, loss, warning
 from spark_ice.verify.schema_rules import repeated
 
 _TOTALS = ("data-files", "records", "delete-files", "position-deletes", "equality-deletes", "files-size")
 _CHANGES = (*_TOTALS, "position-delete-files", "equality-delete-files", "dvs")
+# A manifest list that is cut between two blocks still decodes. Then only these counts tell that files are gone.
+_FILE_COUNTS = ("total-data-files", "added-data-files", "added-delete-files")
 
 
 def own_ids(snapshot: Snapshot, listing: Listing) -> set[int]:
@@ -47,7 +49,10 @@ def check_summary(snapshot: Snapshot, inventory: Inventory) -> Iterator[Finding]
     if wrong := [key for key in keys if key in (snapshot.summary or {}) and snapshot.count(key) != real[key]]:
         expected = ", ".join(f"{key} {real[key]}" for key in wrong)
         found = ", ".join(f"{key} {(snapshot.summary or {})[key]}" for key in wrong)
-        yield warning("A-SUMMARY", listing.path, f"The summary of snapshot {snapshot.id}", expected, found)
+        short = any((snapshot.count(key) or 0) > real[key] for key in _FILE_COUNTS)
+        yield (loss if short else warning)(
+            "A-SUMMARY", listing.path, f"The summary of snapshot {snapshot.id}", expected, found
+        )
 
 
 def _change_key(status: int, key: str) -> str:

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from spark_ice.errors import ServiceError, SnapshotNotFound, UsageError
-from spark_ice.metadata import discovery
-from spark_ice.metadata.document import read_document
+from spark_ice.metadata import discovery, limits
+from spark_ice.metadata.document import GZIP_MAGIC, decode_document
 from spark_ice.metadata.faults import FileFault, Missing, Unreadable
-from spark_ice.metadata.locations import Locator, absolute, canonical, is_remote, parent
+from spark_ice.metadata.locations import Locator, absolute, canonical, is_remote, parent, remapped
 from spark_ice.metadata.model import Snapshot, TableMetadata
 from spark_ice.metadata.parser import Problem, parse_metadata
 from spark_ice.metadata.storage import Storage
 from spark_ice.verify.log import fault_note
-from spark_ice.verify.report import NotChecked, Note, error
+from spark_ice.verify.report import NotChecked, Note, error, warning
 from spark_ice.verify.workers import REQUESTS, cores
 
 T = TypeVar("T")
@@ -83,6 +83,8 @@ def find_metadata_file(target: str | os.PathLike[str], access: Access) -> tuple[
         try:
             access.storage.stat(place)
         except Missing:
+            if access.in_place and (moved := remapped(place, access.remap)):  # the catalog names the old place
+                return moved, False
             gone = discovery.is_metadata_file(place) and discovery.metadata_files(access.storage, parent(place))
             if not (gone or access.in_place):
                 return discovery.find_current(access.storage, place), True
@@ -100,7 +102,8 @@ def unreachable(place: str, fault: Unreadable) -> ServiceError:
 def open_subject(location: str, access: Access) -> tuple[Subject | None, list[Note]]:
     """The table, unless its metadata file is beyond understanding, and what is wrong with the file's form."""
     try:
-        document = read_document(access.storage, location)
+        data = access.storage.read(location, limits.METADATA_BYTES)
+        document = decode_document(data)
     except Unreadable as fault:
         raise unreachable(location, fault) from fault
     except FileFault as fault:
@@ -112,7 +115,16 @@ def open_subject(location: str, access: Access) -> tuple[Subject | None, list[No
     if table.version not in (1, 2, 3):
         return None, list(_unknown_version(document.get("format-version"), location))
     locator = Locator(location, table.location, _metadata_folders(table), remap=access.remap, in_place=access.in_place)
-    return Subject(location, table, locator, access), [_malformed(problem, location) for problem in problems]
+    notes = [*(_malformed(problem, location) for problem in problems), *_misnamed(location, data)]
+    return Subject(location, table, locator, access), notes
+
+
+def _misnamed(location: str, data: bytes) -> Iterator[Note]:
+    said, real = location.endswith((".gz.metadata.json", ".metadata.json.gz")), data.startswith(GZIP_MAGIC)
+    if said != real and discovery.is_metadata_file(location):
+        expected, found = ("gzip" if packed else "no gzip" for packed in (said, real))
+        action = "Java chooses the codec by the name, and fails. Compress or unpack the file to match its name."
+        yield warning("M-PARSE", location, "The file's compression does not match its name", expected, found, action)
 
 
 def _unknown_version(version: object, location: str) -> Iterator[Note]:

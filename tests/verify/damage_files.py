@@ -348,6 +348,21 @@ def two_field_ids_are_swapped(table):
 
 
 @breaks("D-IDS")
+def an_optional_column_with_values_is_absent(table):
+    table.rewrite_data(lambda rows: rows.drop_columns("stock"))
+
+
+@breaks("D-IDS")
+def a_file_without_metrics_has_another_tables_ids(table):
+    table.commit("append", [table.new_file(with_ids({("id", 1): [40], ("stock", 77): [1]}))])
+
+
+@breaks("D-IDS")
+def a_column_has_the_id_of_a_nested_field(table):
+    table.commit("append", [table.new_file(with_ids({("id", 1): [40], ("stock", 7): [1]}))])
+
+
+@breaks("D-IDS")
 def a_required_column_is_absent(table):
     table.rewrite_data(lambda rows: rows.drop_columns("id"))
 

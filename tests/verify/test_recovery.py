@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from spark_ice.cli.verify_run import passes
 from spark_ice.errors import SnapshotNotFound
 from spark_ice.names import TableName
 from spark_ice.verify import verify
@@ -140,3 +141,19 @@ def test_another_table_in_the_folder_is_never_called_orphans(forged, python_cata
     shutil.copytree(write_orders(python_catalog).location().removeprefix("file://"), forged.root / "data/other")
     (finding,) = forged.verify("files").findings
     assert (finding.rule, finding.action) == ("F-ORPHAN", "Never run remove_orphan_files on this folder.")
+
+
+@pytest.mark.parametrize("kept", ["nothing", "its own manifest", "its parent's manifest"])
+def test_a_list_that_lost_manifests_is_suspect_though_readers_accept_it(forged, kept):
+    with forged.list_rows() as rows:
+        rows[:] = {"nothing": [], "its own manifest": rows[:1], "its parent's manifest": rows[1:]}[kept]
+    report = forged.verify("manifests")
+    assert (report.ok, report.verdict) == (True, "suspect")
+    assert not passes(report, strict=True)
+
+
+def test_a_moved_table_is_found_by_remapping_the_file_that_its_catalog_names(python_catalog, tmp_path):
+    table = write_orders(python_catalog)
+    moved = Path(table.location().removeprefix("file://")).rename(tmp_path / "moved")
+    report = verify(table.metadata_location, depth="rows", in_place=True, remap={table.location(): str(moved)})
+    assert (report.verdict, report.rows) == ("sound", 20)

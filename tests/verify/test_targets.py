@@ -87,6 +87,38 @@ def test_a_file_without_permission_is_not_checked(forged, monkeypatch):
     assert (report.not_checked[0].path, report.not_checked[0].reason) == (str(locked), "Permission denied")
 
 
+def test_a_folder_that_can_not_be_listed_is_not_checked(forged, monkeypatch):
+    def refuse(folder):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(os, "scandir", refuse)
+    report = forged.verify()
+    assert (report.findings, [gap.what for gap in report.not_checked]) == ((), ["search for orphans"])
+
+
+@pytest.mark.parametrize(
+    ("place", "size", "verdict"),
+    [
+        ("pyarrow.parquet.ParquetFile.iter_batches", 1 << 20, "not fully checked"),
+        ("pyarrow.parquet.ParquetFile.iter_batches", 1 << 50, "broken"),
+        ("spark_ice.verify.file_scan.hash_rows", 1 << 20, "not fully checked"),
+    ],
+)
+def test_a_lack_of_memory_is_damage_only_if_the_request_is_absurd(forged, monkeypatch, place, size, verdict):
+    def refuse(*arguments, **options):
+        raise MemoryError(f"malloc of size {size} failed")
+
+    monkeypatch.setattr(place, refuse)
+    report = forged.verify()
+    assert (report.verdict, report.rows) == (verdict, None)
+
+
+def test_gzip_under_a_plain_name_is_read_and_warned_about(forged):
+    forged.file.write_bytes(gzip.compress(forged.file.read_bytes()))
+    report = forged.verify()
+    assert (report.ok, problems(report), report.rows) == (True, {"M-PARSE"}, 20)
+
+
 @pytest.mark.parametrize("what", ["data", "key metadata", "manifest", "list", "format", "version"])
 def test_what_is_encrypted_or_unknown_is_not_checked(forged, what):
     if what == "version":

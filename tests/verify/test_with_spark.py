@@ -12,6 +12,7 @@ from spark_ice.engine.cross_check import verify_with_spark
 from spark_ice.metadata.locations import absolute
 from spark_ice.names import TableName
 from spark_ice.verify import verify
+from tests.support import expire
 
 ALL_TYPES = """
     id bigint NOT NULL, b boolean, i int, f float, d double, small decimal(7, 2), big decimal(38, 10), day date,
@@ -240,6 +241,24 @@ def test_a_snapshot_that_only_spark_can_not_read_is_an_error_and_an_expired_one_
     )
     report = verify_with_spark(table.spark, table.name, location, depth="rows", io_properties={}, remap=remap)
     assert (report.ok, [gap.what for gap in report.not_checked]) == (True, ["comparison with Spark"])
+
+
+def test_an_expiry_during_table_verify_is_no_alarm_wherever_the_next_metadata_file_goes(lake, table, tmp_path):
+    table.sql("CREATE TABLE {t} (id int) USING iceberg", "INSERT INTO {t} VALUES (1)")
+    statements = [
+        f"ALTER TABLE {{t}} SET TBLPROPERTIES ('write.metadata.path' = '{tmp_path}')",  # only the catalog leads there
+        "INSERT OVERWRITE {t} VALUES (2), (3)",
+    ]
+    handle = lake.table(str(table.name))
+
+    def progress(stage, done, total):
+        if stage == "manifests" and statements:
+            table.sql(*statements)
+            statements.clear()
+            expire(table.spark, handle)
+
+    report = handle.verify(depth="rows", progress=progress)
+    assert (report.verdict, report.rows, report.compared_with_spark) == ("sound", 2, True), report.findings
 
 
 def test_the_printed_calls_bring_a_broken_table_back(table):

@@ -23,7 +23,7 @@ def verify(
     all_snapshots: Annotated[
         bool, typer.Option("--all-snapshots", help="Every retained snapshot, not only the refs' heads.")
     ] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Also fail if something could not be checked.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Also fail if suspect or not fully checked.")] = False,
     workers: Annotated[
         int | None, typer.Option("--workers", min=1, help="The most processes; by default one a core.")
     ] = None,

@@ -1,0 +1,40 @@
+"""A pytest plugin that verifies, down to the rows, every table that a passing test leaves in its namespace.
+
+It needs no JVM. A test that breaks a table on purpose is named in `BREAKERS`.
+"""
+
+import contextlib
+import sqlite3
+
+import pytest
+
+from spark_ice.verify import verify
+
+BREAKERS = ("tests/publish/test_old_expiry.py",)
+_PASSED = pytest.StashKey[bool]()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    result = yield
+    item.stash[_PASSED] = True
+    return result
+
+
+@pytest.fixture(autouse=True)
+def tables_are_left_sound(request):
+    if "ns" not in request.fixturenames or request.node.nodeid.startswith((*BREAKERS, "tests/stack/")):
+        yield
+        return
+    namespace, warehouse = request.getfixturevalue("ns"), request.getfixturevalue("warehouse")
+    yield
+    for location in metadata_files(warehouse, namespace) if request.node.stash.get(_PASSED, False) else ():
+        report = verify(location, depth="rows", all_snapshots=True, in_place=True, workers=1)
+        assert report.verdict in ("sound", "not fully checked"), report.findings
+
+
+def metadata_files(warehouse, namespace):
+    with contextlib.closing(sqlite3.connect(warehouse / "catalog.db")) as catalog:
+        catalog.row_factory = sqlite3.Row
+        rows = catalog.execute("SELECT * FROM iceberg_tables WHERE table_namespace = ?", [namespace]).fetchall()
+    return [row["metadata_location"] for row in map(dict, rows) if row.get("iceberg_type") != "VIEW"]
