@@ -1,36 +1,40 @@
-"""The verifier's speed and memory, beside PyIceberg in one run: `python -m benchmarks.bench_verifier [--quick]`.
+"""The verifier's speed and memory, beside PyIceberg. It needs Linux, and no JVM.
 
-Each measurement runs in a process of its own. Seconds leave out the imports; CPU seconds and memory are those of the
-process and its workers together, the memory being the sum of their peaks (Linux only). The exit status is 1 if a
-target is missed.
+Each measurement runs in a process of its own. Seconds leave out the imports; memory is the sum of the peaks of the
+process and its workers. A scale below 1 shrinks the tables, and sets no targets.
 """
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import io
 import itertools
 import json
+import math
 import os
 import random
+import resource
+import statistics
 import struct
 import subprocess
 import sys
-import tempfile
 import time
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.harness import Bench, Measurement
+
 FILES_PER_MANIFEST = 2000
+ROWS_PER_FILE = 1_000_000
 COLUMNS = [("long", "string", "double")[at % 3] for at in range(10)]
+ROW_WORKERS = 2
+BYTES_PER_PROCESS = 400_000_000  # the kernel refuses more, at depth `rows`
 _SYNC = b"0123456789abcdef"
 
 
-class Measurement(NamedTuple):
+class Cost(NamedTuple):
     seconds: float
-    cpu_seconds: float
     megabytes: float
     count: int
 
@@ -126,10 +130,11 @@ def many_files(folder: Path, manifests: int) -> str:
     return str(table.metadata_location)
 
 
-def many_rows(folder: Path, files: int) -> str:
-    """A table of one file of a million rows, linked under many names."""
-    table = _seed_table(folder, 1_000_000)
+def many_rows(folder: Path, least_bytes: float) -> tuple[str, int, int]:
+    """A table of one data file, linked under many names. Also gives its files and its bytes."""
+    table = _seed_table(folder, ROWS_PER_FILE)
     (first,) = (folder / "bench/t/data").glob("*.parquet")
+    files = max(2, math.ceil(least_bytes / first.stat().st_size))
     list_location = table.current_snapshot().manifest_list
     list_schema, list_header, (row,) = _read_avro(list_location)
     schema, header, (entry,) = _read_avro(row["manifest_path"])
@@ -142,7 +147,7 @@ def many_rows(folder: Path, files: int) -> str:
         _write_avro(file, schema, header, [entry, *copies])
     with open(list_location.removeprefix("file://"), "wb") as file:
         _write_avro(file, list_schema, list_header, [{**row, "manifest_length": manifest.stat().st_size}])
-    return str(table.metadata_location)
+    return str(table.metadata_location), files, files * first.stat().st_size
 
 
 def _peak_megabytes() -> float:
@@ -156,70 +161,65 @@ def _peak_megabytes() -> float:
     return total * 1024 / 1e6
 
 
-def _work(task: str, location: str) -> Measurement:
+def _work(task: str, location: str) -> Cost:
     from spark_ice.verify import verify
-    from spark_ice.verify.workers import stop_idle_workers
 
     if task == "plan_files":
         from pyiceberg.table import StaticTable
-    started, cpu_before, peaks = time.perf_counter(), sum(os.times()[:4]), [0.0]
+    if task == "rows":
+        resource.setrlimit(resource.RLIMIT_DATA, (BYTES_PER_PROCESS, BYTES_PER_PROCESS))  # workers inherit it
+    started, peaks = time.perf_counter(), [0.0]
     if task == "plan_files":
         count = sum(1 for _ in StaticTable.from_metadata(location).scan().plan_files())
     else:
         report = verify(
             location,
             depth=task,
+            workers=ROW_WORKERS if task == "rows" else None,
             progress=lambda stage, done, total: peaks.append(_peak_megabytes()) if done == total else None,
         )
-        assert report.ok, report.errors[:3]
+        assert report.verdict == "sound", (report.errors[:3], report.not_checked[:3])
         count = report.rows or report.counts["data_files"]
-    seconds, megabytes = time.perf_counter() - started, max(*peaks, _peak_megabytes())
-    stop_idle_workers()
-    return Measurement(seconds, sum(os.times()[:4]) - cpu_before, megabytes, count)
+    return Cost(time.perf_counter() - started, max(*peaks, _peak_megabytes()), count)
 
 
-def measure(label: str, task: str, location: str, expected: int) -> Measurement:
-    command = [sys.executable, "-m", "benchmarks.bench_verifier", "--one", task, location]
-    result = Measurement(*json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
-    assert result.count == expected, (label, result.count)
-    print(
-        f"{label:<48} {result.seconds:>7.1f} s {result.cpu_seconds:>7.1f} CPU s {result.megabytes:>6.0f} MB", flush=True
-    )
-    return result
+def measure(task: str, location: str, expected: int) -> Cost:
+    command = [sys.executable, "-m", "benchmarks.bench_verifier", task, location]
+    # Address space that an allocator or a thread pool only reserves would count against the limit.
+    lean = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"} if task == "rows" else {}
+    cost = Cost(*json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | lean).stdout))
+    assert cost.count == expected, (task, cost.count, expected)
+    return cost
 
 
-def compare(folder: Path, quick: bool) -> dict[str, bool]:
-    small = many_files(folder / "small", 50)
-    theirs = measure("100,000 files: PyIceberg plan_files", "plan_files", small, 100_000)
-    ours = measure("100,000 files: verify, depth manifests", "manifests", small, 100_000)
-    targets = {"faster than plan_files": ours.seconds < theirs.seconds, "under 300 MB": ours.megabytes < 300}
-    few = measure("4,000,000 rows: verify, depth rows", "rows", many_rows(folder / "few", 4), 4_000_000)
-    if not quick:
-        large = measure(
-            "1,000,000 files: verify, depth manifests", "manifests", many_files(folder / "large", 500), 1_000_000
-        )
-        many = measure("40,000,000 rows: verify, depth rows", "rows", many_rows(folder / "many", 40), 40_000_000)
-        targets["ten times the files take ten times the CPU, within 15%"] = large.cpu_seconds < 11.5 * ours.cpu_seconds
-        targets["a million files under 1 GB"] = large.megabytes < 1000
-        targets["ten times the rows take under 1.5 times the memory"] = many.megabytes < 1.5 * few.megabytes
-    return targets
+def _median(costs: tuple[Cost, ...]) -> Cost:
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="leave out the two large tables")
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.one:
-        print(json.dumps(_work(*arguments.one)))
-        return
-    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        targets = compare(Path(folder), arguments.quick)
-    for target, met in targets.items():
-        print(f"{'met' if met else 'MISSED':<7} {target}")
-    sys.exit(0 if all(targets.values()) else 1)
+def run(bench: Bench) -> None:
+    scale, target = min(bench.scale, 1), 1 if bench.scale >= 1 else None
+    manifests = math.ceil(50 * scale)
+    files, small = manifests * FILES_PER_MANIFEST, many_files(bench.folder / "small", manifests)
+    rounds = [[measure(task, small, files) for task in ("manifests", "plan_files")] for _ in range(bench.runs)]
+    ours, theirs = map(_median, zip(*rounds, strict=True))
+    work = f"Verify the manifests of {files:,} files"
+    bench.record(Measurement(work, "PyIceberg's plan_files", ours.seconds, theirs.seconds, target))
+    note = f"plan_files takes {theirs.megabytes:,.0f} MB"
+    bench.record(Measurement(f"{work}: memory", "the budget", ours.megabytes, 300, target, "MB", note))
+
+    large = measure("manifests", many_files(bench.folder / "large", 10 * manifests), 10 * files)
+    work, linear = f"Verify the manifests of {10 * files:,} files", f"ten times the time of {files:,}"
+    bench.record(Measurement(work, linear, large.seconds, 10 * ours.seconds, target, note="one run"))
+    bench.record(Measurement(f"{work}: memory", "the budget", large.megabytes, 1000, target, "MB"))
+
+    allowed = (ROW_WORKERS + 1) * BYTES_PER_PROCESS
+    location, files, stored = many_rows(bench.folder / "rows", 1.25 * allowed * scale)
+    rows = measure("rows", location, files * ROWS_PER_FILE)
+    limit = f"{ROW_WORKERS + 1} processes, each limited to {BYTES_PER_PROCESS / 1e6:.0f} MB"
+    note = f"{rows.seconds:.0f} s, one run; {limit}; the data files are links to one file"
+    work = f"Verify {rows.count:,} rows under a memory limit"
+    bench.record(Measurement(work, "the table's compressed size", rows.megabytes, stored / 1e6, target, "MB", note))
 
 
 if __name__ == "__main__":
-    main()
+    print(json.dumps(_work(*sys.argv[1:])))
