@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,8 @@ from spark_ice.engine.plan_expressions import Catalyst, Expr, Swaps
 from spark_ice.engine.plan_relations import Relation
 from spark_ice.engine.session import Engine
 
-_TRANSPARENT = ("SubqueryAlias", "View")
+# None of these changes which rows there are, and no aggregate that a reflection answers minds their order.
+_TRANSPARENT = ("SubqueryAlias", "View", "Sort", "ResolvedHint")
 _OBSTACLES = {
     "OUTER_REFERENCE": "the aggregation is correlated with an outer query",
     "PYTHON_UDF": "the aggregation calls a user-defined function",
@@ -21,8 +22,11 @@ _OBSTACLES = {
 class Block:
     """`leaf` is the first node under the aggregation that can't be folded in: with luck, a table."""
 
-    def __init__(self, engine: Engine, catalyst: Catalyst, node: Any, kind: str, ctes: Mapping[int, Any]) -> None:
+    def __init__(
+        self, engine: Engine, catalyst: Catalyst, node: Any, kind: str, ctes: Mapping[int, Any], views: Sequence[Any]
+    ) -> None:
         self._engine = engine
+        self._enclosing_views = views
         self._catalyst = catalyst
         self._is_aggregate = kind == "Aggregate"
         self._steps: list[tuple[str, Any]] = []
@@ -58,6 +62,12 @@ class Block:
         return next(
             why for name, why in _OBSTACLES.items() if self._folded.containsAnyPattern(self._catalyst.patterns(name))
         )
+
+    @property
+    def in_temporary_view(self) -> bool:
+        """A view made from a DataFrame holds its table as that was loaded then, and catches up only when it runs."""
+        views = [*self._enclosing_views, *(step for kind, step in self._steps if kind == "View")]
+        return any(view.isTempView() for view in views)
 
     @property
     def leaf_type(self) -> str:

@@ -109,7 +109,7 @@ class Expr:
     def type(self) -> str:
         return str(self.java.dataType().catalogString())
 
-    @property
+    @cached_property
     def function(self) -> str:
         """The SQL name, which tells `try_sum` from `sum` where the class does not."""
         return str(self.java.prettyName())
@@ -128,11 +128,11 @@ class Expr:
         """The value of a string literal."""
         return str(self.java.toString()) if self.kind == "Literal" and self.type == "string" else None
 
-    @property
+    @cached_property
     def has_aggregate(self) -> bool:
         return bool(self.java.containsAnyPattern(self.catalyst.patterns("AGGREGATE_EXPRESSION")))
 
-    @property
+    @cached_property
     def is_distinct(self) -> bool:
         """Of an `AggregateExpression`, whose children are the function and perhaps a FILTER condition."""
         return bool(self.java.isDistinct())

@@ -31,7 +31,7 @@ class Plan:
         if self.java.isStreaming():
             return []
         has_subqueries = self.java.containsAnyPattern(self._catalyst.patterns("PLAN_EXPRESSION"))
-        return list(self._blocks(self.java, {}, has_subqueries))
+        return list(self._blocks(self.java, {}, (), has_subqueries))
 
     def relations(self) -> list[Relation]:
         """The Iceberg tables that the query reads anywhere."""
@@ -72,15 +72,17 @@ class Plan:
     def _may_aggregate(self, node: Any) -> bool:
         return bool(node.containsAnyPattern(self._catalyst.patterns("AGGREGATE", "DISTINCT_LIKE")))
 
-    def _blocks(self, node: Any, ctes: dict[int, Any], has_subqueries: bool) -> Iterator[Block]:
+    def _blocks(self, node: Any, ctes: dict[int, Any], views: tuple[Any, ...], has_subqueries: bool) -> Iterator[Block]:
         items, kind = self._engine.jvm.items, node.nodeName()
         if kind == "WithCTE":
             ctes.update((cte.id(), cte.child()) for cte in items(node.cteDefs()))
+        if kind == "View":
+            views = (*views, node)
         if kind in ("Aggregate", "Distinct") or (kind == "Deduplicate" and node.keys().equals(node.output())):
-            yield Block(self._engine, self._catalyst, node, kind, ctes)
+            yield Block(self._engine, self._catalyst, node, kind, ctes, views)
         for below in items(node.children()) + (items(node.subqueries()) if has_subqueries else []):
             if self._may_aggregate(below):
-                yield from self._blocks(below, ctes, has_subqueries)
+                yield from self._blocks(below, ctes, views, has_subqueries)
 
 
 def with_settings(engine: Engine, settings: Mapping[str, str]) -> Engine:

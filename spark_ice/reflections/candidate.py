@@ -22,7 +22,7 @@ from spark_ice.engine.session import Engine
 from spark_ice.errors import DataError, QueryError
 from spark_ice.metadata.state import TableState
 from spark_ice.reflections.bound import Bound
-from spark_ice.reflections.definition import Definition
+from spark_ice.reflections.definition import UNTRACEABLE, Definition
 from spark_ice.reflections.lag import lag
 from spark_ice.reflections.matching import NoFit
 from spark_ice.reflections.rollups import Answer
@@ -77,6 +77,7 @@ class Candidate:
         self._last = _Last()
         self.definition = definition
         self.shape = Shape(engine, catalyst, definition, self._bound.summary.plan, self._bound.source.empty)
+        self.obstacle = _other_meaning(engine, definition)
 
     def reading(
         self, source: LoadedTable, snapshot: int | None, target: LoadedTable, staleness: dt.timedelta | None
@@ -155,6 +156,14 @@ class Candidate:
             raise NoFit(failure) from None
         self._last.put(("combined", narrow), version, rows)
         return rows
+
+
+def _other_meaning(engine: Engine, definition: Definition) -> str | None:
+    for key, odd in UNTRACEABLE.items():
+        then, now = definition.settings.get(key, ""), str(engine.spark.conf.get(key))
+        if (then.lower() == odd) != (now.lower() == odd):
+            return f"it was made with {key}={then}, and this session has {now}"
+    return None
 
 
 def _version(table: LoadedTable) -> tuple[str, str]:

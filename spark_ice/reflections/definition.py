@@ -15,7 +15,12 @@ PREFIX = "spark-ice.reflection."
 VERSION = 1
 ROW_COUNT = "row_count"
 TIME_ZONE = "spark.sql.session.timeZone"
-SETTINGS = (TIME_ZONE, "spark.sql.ansi.enabled")
+UNTRACEABLE = {
+    "spark.sql.decimalOperations.allowPrecisionLoss": "false",
+    "spark.sql.legacy.timeParserPolicy": "legacy",
+}
+"""Settings, each with the value under which an expression gives other results though its plan looks the same."""
+SETTINGS = (TIME_ZONE, "spark.sql.ansi.enabled", *UNTRACEABLE)
 """What the value of an expression depends on besides the row. A reflection keeps those of its creation."""
 FUNCTIONS = ("count", "sum", "avg", "min", "max", "approx_count_distinct")
 NAME = re.compile(r"[^\W_]\w{0,99}")

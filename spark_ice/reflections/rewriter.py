@@ -96,7 +96,11 @@ class Rewrite:
         for key, text in stored(analyzed.state.properties).items():
             try:
                 candidate = self._memory.candidate(text, analyzed, settings)
-                if why := obstacle or relation.obstacle(analyzed.state, candidate.shape.table_type):
+                if (
+                    why := obstacle
+                    or candidate.obstacle
+                    or relation.obstacle(analyzed.state, candidate.shape.table_type)
+                ):
                     raise NoFit(why)
                 fitting.append((candidate, self._translated(candidate, block)))
             except NoFit as why:
@@ -119,7 +123,8 @@ class Rewrite:
         targets = {
             candidate: self._find(candidate.definition.table_in(analyzed.name.catalog)) for candidate, _ in fitting
         }
-        source = analyzed if self._just_analyzed and not relation.may_be_cached else self._find(analyzed.name)
+        is_recent = self._just_analyzed and not relation.may_be_cached and not block.in_temporary_view
+        source = analyzed if is_recent else self._find(analyzed.name)
         sizes = {key: size(found.state, found.state.head()) if found else (0, 0) for key, found in targets.items()}
         rebuilt, chosen = None, None
         for candidate, translation in sorted(fitting, key=lambda pair: sizes[pair[0]]):

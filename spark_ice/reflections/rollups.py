@@ -94,5 +94,6 @@ class Rollups:
         if averages_as_double(kind):
             parts: tuple[str, ...] = (f"IF({count} > 0, {average(total, count, kind)}, NULL)",)
         else:
-            parts = (f"avg(CAST(NULL AS {kind.simpleString()}))", summed, count)
+            # Unless the count is 0, Spark takes a null total for an overflow. Over no rows, a sum of counts is null.
+            parts = (f"avg(CAST(NULL AS {kind.simpleString()}))", summed, f"coalesce({count}, 0L)")
         return [Answer("sum", argument.sql, (summed,), always_known), Answer("avg", argument.sql, parts, always_known)]

@@ -60,7 +60,10 @@ def remove(source: TableHandle, definition: Definition, *, keep_view: bool = Fal
 def _create_view(source: TableHandle, definition: Definition) -> None:
     view, table = definition.view_in(source.name.catalog), definition.table_in(source.name.catalog)
     columns = quote_all([*(item.name for item in definition.dimensions), *definition.aggregates])
+    # Each reader has its own name for the catalog, so the view leaves it out where that means the same table.
+    short = quote(*table.parts[1:])
+    read = short if source.engine.resolve(short) == table else table.sql
     try:
-        source.engine.sql(f"CREATE OR REPLACE VIEW {view.sql} AS SELECT {columns} FROM {table.sql}")
+        source.engine.sql(f"CREATE OR REPLACE VIEW {view.sql} AS SELECT {columns} FROM {read}")
     except SparkIceError as failure:  # Hadoop and Glue catalogs have no views
         log.warning("The reflection %s has no view, so other engines must read %s: %s", definition.name, table, failure)

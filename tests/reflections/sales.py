@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from contextlib import contextmanager
 from functools import reduce
 
 from pyspark.sql import DataFrame
+
+from tests.support import settings
 
 COLUMNS = """
     id bigint NOT NULL, region string COMMENT 'where it was sold', product int, paid boolean NOT NULL, size int,
@@ -54,18 +55,6 @@ def create_sales(spark, name, rows=300, clauses=""):
         spark.sql(f"INSERT INTO {name} {rows_sql(0, rows)}")
 
 
-@contextmanager
-def settings(spark, values):
-    before = {key: spark.conf.get(key, None) for key in values}
-    try:
-        for key, value in values.items():
-            spark.conf.set(key, value)
-        yield
-    finally:
-        for key, value in before.items():
-            spark.conf.unset(key) if value is None else spark.conf.set(key, value)
-
-
 # Compiling code for hundreds of one-off queries takes far longer than interpreting them over so few rows.
 INTERPRETED = {
     "spark.sql.codegen.wholeStage": "false",
@@ -101,8 +90,9 @@ def compare(lake, queries):
     if changed:
         with settings(lake.spark, INTERPRETED):
             found, wanted = (answers([frames[index] for index in changed]) for frames in (ours, sparks))
-        for index, rows, expected in zip(changed, found, wanted, strict=True):
-            assert rows == expected, queries[index]
+        pairs = zip(changed, found, wanted, strict=True)
+        wrong = [f"{queries[at]}: {rows - right} for {right - rows}" for at, rows, right in pairs if rows != right]
+        assert not wrong, "\n".join(wrong)
     return rewritten
 
 

@@ -1,7 +1,8 @@
 """Generated queries over changing data, each compared with Spark's answer from the table itself."""
 
 from tests.reflections.queries import Queries
-from tests.reflections.sales import NARROW, WIDE, compare, create, create_sales, rows_sql, settings
+from tests.reflections.sales import NARROW, WIDE, compare, create, create_sales, rows_sql
+from tests.support import settings
 
 MERGE_ON_READ = "TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')"
 
@@ -34,5 +35,6 @@ def test_500_generated_queries_give_sparks_own_answers(lake, spark, ns):
             for _ in range(count // 20):
                 rewritten += compare(lake, [generate() for _ in range(20)])
     assert [item.status for item in reflections.list()] == ["behind", "behind"]
+    print(f"{sum(rewritten)} of {len(rewritten)} queries were rewritten")
     assert len(rewritten) == 500
     assert 400 < sum(rewritten) < 500

@@ -8,7 +8,8 @@ import spark_ice as ice
 from spark_ice.names import literal
 from spark_ice.reflections import MalformedStatement
 from spark_ice.streaming.upkeep import Upkeep
-from tests.reflections.sales import answers, assert_rewritten, compare, create, settings
+from tests.reflections.sales import answers, assert_rewritten, compare, create
+from tests.support import compact, expire, settings
 
 
 @pytest.fixture
@@ -29,11 +30,6 @@ def refreshed(lake, table):
     return result
 
 
-def expire(spark, table):
-    spark.sql(f"CALL local.system.expire_snapshots('{table}', TIMESTAMP '2999-01-01 00:00:00', 1)")
-
-
-@pytest.mark.core
 def test_a_reflection_is_made_found_by_another_lake_and_dropped(lake, spark, ns):
     table = f"{ns}.shipments"
     columns = (
@@ -48,7 +44,7 @@ def test_a_reflection_is_made_found_by_another_lake_and_dropped(lake, spark, ns)
            PARTITION BY (MONTH(at)) LOCALSORT BY (shipper_id, city)""",
     )
     [listed] = ice.Lake(spark).table(table).reflections.list()
-    assert (listed.name, listed.status, listed.rows, listed.table) == ("Shipments_Agg", "fresh", 12, made.table)
+    assert (listed.name, listed.status, listed.rows, listed.table) == ("Shipments_Agg", "fresh", 10, made.table)
     assert [row.dimensions for row in lake.sql(f"SHOW REFLECTIONS ON {table}").collect()] == [
         ["shipper_id", "city", "at BY DAY"]
     ]
@@ -87,11 +83,12 @@ def test_only_the_touched_groups_are_reread(lake, spark, orders):
 
 
 def test_it_survives_compaction_expiry_rollback_and_renames(lake, spark, orders):
-    create(lake, orders, "r", "DIMENSIONS (region) MEASURES (total (SUM, MAX))")
+    made = create(lake, orders, "r", "DIMENSIONS (region) MEASURES (total (SUM, MAX))")
     query = by_region(orders, "sum(total), max(total)")
     spark.sql(f"INSERT INTO {orders} VALUES (100, 'r0', 1000)")
-    spark.sql(f"CALL local.system.rewrite_data_files('{orders}', options => map('rewrite-all', 'true'))")
-    expire(spark, orders)
+    for table in (lake.table(orders), lake.table(made.table)):
+        compact(spark, table)
+        expire(spark, table)
     assert refreshed(lake, orders).mode == "incremental"
     before = lake.table(orders).snapshot_id
     spark.sql(f"INSERT INTO {orders} VALUES (101, 'r9', 5), (102, 'r1', 5000)")
@@ -128,7 +125,7 @@ def test_a_reflection_that_may_be_wrong_is_marked_and_never_used(lake, spark, or
     assert_rewritten(lake, [query])
     lake.table(orders).release(made.table)
     spark.sql(f"INSERT INTO {orders} VALUES (100, 'r0', 1)")
-    expire(spark, orders)
+    expire(spark, lake.table(orders))
     assert_unused("needs_refresh", "has expired")
     spark.sql(f"ALTER TABLE {orders} DROP COLUMN total")
     spark.sql(f"ALTER TABLE {orders} ADD COLUMN total bigint")

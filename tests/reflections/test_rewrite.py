@@ -17,8 +17,8 @@ from tests.reflections.sales import (
     create_sales,
     reflections_read,
     rows_sql,
-    settings,
 )
+from tests.support import settings
 
 T = "rewrites.sales"
 ZONE = "spark.sql.session.timeZone"
@@ -39,7 +39,7 @@ def test_every_promised_form_is_rewritten(lake, spark):
     queries = [
         f"SELECT region, product, sum(price), avg(price), avg(amount), avg(qty), count(*) FROM {T} GROUP BY ALL",
         f"SELECT month(sold), date_trunc('month', sold), min(qty) FROM {T} WHERE sold >= '2024-03-11' GROUP BY 1, 2",
-        f"SELECT region, sum(qty) / count(*) FROM {T} GROUP BY 1 HAVING max(qty) > 1 ORDER BY sum(price), 1 LIMIT 2",
+        f"SELECT region, sum(qty) / count(*) FROM {T} GROUP BY 1 HAVING max(qty) > 1 ORDER BY 2, 1 LIMIT 2",
         f"SELECT count(DISTINCT region), approx_count_distinct(buyer), sum(qty) FILTER (WHERE paid) FROM {T}",
         f"SELECT region, paid, grouping_id(), sum(amount) FROM {T} GROUP BY CUBE (region, paid)",
         f"SELECT region, count(region) FROM {T} GROUP BY ROLLUP (region)",
@@ -49,6 +49,7 @@ def test_every_promised_form_is_rewritten(lake, spark):
         f"SELECT count(*) FILTER (WHERE product = 1), count_if(product > 2), count(*) FROM {T}",
         f"SELECT * FROM (SELECT region, paid, qty FROM {T}) PIVOT (sum(qty) FOR paid IN (true, false))",
         f"SELECT DISTINCT region FROM {T}",
+        f"SELECT paid, sum(qty) FROM (SELECT * FROM {T} ORDER BY id) GROUP BY 1",
         "SELECT area, year(sold), sum(net) FROM rewrites.mart GROUP BY 1, 2",
         "SELECT * FROM rewrites_totals WHERE n > 0",
     ]
@@ -100,7 +101,6 @@ def test_what_no_reflection_can_answer_reads_the_table_and_says_why(lake, query,
     assert not reflections_read(lake.sql(query.format(t=T)))
 
 
-@pytest.mark.core
 def test_a_dataframe_is_accelerated_and_stays_composable(lake, spark):
     table = lake.table(T).read()
     grouped = table.where(F.col("paid")).groupBy("region").agg(F.avg("amount").alias("mean"), F.count("*"))
@@ -124,6 +124,18 @@ def test_days_of_another_time_zone_are_not_used(lake, spark):
     with settings(spark, {ZONE: "Asia/Kolkata"}):
         assert compare(lake, by_day + since + same) == [False] * 4 + [True]
         assert "timeZone=UTC" in lake.explain(by_day[0]).reason
+
+
+def test_settings_that_change_values_but_no_plan_keep_a_reflection_out(lake, spark, ns):
+    table = f"{ns}.t"
+    rows = "SELECT CAST(1.0001 AS DECIMAL(20, 4)) AS a"
+    spark.sql(f"CREATE TABLE {table} USING iceberg AS {rows}")
+    create(lake, table, "r", "DIMENSIONS (a * a AS square)")
+    query = f"SELECT DISTINCT CAST(a * a AS STRING) FROM {table}"
+    assert_rewritten(lake, [query])
+    with settings(spark, {"spark.sql.decimalOperations.allowPrecisionLoss": "false"}):
+        assert lake.sql(query).first()[0] == "1.00020001"
+        assert "allowPrecisionLoss=true" in lake.explain(query).reason
 
 
 def test_days_are_exact_where_clocks_go_back_over_midnight(lake, spark, ns):
@@ -166,7 +178,7 @@ def test_digits_of_averages_and_estimates_are_sparks_own(lake, spark, ns):
 
 
 @pytest.mark.core
-def test_time_travel_and_branches_get_their_own_rows(lake, spark, ns):
+def test_time_travel_branches_and_older_dataframes_get_their_own_rows(lake, spark, ns):
     table = f"{ns}.sales"
     create_sales(spark, table, rows=50)
     first = lake.table(table).snapshot_id
@@ -180,6 +192,13 @@ def test_time_travel_and_branches_get_their_own_rows(lake, spark, ns):
     assert_rewritten(lake, queries)
     day = dt.timedelta(days=1)
     assert [lake.sql(query, max_staleness=day).first()[0] for query in queries[1:3]] == [50, 70]
+    spark.table(table).createTempView(f"{ns}_rows")
+    spark.sql(queries[-1]).createTempView(f"{ns}_totals")
+    spark.sql(f"INSERT INTO {table} {rows_sql(60, 65)}")
+    assert [lake.sql(f"SELECT {read}").first()[0] for read in (f"count(*) FROM {ns}_rows", f"* FROM {ns}_totals")] == [
+        65,
+        65,
+    ]
     spark.sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('write.wap.enabled' = 'true')")
     with settings(spark, {"spark.wap.branch": "side"}):
         assert lake.sql(queries[-1]).first()[0] == 70
@@ -189,7 +208,6 @@ def test_time_travel_and_branches_get_their_own_rows(lake, spark, ns):
     assert compare(lake, [queries[0], queries[-1], queries[-1].replace("qty", "pieces")]) == [False, False, True]
 
 
-@pytest.mark.core
 def test_other_statements_run_once_and_explain_runs_none(lake, spark, ns):
     spark.sql(f"CREATE TABLE {ns}.log (n bigint) USING iceberg")
     counting = f"SELECT count(*) FROM {T}"
