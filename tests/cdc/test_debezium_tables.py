@@ -208,6 +208,42 @@ def test_a_tombstone_deletes_when_it_is_all_that_tells_of_the_delete(lake, ns, a
     apply(topic.take(), replace(format, columns={}))  # now the table's own types settle the encodings
     assert contents(lake.table(f"{ns}.t")) == [(3, "at 40")]
 
+    topic.raw(3, None), topic.raw(4, json.dumps({"id": 4, "status": UNCHANGED, "__op": "c", "__lsn": 50}))
+    with pytest.raises(DataError, match="nothing ties this event to the old row"):
+        apply(topic.take(), format)
+
+
+def test_a_tombstone_that_comes_again_does_not_touch_the_row_made_after_it(lake, ns, apply):
+    topic = Topic("t", FIELDS)
+    for key in (1, 2):
+        topic.delete(key)
+        topic.event("c", row(key, "again", "big"))
+        topic.event("u", row(key, "last", UNCHANGED))
+    apply(topic.records)
+    for record in topic.records[5:8]:  # the connector restarts, and sends these under new offsets
+        topic.raw(2, record["value"])
+    apply([topic.records[1], *topic.records[8:]])
+    assert contents(lake.table(f"{ns}.t")) == [(1, "last", "big"), (2, "last", "big")]
+
+
+def test_a_change_from_before_a_second_snapshot_stays_below_it_however_late_it_comes(lake, ns, apply):
+    topic = Topic("t", FIELDS, partitions=2)
+    for key in (1, 2):
+        topic.event("u", row(key, "stale"), source={"lsn": 100 + key})
+        topic.event("r", row(key, "snapshot"), source={"lsn": 500})
+    apply(topic.records[:2])
+    apply(topic.records)  # one partition's again, and the other's for the first time
+    assert contents(lake.table(f"{ns}.t")) == [(1, "snapshot", None), (2, "snapshot", None)]
+
+
+def test_without_schemas_a_null_clears_a_column_whose_encoding_no_value_shows(lake, ns, apply):
+    topic, format = Topic("t"), Format(undeclared="literal")
+    names = {"op": "login", "source": "web", "message": "also the fields of a logical message"}
+    for lsn, ratio in enumerate(({"scale": 1, "value": "Dw=="}, None)):
+        topic.raw(1, json.dumps({"id": 1, "ratio": ratio, **names, "__lsn": lsn}))
+        apply(topic.take(), format)
+        assert contents(lake.table(f"{ns}.t")) == [(1, ratio and Decimal("1.5"), *names.values())]
+
 
 def test_a_malformed_record_stops_the_batch_or_is_set_aside_with_its_reason(lake, ns, apply):
     topic, aside = Topic("t", FIELDS), []

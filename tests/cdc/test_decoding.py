@@ -32,6 +32,7 @@ def decode(spark, records, options=None, *, text=()):
 # name: (schema, type, [(sent, expected)]); an expected value of ... means that the record is refused.
 CASES = {
     "day": (("int32", TIME + "Date"), "date", [(19782, "2024-02-29"), (-1, "1969-12-31"), (-200000, "1422-06-03")]),
+    "endless": (("int32", TIME + "Date"), "date", [(2146033979, "9999-12-31"), (-2147472691, "0001-01-01")]),
     "milli": (("int64", TIME + "Timestamp"), "timestamp_ntz", [(-1, "1969-12-31 23:59:59.999"), (2**62, ...)]),
     "micro": (
         ("int64", TIME + "MicroTimestamp"),

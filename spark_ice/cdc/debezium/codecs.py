@@ -22,7 +22,7 @@ PER_SECOND = {"millis": 10**3, "micros": 10**6, "nanos": 10**9}
 _FIRST_MICROS, _LAST_MICROS = -62135596800_000000, 253402300799_999999  # the years 1 and 9999
 _FIRST_DAY, _LAST_DAY = -719162, 2932896
 _INFINITE_MILLIS = 9223372036825200000, -9223372036832400000  # PostgreSQL's driver sends these in every unit
-_INFINITE_DAYS = -2147472692, -2147472691
+_INFINITE_DAYS = "2146033979, -2147472692", "-2147472691"  # overflowed counts, all outside PostgreSQL's range
 _LIMB = 10**15
 _ISO = r"^[+-]?\d{4,6}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 
@@ -58,6 +58,11 @@ def plain(kind: T.DataType) -> Codec:
     return Codec(kind, kind)
 
 
+def only_null(kind: T.DataType) -> Codec:
+    """For a column whose encoding is not known. Its nulls must still reach the table."""
+    return Codec(T.StringType(), kind, lambda _: "NULL")
+
+
 def binary(encoding: str = "base64") -> Codec:
     def decode(value: str) -> str:
         return f"try_to_binary({value}, {literal(encoding)})"
@@ -68,8 +73,8 @@ def binary(encoding: str = "base64") -> Codec:
 def date() -> Codec:
     def decode(days: str) -> str:
         return (
-            f"date_from_unix_date(CASE WHEN {days} = {_INFINITE_DAYS[0]} THEN {_LAST_DAY}"
-            f" WHEN {days} = {_INFINITE_DAYS[1]} THEN {_FIRST_DAY}"
+            f"date_from_unix_date(CASE WHEN {days} IN ({_INFINITE_DAYS[0]}) THEN {_LAST_DAY}"
+            f" WHEN {days} IN ({_INFINITE_DAYS[1]}) THEN {_FIRST_DAY}"
             f" WHEN {days} BETWEEN -2440588 AND 106751991 THEN {days} END)"
         )
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from spark_ice.cdc.debezium.codecs import Codec
+from spark_ice.cdc.debezium.codecs import Codec, only_null
 from spark_ice.cdc.debezium.columns import DECLARATIONS, from_sample, from_table
 from spark_ice.cdc.debezium.events import events_sql
 from spark_ice.cdc.debezium.options import Format
@@ -67,16 +67,20 @@ class Batch:
     def _undeclared(
         self, topic: str, shapes: Sequence[Shape], keys: Sequence[str], options: Format, table: T.StructType
     ) -> dict[str, Codec]:
-        """Encodings for the columns without schema or declaration. One that has been null so far can wait."""
+        """Encodings for the columns without schema or declaration. A new one that is null so far can wait."""
         wanted = {n: None for s in shapes for n, codec in _fields(s, keys).items() if codec is None}
         found: dict[str, Codec | None] = {}
         for name in wanted.keys() - options.declared.keys():
             if (column := find_column(name, table.fieldNames())) and (codec := from_table(table[column].dataType)):
                 found[name] = codec
         unknown = [name for name in wanted if name not in found and name not in options.declared]
-        for name, value in self._samples(shapes, unknown).items():
-            is_new = find_column(name, table.fieldNames()) is None
-            found[name] = from_sample(value, literally=is_new and options.undeclared == "literal")
+        samples = self._samples(shapes, unknown)
+        for name in unknown:
+            column = find_column(name, table.fieldNames())
+            if name in samples:
+                found[name] = from_sample(samples[name], literally=column is None and options.undeclared == "literal")
+            elif column is not None:
+                found[name] = only_null(table[column].dataType)
         if asked := [name for name, codec in found.items() if codec is None]:
             raise ConfigError(
                 f"The events of {topic} carry no schema, so the encoding of {', '.join(map(repr, asked))} can't be"

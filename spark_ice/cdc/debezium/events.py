@@ -19,6 +19,11 @@ _NO_POSITION = (
     "The record is not a Debezium event with a PostgreSQL or MySQL position. For unwrapped events, add"
     " op,source.lsn,source.sequence or op,source.file,source.pos,source.row to add.fields, or set order_by to offset."
 )
+_UNPAIRED = (
+    "The key changed and a large value did not, but nothing ties this event to the old row that has the value. For"
+    " unwrapped events, set delete.tombstone.handling.mode=rewrite and add the position to add.fields; or give the"
+    " source table REPLICA IDENTITY FULL."
+)
 _MISMATCH = "The record is cut short, or a value is not of the type that its schema or declaration gives."
 
 
@@ -47,25 +52,31 @@ def events_sql(
             problems.append(f"WHEN {fails} THEN {literal(reason)}")
         if name in keys:
             problems.append(f"WHEN op <> 't' AND {value} IS NULL THEN {literal(f'The key {name!r} has no value.')}")
-    if options.order_by == "offset":
-        problems.append("WHEN op = 't' THEN 'A truncate has no place among other partitions when order_by is offset.'")
-    problem = f"""CASE
+    listed = ", ".join(f"IF({skipped}, {literal(name)}, NULL)" for name, skipped in unchanged.items())
+    names = f"array_compact(CAST(array({listed}) AS array<string>))"
+    tests = ", ".join(["false", *(skipped for name, skipped in unchanged.items() if name in codecs)])
+    arrives = f"op = 'c' AND array_contains(array({tests}), true) <=> true"
+    problem = _problem(shape, options, problems, arrives)
+    return f"""
+        SELECT {"".join(f"{value}, " for value in values)}op AS _ice_op, position AS _ice_position,
+            IF(op IN ('r', 'c', 'u'), {names}, array()) AS _ice_unchanged, change AS _ice_change,
+            op = 'd' AND departs AS _ice_departs, {arrives} AS _ice_arrives,
+            floats AS _ice_floats, streamed_lsn AS _ice_streamed_lsn, snapshot_lsn AS _ice_snapshot_lsn,
+            `partition` AS _ice_partition, `offset` AS _ice_offset, {problem} AS _ice_problem
+        FROM ({parsed})"""
+
+
+def _problem(shape: Shape, options: Format, of_columns: Sequence[str], arrives: str) -> str:
+    deletes_have_positions = shape.form == "envelope" or "__deleted" in shape.added
+    return f"""CASE
         WHEN corrupt THEN {literal(_MISMATCH)}
         WHEN position IS NULL THEN {literal(_NO_POSITION)}
         WHEN op IS NULL OR op NOT IN ('r', 'c', 'u', 'd', 't', '{TOMBSTONE}') THEN 'The operation is not known.'
         WHEN op IN ('r', 'c', 'u') AND image IS NULL THEN 'The event has no row.'
-        {" ".join(problems)} END"""
-    listed = ", ".join(f"IF({skipped}, {literal(name)}, NULL)" for name, skipped in unchanged.items())
-    names = f"array_compact(CAST(array({listed}) AS array<string>))"
-    tests = ", ".join(["false", *(skipped for name, skipped in unchanged.items() if name in codecs)])
-    left_out = f"array_contains(array({tests}), true)"
-    return f"""
-        SELECT {"".join(f"{value}, " for value in values)}op AS _ice_op, position AS _ice_position,
-            IF(op IN ('r', 'c', 'u'), {names}, array()) AS _ice_unchanged, change AS _ice_change,
-            op = 'd' AND departs AS _ice_departs, op = 'c' AND ({left_out}) <=> true AS _ice_arrives,
-            floats AS _ice_floats, streamed_lsn AS _ice_streamed_lsn, snapshot_lsn AS _ice_snapshot_lsn,
-            `partition` AS _ice_partition, `offset` AS _ice_offset, {problem} AS _ice_problem
-        FROM ({parsed})"""
+        {" ".join(of_columns)}
+        WHEN op = 't' AND {literal(options.order_by == "offset")}
+            THEN 'A truncate has no place among other partitions when order_by is offset.'
+        WHEN {arrives} AND {"change IS NULL" if deletes_have_positions else "true"} THEN {literal(_UNPAIRED)} END"""
 
 
 def _column(

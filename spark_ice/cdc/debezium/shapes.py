@@ -98,7 +98,8 @@ class Shape:
 def _is_housekeeping(fields: set[str]) -> bool:
     """Heartbeats, transaction marks, schema history and logical messages: they share a prefix with the tables."""
     marks = ({"status", "id", "event_count", "data_collections"}, {"source", "ddl", "databaseName"})
-    return fields == {"ts_ms"} or any(mark <= fields for mark in marks) or {"op", "source", "message"} <= fields
+    is_message = {"op", "source", "message"} <= fields <= {"message", *_ENVELOPE}
+    return fields == {"ts_ms"} or any(mark <= fields for mark in marks) or is_message
 
 
 def _columns(schema: str | None, names: Sequence[str] | None, member: str | None = None) -> Mapping[str, Codec | None]:

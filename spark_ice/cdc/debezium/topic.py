@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from spark_ice.cdc.batch import Standing, Work, apply_batch
-from spark_ice.cdc.debezium import positions
 from spark_ice.cdc.debezium.decoder import Batch, Decoded
 from spark_ice.cdc.debezium.events import TOMBSTONE
 from spark_ice.cdc.debezium.options import Format
-from spark_ice.cdc.layout import END_AT, SEQUENCE
+from spark_ice.cdc.debezium.placing import SnapshotStart, place_tombstones
 from spark_ice.cdc.result import ChangesResult
 from spark_ice.cdc.rules import Rules
 from spark_ice.cdc.target import stored_keys
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.rowsql import KeyRange
-from spark_ice.engine.scans import read_snapshot, spark_schema
+from spark_ice.engine.scans import spark_schema
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import ConfigError
-from spark_ice.names import literal, quote, quote_all, same_keys
+from spark_ice.names import literal, quote
 
 _FIXED = {
     "sequence_by": "_ice_position",
@@ -96,72 +94,23 @@ def _work(
             " was applied. Name a table for that topic; name this one if their rows really belong together."
         )
     events, notes = decoded.events, {"topic": topic, "batches": now.notes.get("batches", 0) + 1}
+    earlier = latest = SnapshotStart(**now.notes.get("snapshot", {}))
     if totals["snapshot_lsn"] is not None:
-        notes["snapshot_lsn"] = totals["snapshot_lsn"]
-    latest_snapshot = max(now.notes.get("snapshot_lsn", 0), notes.get("snapshot_lsn", 0))
-    if totals["lowest_log"] is not None and totals["lowest_log"] < latest_snapshot:
-        events = _changed(engine, events, "_ice_position", _after_snapshot(now.notes.get("snapshot_lsn")))
+        latest = earlier.with_reads(engine, events, totals["snapshot_lsn"])
+        notes["snapshot"] = asdict(latest)
+    if totals["lowest_log"] is not None and totals["lowest_log"] < latest.lsn:
+        events = _changed(engine, events, "_ice_position", earlier.lifted_position())
     if totals["arrivals"]:  # without Kafka's headers, only the shared position shows a delete to be half of a move
         paired = "_ice_op = 'd' AND (_ice_departs OR bool_or(_ice_arrives) OVER (PARTITION BY _ice_change))"
         events = _changed(engine, events, "_ice_departs", paired)
     if totals["tombstones"]:
-        events = _place_tombstones(engine, events, decoded, rules, now)
+        events = place_tombstones(engine, events, decoded.keys, rules, now.loaded)
     return Work(events, rules, notes)
 
 
 def _changed(engine: Engine, events: DataFrame, column: str, value: str) -> DataFrame:
     columns = ", ".join(f"{value} AS {name}" if name == column else quote(name) for name in events.columns)
     return engine.sql(f"SELECT {columns} FROM {view('events')}", {"events": events})
-
-
-def _after_snapshot(earlier: int | None) -> str:
-    """Lifts the first transaction after a snapshot above it.
-
-    That one names a commit from before the snapshot, or none; and then it may even have begun to write before it.
-    """
-    read = "last(_ice_snapshot_lsn, true) OVER (PARTITION BY _ice_partition ORDER BY _ice_offset)"
-    snapshot = f"coalesce({read}, {literal(earlier)})"
-    follows = f"_ice_streamed_lsn IS NOT NULL AND (_ice_floats OR _ice_streamed_lsn >= {snapshot})"
-    log = f"IF({follows}, greatest(_ice_position.log, {snapshot}), _ice_position.log)"
-    return positions.position(log, *(f"_ice_position.`{name}`" for name in ("position", "row", "offset", "time")))
-
-
-def _place_tombstones(engine: Engine, events: DataFrame, decoded: Decoded, rules: Rules, now: Standing) -> DataFrame:
-    """A tombstone that follows no delete is the delete. It has no position, so it goes just after its row's last one.
-
-    That is how the unwrapped form sends a delete by default, and all that a compacted topic keeps of one.
-    """
-    keys, views = quote_all(decoded.keys), {"events": events}
-    order = f"OVER (PARTITION BY {keys}, _ice_partition ORDER BY _ice_offset, _ice_op DESC)"
-    marked = f"""
-        SELECT *, lag(_ice_op) {order} AS _ice_follows,
-            max(IF(_ice_op = '{TOMBSTONE}', NULL, _ice_position)) {order} AS _ice_reached
-        FROM {view("events")}"""
-    is_needless = f"coalesce(_ice_follows IN ('d', '{TOMBSTONE}'), false)"
-    orphans = f"SELECT * FROM ({marked}) WHERE _ice_op = '{TOMBSTONE}' AND NOT {is_needless}"
-    others = events.where(f"_ice_op <> '{TOMBSTONE}'")
-    span = KeyRange.of(decoded.keys, events.schema, now.loaded.state.fields if now.loaded else ())
-    survey = engine.rows(f"SELECT {', '.join(['count(*)', *span.aggregates()])} FROM ({orphans})", views)[0]
-    if not survey[0]:
-        return others
-    stored, found = f"SELECT {keys}, _ice_position FROM {view('events')} WHERE false", "false"
-    if now.loaded is not None and SEQUENCE in now.loaded.state.columns:
-        views["target"] = read_snapshot(engine, now.loaded, now.loaded.state.head())
-        alive = f"{END_AT} IS NULL" if rules.history else "true"
-        alive = f"NOT {quote(rules.deleted_flag)} <=> true" if rules.deleted_flag in now.loaded.state.columns else alive
-        zero = positions.position("0", "0", "0", "0", "timestamp_millis(0)")
-        alive += f" AND {span.condition(survey.asDict())}"
-        stored = f"SELECT {keys}, coalesce({SEQUENCE}, {zero}) AS _ice_position FROM {view('target')} WHERE {alive}"
-        found = "t._ice_position IS NOT NULL"
-    last = "coalesce(o._ice_reached, t._ice_position)"
-    place = positions.position(f"{last}.log", f"{last}.position", f"{last}.`row`", "o._ice_offset", f"{last}.time")
-    columns = ", ".join(
-        f"{place} AS {name}" if name == "_ice_position" else quote("o", name) for name in events.columns
-    )
-    deletes = f"""
-        SELECT {columns} FROM ({orphans}) o LEFT JOIN ({stored}) t ON {same_keys(decoded.keys, "o", "t")}
-        WHERE o._ice_reached IS NOT NULL OR {found}"""
-    return others.unionByName(engine.sql(deletes, views))
 
 
 def _bad_records(batch: Batch, topic: str, events: DataFrame | None) -> DataFrame:
