@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -131,10 +132,14 @@ def infer_json(engine: Engine, texts: DataFrame) -> StructType:
 
 
 def qualified(engine: Engine, location: str) -> str:
-    """A path with its file system's scheme, as Spark would resolve it."""
+    """A path with its file system's scheme, as Spark would resolve it; but a local one from Python's working folder."""
     with translated():
-        path = engine.jvm.cls("org.apache.hadoop.fs.Path")(location)
-        return str(path.getFileSystem(engine.session_state.newHadoopConf()).makeQualified(path).toString())
+        hadoop_path = engine.jvm.cls("org.apache.hadoop.fs.Path")
+        path = hadoop_path(location)
+        system = path.getFileSystem(engine.session_state.newHadoopConf())
+        if not path.isAbsolute() and system.getUri().getScheme() == "file":  # the JVM does not follow os.chdir
+            path = hadoop_path(os.path.abspath(location))
+        return str(system.makeQualified(path).toString())
 
 
 def _files(engine: Engine, execution: Any) -> dict[str, int]:

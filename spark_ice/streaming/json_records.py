@@ -1,7 +1,8 @@
 """SQL that parses JSON records, and says of each what would be lost or changed on its way into a schema.
 
 `from_json` alone ignores unknown fields and whatever follows the first object, rounds decimals, takes the last of
-two equal keys, and reads milliseconds as seconds. So each record is also read as a map of raw texts, and looked over.
+two equal keys, reads milliseconds as seconds, "1,5" as 15 and "12:30" as a time of today. So each record is also read
+as a map of raw texts, and looked over.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from spark_ice.names import literal, quote
 UNKNOWN_FIELD = "It has a field that the schema lacks: "
 CORRUPT = "_ice_corrupt"
 _RAW = "map<string, string>"
+_DAY = r"^[+-]?\d{4,}-\d\d?-\d\d?"
 
 Extra = Literal["error", "ignore", "add"]
 
@@ -78,11 +80,6 @@ class _Inspection:
 
     def _value(self, text: str, kind: T.DataType, name: str, depth: int) -> str | None:
         item = f"item{depth}"
-        if isinstance(kind, T.DecimalType):
-            return f"IF({rounds(text, kind)}, {literal(f'The value of {name} has too many decimal places.')}, NULL)"
-        if isinstance(kind, T.TimestampType):
-            doubt = literal(f"The value of {name} is too large a number for seconds since 1970.")
-            return f"IF({text} RLIKE '^-?[0-9]{{11,}}$', {doubt}, NULL)"
         if isinstance(kind, T.StructType):
             items = f"array(from_json({text}, '{_RAW}'))"
             fault: str | None = f"IF({item} IS NULL, NULL, {self.members(item, kind, name + '.', depth)})"
@@ -92,5 +89,21 @@ class _Inspection:
             items = f"map_values(from_json({text}, '{_RAW}'))"
             fault = self._value(item, kind.valueType, name, depth + 1)
         else:
-            return None
+            return _scalar_fault(text, kind, name)
         return fault and f"array_min(transform({items}, {item} -> {fault}))"
+
+
+def _scalar_fault(text: str, kind: T.DataType, name: str) -> str | None:
+    unfit = unfit_text(T.StructField(name, kind))
+    if isinstance(kind, T.DecimalType):
+        rounded = literal(f"The value of {name} has too many decimal places.")
+        lost = f"{text} <> '' AND try_cast({text} AS {kind.simpleString()}) IS NULL"
+        return f"CASE WHEN {lost} THEN {unfit} WHEN {rounds(text, kind)} THEN {rounded} END"
+    if isinstance(kind, T.TimestampType):
+        doubt = literal(f"The value of {name} is too large a number for seconds since 1970.")
+        dated = f"{text} RLIKE {literal(_DAY + '|^-?[0-9]+$')}"
+        return f"CASE WHEN {text} RLIKE '^-?[0-9]{{11,}}$' THEN {doubt} WHEN NOT {dated} THEN {unfit} END"
+    if isinstance(kind, T.DateType | T.TimestampNTZType):
+        whole = _DAY + ("$" if isinstance(kind, T.DateType) else "")
+        return f"IF(NOT {text} RLIKE {literal(whole)}, {unfit}, NULL)"
+    return None

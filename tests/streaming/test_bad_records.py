@@ -12,7 +12,7 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.streaming import FolderSource
 from tests.support import bag, ids
 
-SCHEMA = "id bigint NOT NULL, amount decimal(6, 2), at timestamp, lines array<struct<sku: string>>"
+SCHEMA = "id bigint NOT NULL, amount decimal(6, 2), at timestamp, day date, lines array<struct<sku: string>>"
 BAD = {
     b'{"id": 1': "not one JSON object",
     b'{"id": 1} {"id": 2}': "not one JSON object",
@@ -27,6 +27,10 @@ BAD = {
     b'{"id": 1, "amount": 123456}': "amount does not fit",
     b'{"id": 1, "at": 1769817600000}': "too large a number",
     b'{"id": 1, "at": "soon"}': "at does not fit",
+    b'{"id": 1, "at": "12:30:00"}': "at does not fit",
+    b'{"id": 1, "day": "2026-01-31T23:00:00-05:00"}': "day does not fit",
+    b'{"id": 1, "day": "19782"}': "day does not fit",
+    b'{"id": 1, "amount": "1,5"}': "amount does not fit",
     b'{"id": 1, "colour": "red"}': "lacks: colour",
     b'{"id": 1, "lines": [{"sku": "a"}, {"size": 2}]}': "lacks: lines.size",
     b'{"id": 1, "lines": [{"sku": "\xe9"}]}': "not UTF-8",
@@ -35,7 +39,10 @@ BAD = {
 
 @pytest.mark.core
 def test_a_bad_record_stops_the_job_or_becomes_a_dead_letter(lake, feed):
-    good = '{"id": 9, "amount": 1.10, "at": "2026-01-31T00:00:00Z", "lines": [{"sku": "é"}], "unset": null}'
+    good = (
+        '{"id": 9, "amount": 1.10, "at": "2026-01-31T00:00:00Z", "day": "2026-01-31", "lines": [{"sku": "é"}],'
+        ' "unset": null}'
+    )
     path = feed.write(b"\n".join([*BAD, b"  ", good.encode()]))
     source = FolderSource(path=feed.inbox)
     with pytest.raises(ice.DataError, match=f"{path.name} can't be used.*dead_letters"):
@@ -44,7 +51,7 @@ def test_a_bad_record_stops_the_job_or_becomes_a_dead_letter(lake, feed):
 
     feed.run(source, dead_letters=True)
     at = dt.datetime.fromisoformat("2026-01-31")
-    assert bag(feed.table.read()) == bag([(9, Decimal("1.10"), at, [("é",)])])
+    assert bag(feed.table.read()) == bag([(9, Decimal("1.10"), at, at.date(), [("é",)])])
     letters = lake.table(f"{feed.table.name}_dead_letters").read().collect()
     assert bag([(row.payload,) for row in letters]) == bag([(payload,) for payload in BAD])
     assert [(row.payload, row.reason) for row in letters if BAD[bytes(row.payload)] not in row.reason] == []

@@ -50,12 +50,13 @@ def test_a_new_checkpoint_is_refused_until_it_takes_over(feed, tmp_path):
         feed.start(name="orders")
 
 
-def test_a_stream_without_a_name_goes_by_its_checkpoint(feed, tmp_path):
+def test_a_stream_without_a_name_goes_by_its_checkpoint(feed, tmp_path, monkeypatch):
     feed.add(1)
     feed.run()
     feed.forget("commits/0")
     feed.checkpoint.rename(tmp_path / "moved")
-    feed.run(checkpoint=tmp_path / "moved")
+    monkeypatch.chdir(tmp_path)
+    feed.run(checkpoint="moved")
     assert ids(feed.table) == [1]
     with pytest.raises(CheckpointMismatch, match="give it a name of its own"):
         feed.start()
