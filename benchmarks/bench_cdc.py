@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+from pathlib import Path
+
 from benchmarks.harness import Bench, checksum
 
 KEYS = ["l_orderkey", "l_linenumber"]
@@ -24,8 +28,8 @@ BY_HAND = """
 class Feed:
     """Batches for the newest keys of lineitem. A fifth of the keys change twice, and a twentieth end deleted."""
 
-    def __init__(self, bench: Bench, scale: float) -> None:
-        rows = bench.tpch("lineitem", scale)
+    def __init__(self, bench: Bench) -> None:
+        rows = bench.spark.read.parquet(str(bench.ranged_lineitem()))
         newest = rows.selectExpr("max(l_orderkey)").first()[0]
         recent = rows.where(f"l_orderkey > {newest - 2 * BATCH_KEYS}").orderBy(*KEYS, ascending=False)
         self.recent = recent.limit(BATCH_KEYS).localCheckpoint()
@@ -52,15 +56,27 @@ class Feed:
         return checksum(table.read().where(f"l_orderkey > {self.floor}").select(*self.columns, "lsn"))
 
 
-def lineitem(bench: Bench, name: str, mode: str, scale: float):
-    table = bench.lineitem(f"cdc.{name}_{mode[:4]}", scale, mode=mode)
+def lineitem(bench: Bench, name: str, mode: str, more: Path | None = None):
+    table = bench.lineitem(f"cdc.{name}_{mode[:4]}", mode=mode)
+    if more:
+        table.procedures.add_files(source_table=f"`parquet`.`{more}`")
     table.evolve(add={"lsn": "bigint"})
     return table
 
 
-def against_merge(bench: Bench, mode: str) -> None:
-    feed = Feed(bench, bench.scale)
-    ours, theirs = (lineitem(bench, name, mode, bench.scale) for name in ("ours", "by_hand"))
+def nine_times_more(bench: Bench, feed: Feed) -> Path:
+    """Links to the files of older orders. Generating and sorting a tenfold lineitem would take many minutes."""
+    ranged, folder = bench.ranged_lineitem(), bench.folder / "older"
+    files = bench.spark.read.parquet(str(ranged)).groupBy("_metadata.file_name").max("l_orderkey").collect()
+    older = itertools.cycle(sorted(name for name, newest in files if newest <= feed.floor))
+    folder.mkdir()
+    for number in range(9 * len(files)):
+        os.link(ranged / next(older), folder / f"{number}.parquet")
+    return folder
+
+
+def against_merge(bench: Bench, feed: Feed, mode: str) -> None:
+    ours, theirs = (lineitem(bench, name, mode) for name in ("ours", "by_hand"))
     bench.compare(
         f"apply_changes of {BATCH_KEYS:,} recent keys, {mode}",
         lambda: feed.apply_to(ours),
@@ -73,27 +89,23 @@ def against_merge(bench: Bench, mode: str) -> None:
     )
 
 
-def against_size(bench: Bench, mode: str) -> None:
-    feeds = [Feed(bench, bench.scale * factor) for factor in (1, 10)]
-    small, large = (lineitem(bench, f"times{factor}", mode, bench.scale * factor) for factor in (1, 10))
-
-    def holds_the_batch(feed: Feed, table) -> bool:
-        live = feed.events.where("lsn % 2 = 1 AND op = 'u'").drop("op")
-        return checksum(table.read().where("lsn IS NOT NULL").select(*live.columns)) == checksum(live)
-
+def against_size(bench: Bench, feed: Feed, mode: str) -> None:
+    small, large = lineitem(bench, "small", mode), lineitem(bench, "large", mode, nine_times_more(bench, feed))
+    rows = [table.metadata("data_files").selectExpr("sum(record_count)").first()[0] for table in (large, small)]
     bench.compare(
         f"apply_changes on a target ten times the size, {mode}",
-        lambda: feeds[1].apply_to(large),
+        lambda: feed.apply_to(large),
         "the same on the smaller target",
-        lambda: feeds[0].apply_to(small),
+        lambda: feed.apply_to(small),
         at_least=1 / 1.5,
-        before=lambda number: [feed.next(number) for feed in feeds],
-        same=lambda *_: all(map(holds_the_batch, feeds, (small, large))),
-        warm_up=WARM_UP,
+        before=feed.next,
+        same=lambda *_: feed.checksum(large) == feed.checksum(small),
+        note=f"{rows[0]:,} and {rows[1]:,} rows; the larger repeats the files of older orders",
     )
 
 
 def run(bench: Bench) -> None:
+    feed = Feed(bench)
     for mode in ("merge-on-read", "copy-on-write"):
-        against_merge(bench, mode)
-    against_size(bench, "merge-on-read")
+        against_merge(bench, feed, mode)
+    against_size(bench, feed, "merge-on-read")
