@@ -25,8 +25,9 @@ from spark_ice.verify.checksum import MODULUS, hash_rows
 from spark_ice.verify.file_rules import kind_of
 from spark_ice.verify.jobs import Context, Job, Outcome
 from spark_ice.verify.log import fault_note
-from spark_ice.verify.report import Note, error, warning
+from spark_ice.verify.report import Finding, Note, error, warning
 from spark_ice.verify.row_rules import PartitionWatch, SortWatch, ValueWatch
+from spark_ice.verify.rules import RULES
 
 _ROW_ID = Field(2147483540, "_row_id", Type("long"))
 _LAST_UPDATED = Field(2147483539, "_last_updated_sequence_number", Type("long"))
@@ -65,7 +66,7 @@ def scan_file(job: Job, context: Context) -> Outcome:
                 )
             unfit = list(dict.fromkeys(footer_rules.check_columns(entry, file, context)))
             if file.root.by_name and context.mapping:
-                unfit = [replace(finding, action=_MEND_MAPPING) for finding in unfit]
+                unfit = [_blame_mapping(finding) for finding in unfit]
             notes += [
                 *unfit,
                 *(footer_rules.check_statistics(entry, entry.metrics, file, context) if entry.metrics else ()),
@@ -81,6 +82,11 @@ def scan_file(job: Job, context: Context) -> Outcome:
         return Outcome((*notes, failure(entry, rule, fault)))
     except MemoryError as shortage:
         return Outcome((*notes, failure(entry, rule, memory_fault(shortage))))
+
+
+def _blame_mapping(finding: Finding) -> Finding:
+    usual = finding.action == RULES[finding.rule].action
+    return replace(finding, action=_MEND_MAPPING) if usual else finding
 
 
 def _deleted_positions(job: Job) -> BitMap64:

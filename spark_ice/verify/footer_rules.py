@@ -17,6 +17,8 @@ from spark_ice.verify.jobs import Context
 from spark_ice.verify.report import Finding, error
 from spark_ice.verify.schema_rules import repeated
 
+_CONVERT = "Read the file as plain ORC, and write its rows to the table in its place."
+
 
 def columns_of(entry: Entry, context: Context) -> dict[int, Placed]:
     if entry.content == POSITION_DELETES:
@@ -107,6 +109,10 @@ def _check_type(entry: Entry, field: Field, name: str, stored: Stored, context: 
     kind = field.type
     if not stored.reads_as(kind, context.version):
         yield error("D-TYPE", entry.path, f"The stored type of {name}", kind, stored.type)
+    elif entry.format == "orc" and stored.type.name == "timestamp" and ("tz" in kind.name) != bool(stored.arrow.tz):
+        # ORC has two types for these, and Java reads neither as the other. Imported files often have the wrong one.
+        found = "timestamptz" if stored.arrow.tz else "timestamp"
+        yield error("D-TYPE", entry.path, f"The stored type of {name}", kind, found, _CONVERT)
     elif kind.name == stored.type.name == "struct":
         yield from _check_struct(entry, kind.fields, stored, f"{name}.", context)
     elif kind.name in NESTED:

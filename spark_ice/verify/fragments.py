@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 
 from spark_ice.verify.outline import Node, counted
 from spark_ice.verify.report import Finding, Report
 
 _MOST_ROWS = 200
+_MOST_OF_A_RULE = 20
 
 
 def text(value: object) -> str:
@@ -63,18 +65,23 @@ def verdict_html(report: Report) -> str:
     return f'<p><span class="badge {tone}">{report.verdict}</span> {text(summary(report))}</p>'
 
 
+def _finding_html(finding: Finding) -> str:
+    reach = f"<br>Affects {text(affected(finding))}." if affected(finding) else ""
+    return (
+        f'<div class="finding"><div><span class="badge {finding.severity}">{finding.severity}</span> '
+        f'<b class="rule">{finding.rule}</b></div><div>{text(finding.message)}<br>'
+        f'<code class="dim">{text(finding.path)}</code>{reach}<br><b>To do:</b> {text(finding.action)}</div></div>'
+    )
+
+
 def findings_html(report: Report) -> str:
-    rows = [
-        (
-            f'<span class="badge {finding.severity}">{finding.severity}</span>',
-            f'<b class="rule">{finding.rule}</b>',
-            f'{text(finding.message)}<br><code class="dim">{text(finding.path)}</code>',
-            text(affected(finding)),
-            text(finding.action),
-        )
-        for finding in report.findings
-    ]
-    parts = [table_html(("", "Rule", "Finding", "Affects", "What to do"), rows) if rows else "<p>No findings.</p>"]
+    parts = [] if report.findings else ["<p>No findings.</p>"]
+    # Capped by rule, so that a flood of one kind does not hide the others.
+    for (_, rule), group in itertools.groupby(report.findings, key=lambda item: (item.severity, item.rule)):
+        findings = list(group)
+        parts += map(_finding_html, findings[:_MOST_OF_A_RULE])
+        if left := len(findings[_MOST_OF_A_RULE:]):
+            parts.append(f'<p class="dim">{left:,} more of {rule} are in the JSON report.</p>')
     if report.not_checked:
         gaps = [(text(gap.what), f"<code>{text(gap.path)}</code>", text(gap.reason)) for gap in report.not_checked]
         parts += ["<h3>Not checked</h3>", table_html(("What", "Where", "Why"), gaps)]
@@ -89,15 +96,20 @@ def report_html(report: Report) -> str:
     return f"<b>{text(report.table)}</b>{verdict_html(report)}{findings_html(report)}"
 
 
-def tree_html(node: Node, *, opened: bool = True) -> str:
-    """Nested `<details>`, which fold without any script. The way down to the first file starts out open."""
-    facts = "".join(f'<span class="fact">{text(fact)}</span> ' for fact in node.facts)
+def tree_html(node: Node, errors_in: Callable[[str], Iterable[str]] = lambda _: (), *, opened: bool = True) -> str:
+    """Nested `<details>`, which fold without any script. The way down to the first file starts out open.
+
+    `errors_in` gives the rules that the file at a recorded path breaks.
+    """
+    broken = errors_in(node.path) if node.path else ()
+    facts = "".join(f'<span class="badge error">{rule}</span> ' for rule in broken)
+    facts += "".join(f'<span class="fact">{text(fact)}</span> ' for fact in node.facts)
     title = f' title="{text(node.path)}"' if node.path else ""
     tone = "kind bad" if node.kind == "problem" else "kind"
     label = f'<span class="{tone}">{node.kind}</span> <code{title}>{text(node.name)}</code> {facts}'
     if not node.children:
         return f'<div class="leaf">{label}</div>'
     first = next((child for child in node.children if child.children), None)
-    inner = "".join(tree_html(child, opened=opened and child is first) for child in node.children)
+    inner = "".join(tree_html(child, errors_in, opened=opened and child is first) for child in node.children)
     more = f'<div class="leaf dim">… {node.omitted:,} more</div>' if node.omitted else ""
     return f"<details{' open' * opened}><summary>{label}</summary>{inner}{more}</details>"

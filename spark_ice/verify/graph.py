@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from spark_ice.metadata.model import Snapshot, TableMetadata
@@ -9,11 +10,11 @@ from spark_ice.verify.fragments import text
 from spark_ice.verify.outline import counted, time_text
 
 _MOST = 100
-_ROW, _LANE = 26, 18
+_ROW, _LANE, _LETTER = 26, 18, 8  # pixels
 _COLOURS = ("#2f7ed8", "#e8890c", "#2f9e44", "#9c36b5", "#0c8599", "#868e96")
 
 
-def graph_html(table: TableMetadata, broken: set[int]) -> str:
+def graph_html(table: TableMetadata, broken: set[int], checked: set[int]) -> str:
     ordered = table.newest_first
     heads = set(table.heads.values())
     keep = {*ordered[:_MOST], *[item for item in ordered if item.id in heads][:_MOST]}
@@ -23,22 +24,24 @@ def graph_html(table: TableMetadata, broken: set[int]) -> str:
     links = {item.id: _shown_ancestor(table, item, keep) for item in shown}
     lanes = _lanes(table, shown, links)
     points = {item.id: (12 + lanes[item.id] * _LANE, 14 + row * _ROW) for row, item in enumerate(shown)}
-    left, edges, marks = 32 + max(lanes.values()) * _LANE, [], []
+    left, widest, edges, marks = 32 + max(lanes.values()) * _LANE, 0, [], []
     for item in shown:
         (x, y), colour = points[item.id], _COLOURS[lanes[item.id] % len(_COLOURS)]
         if (link := links[item.id]) is not None:
             dashes = "" if link == item.parent_id else ' stroke-dasharray="3 4"'
             route = f"M{x} {y} V{points[link][1] - _ROW * 0.8:.0f} L{points[link][0]} {points[link][1]}"
             edges.append(f'<path d="{route}" fill="none" stroke="{colour}" stroke-width="2"{dashes}/>')
-        marks.append(f'<circle cx="{x}" cy="{y}" r="5.5" fill="{"#c92a2a" if item.id in broken else colour}"/>')
-        marks.append(f'<text x="{left}" y="{y + 4}">{"".join(_label(table, item, item.id in broken))}</text>')
-    size = f'width="{left + 1050}" height="{len(shown) * _ROW + 4}"'
-    more = f'<p class="dim">{len(ordered) - len(shown):,} older snapshots are left out.</p>' * (
-        len(ordered) > len(shown)
-    )
-    return (
-        f'<div class="graph"><svg role="img" aria-label="Snapshots" {size}>{"".join(edges + marks)}</svg></div>{more}'
-    )
+        ring = "#c92a2a" if item.id in broken else colour
+        fill = ring if item.id in broken or item.id in checked else "Canvas"
+        marks.append(f'<circle cx="{x}" cy="{y}" r="4.5" fill="{fill}" stroke="{ring}" stroke-width="2"/>')
+        label = "".join(_label(table, item, item.id in broken))
+        widest = max(widest, len(re.sub("<[^>]*>", "", label)))
+        marks.append(f'<text x="{left}" y="{y + 4}">{label}</text>')
+    size = f'width="{left + widest * _LETTER}" height="{len(shown) * _ROW + 4}"'
+    notes = ["Hollow snapshots were not checked."] * any(item.id not in broken | checked for item in shown)
+    notes += [f"{len(ordered) - len(shown):,} older snapshots are left out."] * (len(ordered) > len(shown))
+    drawing = f'<svg role="img" aria-label="Snapshots" {size}>{"".join(edges + marks)}</svg>'
+    return f'<div class="graph">{drawing}</div><p class="dim">{" ".join(notes)}</p>'
 
 
 def _shown_ancestor(table: TableMetadata, snapshot: Snapshot, shown: set[Snapshot]) -> int | None:

@@ -29,8 +29,23 @@ def check_manifest(row: ListRow, scan: Scan, shapes: Shapes) -> Iterator[Finding
         yield error("A-PARTSUM", row.path, "The number of partition summaries", len(terms), len(row.summaries))
         return
     for term, summary, values in zip(terms, row.summaries, scan.partitions, strict=True):
-        if found := _uncovered(term, source_type(term, shapes.columns), summary, values):
+        source = source_type(term, shapes.columns)
+        if not (found := _uncovered(term, source, summary, values)):
+            continue
+        if term.transform.result(source) == Type("uuid") and not _uncovered(term, source, *_signed(summary, values)):
+            action = "Java writes and reads them so. Readers that compare bytes may miss rows if they filter on it."
+            yield warning("A-PARTSUM", row.path, f"The summary of {term.name} orders UUIDs as signed", *found, action)
+        else:
             yield error("A-PARTSUM", row.path, f"The summary of {term.name} leaves out a live file", *found)
+
+
+def _signed(summary: FieldSummary, values: set[Any]) -> tuple[FieldSummary, set[Any]]:
+    """UUIDs as bytes that sort as Java's do: as two signed longs."""
+
+    def flipped(value: Any) -> Any:
+        return value and bytes(byte ^ 0x80 * (at % 8 == 0) for at, byte in enumerate(value))
+
+    return summary._replace(lower=flipped(summary.lower), upper=flipped(summary.upper)), set(map(flipped, values))
 
 
 def _header(row: ListRow, scan: Scan) -> Iterator[Finding]:

@@ -40,7 +40,7 @@ def find_orphans(inventory: Inventory, checked: list[Snapshot]) -> Iterator[Note
             reached = _reached(inventory, others)
             for file in strays:
                 if hash(file.location) not in reached:
-                    found = f"{file.size:,} bytes that none reaches"
+                    found = f"none (its size is {file.size:,} B)"
                     yield info(
                         "F-ORPHAN", file.location, "The file is an orphan", "a snapshot or log that names it", found
                     )

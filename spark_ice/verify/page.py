@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import statistics
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from spark_ice.metadata.faults import FileFault
 from spark_ice.metadata.model import Snapshot, show_partition
 from spark_ice.metadata.storage import Storage
 from spark_ice.verify.delete_rules import live_data
@@ -43,13 +45,27 @@ def page(
     ]
     if subject:
         broken = {key for finding in report.errors for key in finding.snapshots}
-        parts.append(f"<h2>Snapshots and refs</h2>{graph_html(subject.table, broken)}")
+        checked = {*report.snapshots, *(way.snapshot_id for way in report.recovery if way.snapshot_id is not None)}
+        parts.append(f"<h2>Snapshots and refs</h2>{graph_html(subject.table, broken, checked)}")
         if report.snapshot_id is not None:
             parts.append(_charts(subject, subject.snapshot(report.snapshot_id)))
-    if outline:
-        parts.append(f"<h2>Metadata tree</h2>{tree_html(outline.root)}")
+    if outline and subject:
+        parts.append(f"<h2>Metadata tree</h2>{tree_html(outline.root, _errors_by_file(report, subject))}")
     head = f"{_HEAD}<title>{text(report.table)}</title><style>{style()}</style>"
     return f'{head}<body class="ice">{"".join(parts)}</body></html>\n'
+
+
+def _errors_by_file(report: Report, subject: Subject) -> Callable[[str], list[str]]:
+    rules = defaultdict(set)
+    for finding in report.errors:
+        rules[finding.path].add(finding.rule)
+
+    def errors_in(recorded: str) -> list[str]:
+        with contextlib.suppress(FileFault):
+            return sorted(rules.get(recorded) or rules.get(subject.locator.resolve(recorded)) or ())
+        return []
+
+    return errors_in
 
 
 def _charts(subject: Subject, snapshot: Snapshot) -> str:
@@ -78,7 +94,7 @@ def _charts(subject: Subject, snapshot: Snapshot) -> str:
     ]
     skew = largest[0][1] / max(statistics.median(sizes.values()), 1)
     return (
-        f'<div class="charts"><section><h2>File sizes</h2><p>{counted(count, "data file")} of {size_text(total)}, '
+        f'<div class="charts"><section><h2>File sizes</h2><p>{counted(count, "data file")}: {size_text(total)} in all, '
         f"{size_text(total / count)} on average.{caveat}</p>{_bars(histogram)}</section>"
         f"<section><h2>Partition skew</h2><p>{counted(len(sizes), 'partition')}. "
         f"The largest is {skew:,.1f} times the median.</p>{_bars(largest)}</section></div>"

@@ -368,6 +368,15 @@ def a_required_column_is_absent(table):
 
 
 @breaks("D-TYPE")
+def orc_stores_a_local_timestamp_for_an_instant(table):
+    with table.metadata() as document:
+        document["schemas"][0]["fields"].append({"id": 8, "name": "at", "type": "timestamptz", "required": False})
+        document["last-column-id"] = 8
+    rows = with_ids({("id", 1): [40], ("at", 8): pa.array([0], pa.timestamp("us"))})
+    table.commit("append", [table.new_file(rows, "orc")])
+
+
+@breaks("D-TYPE")
 def text_is_stored_under_a_long(table):
     table.rewrite_data(lambda rows: replace_column(rows, "stock", rows["stock"].cast(pa.string())))
 

@@ -160,10 +160,11 @@ def test_names_and_values_stay_text_everywhere(run, forged, tmp_path):
 def test_the_page_is_self_contained_and_has_every_part(run, forged, tmp_path):
     forged.data_file().unlink()
     assert run("verify", forged.root, "--html", "page.html")[0] == 1
-    page = Page((tmp_path / "page.html").read_text())
+    page = Page(source := (tmp_path / "page.html").read_text())
     assert not page.attributes & {"src", "href"} and "url(" not in page.text
     assert page.tags.count("circle") == 2 and page.tags.count("summary") == page.tags.count("details") > 5
-    for words in ("F-EXISTS", "tag first", "4 data files of", "2 partitions", "region=us", "rollback_to_snapshot"):
+    for words in ("F-EXISTS", "tag first", "4 data files: ", "2 partitions", "region=us", "rollback_to_snapshot"):
         assert words in page.text
+    assert f'{forged.data_file().name}</code> <span class="badge error">F-EXISTS' in source
     before = forged.file.read_bytes()
     assert (run("tree", forged.root, "--html", forged.file)[0], forged.file.read_bytes()) == (2, before)

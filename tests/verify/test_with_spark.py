@@ -5,6 +5,7 @@ import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +13,7 @@ from spark_ice.engine.cross_check import verify_with_spark
 from spark_ice.metadata.locations import absolute
 from spark_ice.names import TableName
 from spark_ice.verify import verify
-from tests.support import expire
+from tests.support import expire, java_table
 
 ALL_TYPES = """
     id bigint NOT NULL, b boolean, i int, f float, d double, small decimal(7, 2), big decimal(38, 10), day date,
@@ -252,7 +253,7 @@ def test_an_expiry_during_table_verify_is_no_alarm_wherever_the_next_metadata_fi
     handle = lake.table(str(table.name))
 
     def progress(stage, done, total):
-        if stage == "manifests" and statements:
+        if stage == "manifest lists" and statements:
             table.sql(*statements)
             statements.clear()
             expire(table.spark, handle)
@@ -279,3 +280,16 @@ def test_the_printed_calls_bring_a_broken_table_back(table):
     Path(absolute(last)).unlink()
     (way,) = verify(last, in_place=True, name=table.name, depth="metadata").recovery
     assert table.sql(way.call, "SELECT id FROM {t}_recovered").collect()[0][0] == 1
+
+
+def test_uuid_partitions_in_the_signed_order_of_java_are_no_error(spark, table):
+    table.sql("CREATE TABLE {t} (id int) USING iceberg")
+    kind = spark._jvm.org.apache.iceberg.types.Types.fromPrimitiveString("uuid")
+    java_table(spark, SimpleNamespace(name=str(table.name))).updateSchema().addColumn("u", kind).commit()
+    table.sql(
+        "REFRESH TABLE {t}",
+        "ALTER TABLE {t} ADD PARTITION FIELD u",
+        f"INSERT INTO {{t}} VALUES (1, '{uuid.UUID(int=1)}'), (2, '{uuid.UUID(int=15 << 124)}')",
+    )
+    report = table.cross_check()
+    assert (report.verdict, report.rows, report.compared_with_spark) == ("sound", 2, True), report.findings
