@@ -190,8 +190,12 @@ class Table(TableBasics):
         from spark_ice.engine.cross_check import verify_with_spark
 
         engine, name = self.handle.engine, self.handle.name
-        location, io = self.handle.load().state.metadata_location, engine.io_properties(name.catalog)
-        return verify_with_spark(engine.spark, name, location, depth=depth, io_properties=io, sql=engine.sql, **options)
+
+        def current() -> str:
+            return self.handle.load().state.metadata_location
+
+        options = {"io_properties": engine.io_properties(name.catalog), "refresh": current, **options}
+        return verify_with_spark(engine.spark, name, current(), depth=depth, sql=engine.sql, **options)
 
     def _other(self, table: str | Table) -> TableHandle:
         return TableHandle(
