@@ -14,6 +14,8 @@ from spark_ice.config.model import HttpUrl, LocalPath, Location, absolute, check
 from spark_ice.config.secrets import remember_secrets
 from spark_ice.config.storage import S3
 
+REST_TIMEOUT_SECONDS = 25
+
 
 class JdbcCatalog(BaseCatalog):
     """A catalog in SQLite, PostgreSQL, MySQL or MariaDB. Its name is stored with its tables."""
@@ -216,6 +218,7 @@ class RestCatalog(BaseCatalog):
                 or ((self._s3() or S3()).effective_region if self.sigv4 else None),
                 "header.X-Iceberg-Access-Delegation": "vended-credentials" if self.vended_credentials else None,
                 "rest.client.connection-timeout-ms": CONNECT_TIMEOUT_SECONDS * 1000,
+                "rest.client.socket-timeout-ms": REST_TIMEOUT_SECONDS * 1000,
             }
         )
 

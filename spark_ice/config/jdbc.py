@@ -40,7 +40,11 @@ class JdbcUri:
 
 
 def driver_properties(uri: JdbcUri, ssl: str | None, ssl_ca: Path | None) -> dict[str, str]:
-    """The driver's own settings, leaving out those that the URI already has."""
+    """The driver's own settings, leaving out those that the URI already has.
+
+    There is no socket time-out. Iceberg would send the update again, and could take a commit that landed late for
+    one that failed, and delete its files.
+    """
     settings: dict[str, object] = {}
     if uri.dialect == "sqlite":
         settings = {"busy_timeout": BUSY_TIMEOUT_SECONDS * 1000}

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from spark_ice.config.catalogs import REST_TIMEOUT_SECONDS
 from spark_ice.config.file_access import IO_PREFIXES
 from spark_ice.config.jdbc import BUSY_TIMEOUT_SECONDS, JdbcUri
 from spark_ice.config.profile import Profile
 from spark_ice.config.python_catalog import pyiceberg_catalog, pyiceberg_properties, require_sqlite_file
 from spark_ice.config.validation import closest
 from spark_ice.names import TableName
-
-_REST_TIMEOUT_SECONDS = 25
 
 
 class Lookup:
@@ -148,7 +147,7 @@ class RestLookup(Lookup):
             namespace=quote(separator.join(table.namespace), safe=""),
             table=quote(table.name, safe=""),
         )
-        response = client._session.get(url, params={"snapshots": "refs"}, timeout=_REST_TIMEOUT_SECONDS)
+        response = client._session.get(url, params={"snapshots": "refs"}, timeout=REST_TIMEOUT_SECONDS)
         if not response.ok:
             # A server that can't read the metadata file has no pointer to give, but it names the file.
             if named := re.search(r"""(?:\b[a-z][a-z0-9]+:)?/[^"':]*?\.metadata\.json(?:\.gz)?""", response.text):

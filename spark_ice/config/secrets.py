@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote
@@ -38,7 +39,8 @@ def remember_secrets(conf: Mapping[str, str]) -> None:
             found.append(value)
             if key.lower().endswith(("credential", "authorization")):  # "id:secret" and "Bearer token"
                 found.append(re.split("[: ]", value, maxsplit=1)[-1])
-        _known.update(form for secret in found if secret.strip() for form in (secret, quote(secret, safe="")))
+        for secret in filter(str.strip, found):
+            _known.update((secret, quote(secret, safe=""), json.dumps(secret)[1:-1]))  # Also as in a URI, and a log.
 
 
 def redact(text: str) -> str:

@@ -24,8 +24,8 @@ class _Rule:
 
 _NO_CLASS = r"(?:ClassNotFoundException|NoClassDefFoundError|Cannot find constructor|Missing ).*"
 _NETWORK = (
-    r"(?:Connect|UnknownHost|NoRouteToHost|HttpHostConnect|ConnectTimeout)Exception|[Cc]onnect timed out"
-    r"|Connection refused"
+    r"(?:Connect|UnknownHost|NoRouteToHost|HttpHostConnect|ConnectTimeout|SocketTimeout)Exception"
+    r"|[Cc]onnect(?:ion attempt)? timed out|Connection refused"
 )
 _SUBMIT = "Connect with a profile that has it, or give spark-submit the flags from `spark-ice conf --format submit`."
 _AWS = r"awssdk|amazonaws|hadoop\.fs\.s3a"
@@ -170,7 +170,7 @@ _RULES = (
     _Rule(
         _NETWORK,
         ServiceError,
-        "The REST catalog can't be reached. Check that it is running, and the catalog's uri.",
+        "The REST catalog can't be reached, or did not answer. Check that it is running, and the catalog's uri.",
         context=r"RESTException",
     ),
 )

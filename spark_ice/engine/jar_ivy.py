@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from xml.sax.saxutils import quoteattr
 
 from spark_ice.config import Jars, redact
+from spark_ice.config.reach import unreachable
 from spark_ice.engine.jar_plan import Artifact
 from spark_ice.engine.start_platform import Platform, find_java
 from spark_ice.errors import ConfigError, ServiceError, SparkIceError
@@ -40,6 +41,8 @@ def download(artifacts: Sequence[Artifact], jars: Jars, platform: Platform, fold
     ivy = next((jar for jar in platform.jars() if re.fullmatch(r"ivy-\d.*", jar.name)), None)
     if ivy is None:
         raise ConfigError(f"Spark in {platform.home} has no Ivy to download jars with. Set jars.folder in the profile.")
+    if jars.repository and (problem := unreachable(jars.repository)):
+        raise _out_of_reach(", ".join(map(str, artifacts)), jars.repository, problem)
     (folder / "settings.xml").write_text(_settings(jars, artifacts[0].transitive), encoding="utf-8")
     (folder / "ivy.xml").write_text(_module(artifacts), encoding="utf-8")
     command = [str(find_java(platform).program), "-XX:TieredStopAtLevel=1", *_proxy_options(), "-jar", str(ivy)]
@@ -121,10 +124,14 @@ def _failure(artifacts: Sequence[Artifact], jars: Jars, log: str) -> SparkIceErr
     named = {f"{g}:{n}:{v}" for g, n, v in re.findall(r":: ([\w.-]+)#([\w.-]+);([\w.-]+)(?:: |!)", log)}
     wanted = ", ".join(sorted(named) or map(str, artifacts))
     if problem := next((line for line in log.splitlines() if _FAILED_TO_CONNECT.search(line)), None):
-        return ServiceError(
-            f"{wanted} could not be downloaded, because {source} can't be reached ({redact(problem.strip())}). "
-            "On a closed network, set jars.repository or jars.folder in the profile."
-        )
+        return _out_of_reach(wanted, source, problem)
     detail = "" if "not found" in log else "\n" + redact("\n".join(log.strip().splitlines()[-12:]))
     login = ", and jars.repository_user and jars.repository_password" if jars.repository else ""
     return ConfigError(f"{source} did not deliver {wanted}. Check the name and version{login}.{detail}")
+
+
+def _out_of_reach(wanted: str, source: str, problem: str) -> ServiceError:
+    return ServiceError(
+        f"{wanted} could not be downloaded, because {source} can't be reached: {redact(problem.strip())}. "
+        "On a closed network, set jars.repository or jars.folder in the profile."
+    )

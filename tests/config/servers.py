@@ -1,4 +1,4 @@
-"""Small HTTP servers on loopback: a REST catalog with short-lived tokens, and a Maven repository with a login."""
+"""Small HTTP servers on loopback: a REST catalog with short-lived tokens, a Maven repository and a proxy."""
 
 from __future__ import annotations
 
@@ -45,7 +45,10 @@ def rest_error(status: int, kind: str, message: str) -> tuple[int, Any]:
 
 @contextmanager
 def rest_catalog(secret: str, answers: dict[str, tuple[int, Any]], grants: list[str] | None = None) -> Iterator[str]:
-    """Issues 5-second tokens for `secret`, and refuses to exchange them. `grants` gets each grant asked for."""
+    """Issues 5-second tokens for `secret`, and refuses to exchange them. `grants` gets each grant asked for.
+
+    A request about the namespace `frozen` gets no answer.
+    """
     lapses: dict[str, float] = {}
     answers = {"/v1/config": (200, {"defaults": {}, "overrides": {}}), **answers}
 
@@ -64,6 +67,9 @@ def rest_catalog(secret: str, answers: dict[str, tuple[int, Any]], grants: list[
             )
 
         def do_GET(self) -> None:
+            if "/namespaces/frozen" in self.path:
+                self.rfile.read(1)  # until the client hangs up
+                return None
             if lapses.get(self.headers.get("Authorization", "").removeprefix("Bearer "), 0) < time.monotonic():
                 return self.reply(*rest_error(401, "NotAuthorizedException", "The token has lapsed"))
             return self.reply(*answers.get(urlsplit(self.path).path, rest_error(404, "NoSuchTableException", "None")))
@@ -84,4 +90,19 @@ def maven_repository(folder: Path, login: str) -> Iterator[str]:
         do_HEAD = do_GET
 
     with _serve(Repository) as url:
+        yield url
+
+
+@contextmanager
+def refusing_proxy(asked: set[str]) -> Iterator[str]:
+    """Notes what each request is for, and forwards none."""
+
+    class Proxy(_Handler):
+        def do_CONNECT(self) -> None:
+            asked.add(self.path)
+            self.reply(403, b"")
+
+        do_GET = do_HEAD = do_CONNECT
+
+    with _serve(Proxy) as url:
         yield url

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 import re
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -127,6 +129,18 @@ def test_only_an_unreachable_default_catalog_stops_a_start(closed_port, caplog):
         prepare_catalogs(only(dead))
     prepare_catalogs(Profile(catalogs={**Profile.embedded("lake").catalogs, "dead": dead}))
     assert "'dead' can't be reached" in caplog.text
+
+
+def test_a_frozen_store_stops_a_start_and_one_live_metastore_of_two_is_enough(silent_port):
+    frozen = S3(endpoint=f"http://127.0.0.1:{silent_port}")
+    with pytest.raises(ServiceError, match="S3 endpoint of the catalog 'c' can't be reached.*said nothing"):
+        prepare_catalogs(only(config.HadoopCatalog(warehouse="s3a://b/w", s3=frozen)))
+    with socket.create_server(("127.0.0.1", 0)) as live, ThreadPoolExecutor() as pool:
+        live.settimeout(10)
+        hangs_up = pool.submit(lambda: live.accept()[0].close())
+        uri = ",".join(f"thrift://127.0.0.1:{port}" for port in (silent_port, live.getsockname()[1]))
+        prepare_catalogs(only(config.HiveCatalog(uri=uri, warehouse="w")))
+        hangs_up.result()
 
 
 def test_an_adopted_sessions_file_access_comes_from_the_client_that_it_uses():

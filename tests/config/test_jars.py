@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,7 @@ from spark_ice.engine.jar_plan import plan_jars
 from spark_ice.engine.jars import resolve_jars
 from spark_ice.engine.start_platform import Platform, find_platform
 from spark_ice.errors import ConfigError, ServiceError
-from tests.config.servers import maven_repository
+from tests.config.servers import maven_repository, refusing_proxy
 
 SPARK_41 = Platform(Path("no-spark"), "4.1.4", "2.13", "3.4.2")
 SPARK_35 = Platform(Path("no-spark"), "3.5.6", "2.12", "3.3.4")
@@ -131,7 +132,20 @@ def test_a_private_repository_serves_two_starts_at_once_and_then_is_not_needed(c
         resolve_jars(profile)
 
 
+def test_an_unreachable_repository_names_the_options_for_a_closed_network(closed_port, silent_port):
+    for port in (closed_port, silent_port):
+        with pytest.raises(ServiceError, match="can't be reached.*jars.folder"):
+            resolve_jars(Profile(catalogs=LOCAL, jars=Jars(repository=f"http://127.0.0.1:{port}")))
+
+
 @pytest.mark.process
-def test_an_unreachable_repository_names_the_options_for_a_closed_network(closed_port):
-    with pytest.raises(ServiceError, match="can't be reached.*jars.folder"):
-        resolve_jars(Profile(catalogs=LOCAL, jars=Jars(repository=f"http://127.0.0.1:{closed_port}")))
+def test_only_maven_central_is_asked_even_for_what_it_does_not_deliver(monkeypatch):
+    asked: set[str] = set()
+    with refusing_proxy(asked) as proxy:
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("https_proxy", proxy)
+        with pytest.raises(ServiceError, match="Maven Central can't be reached.*jars.folder"):
+            resolve_jars(Profile(catalogs=LOCAL))
+    assert len(asked) == 1 and ".maven." in asked.pop()

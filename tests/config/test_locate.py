@@ -133,3 +133,11 @@ def test_an_unreachable_catalog_is_one_clear_error(kind, closed_port):
     profile = Profile(catalogs={"c": model(uri=f"{kind}://127.0.0.1:{closed_port}/", warehouse="w")})
     with pytest.raises(ServiceError, match=f"can't be reached at 127.0.0.1:{closed_port}"):
         locate_table(profile, "a.b")
+
+
+@pytest.mark.parametrize("kind", ["jdbc:postgresql", "jdbc:mariadb", "thrift", "http", "https"])
+def test_a_catalog_that_accepts_a_connection_and_hangs_is_given_up_on(kind, silent_port):
+    model = {"t": config.HiveCatalog, "h": config.RestCatalog, "j": config.JdbcCatalog}[kind[0]]
+    profile = Profile(catalogs={"c": model(uri=f"{kind}://127.0.0.1:{silent_port}/", warehouse="w")})
+    with pytest.raises(ServiceError, match=rf"127.0.0.1:{silent_port} \(it accepts a connection, but said nothing"):
+        locate_table(profile, "a.b")

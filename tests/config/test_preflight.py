@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pyspark
@@ -77,8 +79,17 @@ def test_only_a_session_can_be_adopted():
 
 
 def test_a_spark_connect_session_is_refused(closed_port):
-    pytest.importorskip("grpc_status")
-    from pyspark.sql.connect.session import SparkSession
-
-    with pytest.raises(ConfigError, match="Spark Connect session"):
-        check_session(SparkSession(f"sc://127.0.0.1:{closed_port}"))
+    # In a process of its own, because importing Spark Connect changes PySpark for all that comes after.
+    program = f"""
+import os, spark_ice
+from pyspark.sql.connect.session import SparkSession
+session = SparkSession("sc://127.0.0.1:{closed_port}")
+try:
+    spark_ice.Lake(session)
+except spark_ice.ConfigError as refusal:
+    print(refusal, flush=True)
+os._exit(0)  # A tidy end would keep trying to reach the server.
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.startswith("This is a Spark Connect session"), done.stderr
+    assert "spark-submit" in done.stdout

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import json
 import traceback
 from pathlib import Path
 
@@ -43,6 +44,11 @@ def test_a_mistake_beside_a_password_does_not_show_it(line):
     with pytest.raises(ConfigError) as caught:
         config.load_profile()
     assert "hunter" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_secret_goes_from_a_json_log_line_too():
+    remember_secrets({"password": 'grüß"dich\\'})
+    assert redact(json.dumps({"message": 'not grüß"dich\\'})) == '{"message": "not ***"}'
 
 
 def test_passwords_in_uris_go_even_if_never_seen():

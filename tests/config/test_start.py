@@ -129,6 +129,13 @@ def test_a_job_outlives_five_second_tokens_that_cannot_be_exchanged(lifecycle):
 
 
 @process
+def test_a_rest_catalog_that_stops_answering_fails_the_statement(lifecycle):
+    message, seconds = lifecycle["frozen"]
+    assert "REST catalog can't be reached, or did not answer" in message
+    assert seconds < 50  # One wait of 25 s and no second, however busy the machine is.
+
+
+@process
 def test_a_session_starts_afresh_after_a_stop(lifecycle):
     assert "has been stopped" in lifecycle["stopped"]
     assert re.match(r"(?s)ConfigError: Spark did not start.*shuffle.partitions", lifecycle["bad setting"])

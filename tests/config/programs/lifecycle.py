@@ -11,11 +11,12 @@ import pyarrow as pa
 from observe import ONE_CORE, note
 from pyspark.sql import SparkSession
 
-from spark_ice import config
+from spark_ice import Lake, config
 from spark_ice.config import Profile
 from spark_ice.doctor import run_checks
 from spark_ice.engine.preflight import check_session
 from spark_ice.engine.start import start_session
+from spark_ice.errors import ServiceError
 
 url, secret = sys.argv[1:]
 embedded = Profile.embedded("../my lake é 数据")
@@ -36,6 +37,14 @@ def poll_rest(spark):
     return found
 
 
+def ask_frozen(spark):
+    began = time.monotonic()
+    try:
+        Lake(spark).sql("SHOW TABLES IN rest.frozen").collect()
+    except ServiceError as error:
+        return [str(error), time.monotonic() - began]
+
+
 def derived(spark):
     clone = SparkSession(spark.sparkContext, spark._jsparkSession.cloneSession())
     return [values(each) for each in (spark, spark.newSession(), clone.newSession())]
@@ -48,6 +57,7 @@ def doctor(profile):
 a = start_session(first, spark_conf=with_ui)
 polling = ThreadPoolExecutor().submit(poll_rest, a)
 note("first statement", lambda: a.sql("CREATE TABLE n.t AS SELECT 1L AS x") and values(a))
+waiting = ThreadPoolExecutor().submit(ask_frozen, a)
 note("same again", lambda: start_session(first, spark_conf=with_ui) is a)
 config.pyiceberg_catalog(first).load_table("n.t").append(pa.table({"x": [2]}))
 note("after another writer", lambda: values(a))
@@ -75,6 +85,7 @@ wrong = config.RestCatalog(uri=url, client_id="me", client_secret="not-the-secre
 blocked = config.HadoopCatalog(warehouse="../seen.json/warehouse")
 note("doctor on faults", lambda: doctor(Profile(catalogs={"wrong": wrong, "blocked": blocked})))
 note("long job", polling.result)
+note("frozen", lambda: waiting.result(60))
 
 a.stop()
 note("stopped", lambda: check_session(a))

@@ -4,6 +4,7 @@ import sys
 
 from observe import ONE_CORE, note
 
+from spark_ice import Lake
 from spark_ice.config import S3, JdbcCatalog, Profile
 from spark_ice.doctor import run_checks
 from spark_ice.engine.start import start_session
@@ -21,6 +22,5 @@ profile = Profile(catalogs=catalogs)
 spark = start_session(profile, spark_conf=ONE_CORE)
 spark.sql("CREATE TABLE n.t (x INT)")
 note("insert", lambda: spark.sql("INSERT INTO n.t VALUES (1)") and spark.table("n.t").count())
-call = "CALL good.system.remove_orphan_files(table => 'n.t', dry_run => true, prefix_listing => true)"
-note("orphans", lambda: [row[0] for row in spark.sql(call).collect()])
+note("orphans", lambda: Lake(spark).table("n.t").procedures.remove_orphan_files(dry_run=True).orphan_file_location)
 note("doctor", lambda: {check.name: [check.status, check.message] for check in run_checks(profile)})
