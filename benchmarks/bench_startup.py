@@ -5,15 +5,14 @@ Each start is a fresh process, timed from its first import. Targets: 1.15 times 
 
 from __future__ import annotations
 
-import argparse
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
+from benchmarks.harness import Bench, Measurement, timed
 from spark_ice.config import Profile
 from spark_ice.engine.jars import resolve_jars
 
@@ -47,30 +46,22 @@ def start(program: str) -> list[float]:
         environment = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
-        sys.exit(done.stderr)
+        raise RuntimeError(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def help_seconds() -> float:
-    began = time.perf_counter()
+def show_help() -> None:
     subprocess.run([sys.executable, "-m", "spark_ice", "--help"], check=True, capture_output=True)
-    return time.perf_counter() - began
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
-    runs = parser.parse_args().runs
-    pairs = [(start(BY_HAND), start(BY_KIT)) for _ in range(runs)]
-    ratios = []
-    for at, label in enumerate(("session ready", "first statement done")):
-        hand, kit = (statistics.median(pair[side][at] for pair in pairs) for side in (0, 1))
-        ratios.append(kit / hand)
-        print(f"{label:<21} by hand {hand:5.2f} s   ice.connect {kit:5.2f} s   ratio {kit / hand:.2f} (target 1.15)")
-    shown = statistics.median(help_seconds() for _ in range(9))
-    print(f"{'spark-ice --help':<21} {shown:.2f} s (target 0.40)")
-    sys.exit(0 if max(ratios) <= 1.15 and shown < 0.4 else "A target was missed.")
-
-
-if __name__ == "__main__":
-    main()
+def run(bench: Bench) -> None:
+    times: dict[str, list[list[float]]] = {BY_KIT: [], BY_HAND: []}
+    for round_number in range(1 + bench.runs):
+        for program in (BY_KIT, BY_HAND) if round_number % 2 else (BY_HAND, BY_KIT):
+            times[program].append(start(program))
+    for at, until in enumerate(("the session is ready", "the first statement has run")):
+        # The first round only warms the disk cache.
+        ours, theirs = (statistics.median(each[at] for each in times[program][1:]) for program in (BY_KIT, BY_HAND))
+        bench.record(Measurement(f"ice.connect(), until {until}", "a hand-configured session", ours, theirs, 1 / 1.15))
+    shown = statistics.median(timed(show_help)[0] for _ in range(9))
+    bench.record(Measurement("spark-ice --help", "the limit", shown, 0.4, 1))
