@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
 
-from spark_ice import cdc, derived, streaming
+from spark_ice import cdc, derived, maintenance, streaming
 from spark_ice.audits import Audit
 from spark_ice.changes import ChangeSet, changelog
 from spark_ice.derived import SyncResult, pins
@@ -184,6 +184,16 @@ class Table(TableBasics):
     def procedures(self) -> Procedures:
         """Iceberg's procedures, under Iceberg's names: `orders.procedures.rewrite_data_files(where="day = 1")`."""
         return Procedures(self.handle)
+
+    def maintain(self, *, dry_run: bool = False, **options: Any) -> maintenance.MaintenanceResult:
+        """Compact, expire and clean up, as far as that is worth doing. See docs/maintenance.md.
+
+            orders.maintain(keep_for="7d", checksum=True)
+
+        `options` are the keys of `maintenance.Policy`, and go over the table's stored policy. No row changes, and no
+        consumer or stage loses a snapshot that it needs. A step that fails is reported, not raised: look at `.ok`.
+        """
+        return maintenance.maintain(self.handle, dry_run=dry_run, **options)
 
     def verify(self, *, depth: str = "files", **options: Any) -> Report:
         """Check the table with the independent verifier. At depth `rows`, also compare what Spark reads."""

@@ -61,7 +61,9 @@ def compaction_candidates(table: LoadedTable, options: Mapping[str, str], only: 
         planner = jvm.iceberg("actions.BinPackRewriteFilePlanner")(table.java, only)
         planner.init(dict(options))
         groups = jvm.list_of(planner.plan().groups())
-        tasks = jvm.list_of(jvm.chain(jvm.each(groups, ("org.apache.iceberg.actions.RewriteGroupBase", "fileScanTasks"))))
+        tasks = jvm.list_of(
+            jvm.chain(jvm.each(groups, ("org.apache.iceberg.actions.RewriteGroupBase", "fileScanTasks")))
+        )
         files = _sizes(table, jvm.each(tasks, ("org.apache.iceberg.ContentScanTask", "file")))
         counts = jvm.texts(tasks, ("org.apache.iceberg.FileScanTask", "deletes"), ("java.util.List", "size"))
         return Candidates(files, groups.size(), sum(count != "0" for count in counts))
@@ -75,7 +77,9 @@ def survey_deletes(table: LoadedTable) -> Deletes:
     with translated():
         io, unused = table.java.io(), jvm.iceberg("util.DeleteFileSet").create()
         for manifest in table.metadata.snapshot(head).deleteManifests(io):
-            unused.addAll(_drained(table, jvm.iceberg("ManifestFiles").readDeleteManifest(manifest, io, table.java.specs())))
+            unused.addAll(
+                _drained(table, jvm.iceberg("ManifestFiles").readDeleteManifest(manifest, io, table.java.specs()))
+            )
         if unused.isEmpty():
             return Deletes()
         tasks = _drained(table, table.java.newScan().useSnapshot(head).planFiles())

@@ -54,9 +54,11 @@ class Store:
         rows = zip(*columns, strict=True)
         return [StoredFile(path, int(size), int(time)) for path, size, time in rows if not path.endswith("/")]
 
-    def size(self, location: str) -> int:
+    def sizes(self, locations: Iterable[str]) -> dict[str, int]:
+        """The sizes of those of the files that exist."""
         with translated():
-            return int(self._io.newInputFile(location).getLength())
+            files = ((location, self._io.newInputFile(location)) for location in locations)
+            return {location: int(file.getLength()) for location, file in files if file.exists()}
 
     def exists(self, location: str) -> bool:
         with translated():
@@ -140,7 +142,9 @@ def live_files(table: LoadedTable, manifests: Collection[Manifest]) -> Iterator[
         io, specs, columns = table.java.io(), table.metadata.specsById(), jvm.list_of(_COLUMNS)
     for manifest in manifests:
         with translated():
-            open_reader = getattr(jvm.iceberg("ManifestFiles"), "readDeleteManifest" if manifest.holds_deletes else "read")
+            open_reader = getattr(
+                jvm.iceberg("ManifestFiles"), "readDeleteManifest" if manifest.holds_deletes else "read"
+            )
             reader = open_reader(manifest.listed.get(manifest.index), io, specs).select(columns)
             try:
                 files = jvm.list_of(reader)

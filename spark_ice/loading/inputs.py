@@ -116,6 +116,12 @@ def require_local_files(paths: Iterable[str]) -> None:
             find_files([path], None, [])
 
 
+def local_files(path: str) -> list[InputFile]:
+    """The files that a path names on this machine; none for a URI of another store."""
+    path = re.sub(r"^file:(//(?=/))?", "", path)
+    return [] if _URI.match(path) else list(_expand(os.path.expanduser(path), LocalFiles(), []))
+
+
 def _expand(path: str, store: LocalFiles | HadoopFiles, notes: list[str]) -> Iterator[InputFile]:
     named = store.status(path)
     if named and not named.is_folder:

@@ -10,11 +10,11 @@ import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from spark_ice.errors import DataError
-from spark_ice.loading.inputs import InputFile, Partition
+from spark_ice.loading.inputs import InputFile, Partition, local_files
 from spark_ice.loading.options import Format, LoadOptions
 
 _CHUNK = 1 << 20
@@ -89,6 +89,20 @@ def survey(file: InputFile, options: LoadOptions) -> Survey:
     if partition:
         digest.update(json.dumps(partition).encode())
     return Survey(file, f"sha256:{digest.hexdigest()}", kind, partition, text, fault)
+
+
+def may_hold_avro(paths: Iterable[str], options: LoadOptions) -> bool:
+    """Whether a load needs Spark's Avro connector, as far as that shows without Spark. A URI shows only its name."""
+    if options.format:
+        return options.format == "avro"
+    for path in paths:
+        if path.lower().endswith(".avro"):
+            return True
+        for file in local_files(path):
+            with file.open() as raw:
+                if _MAGIC.get(raw.read(4)) == "avro":
+                    return True
+    return False
 
 
 @functools.cache

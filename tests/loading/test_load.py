@@ -101,6 +101,16 @@ def test_the_command_passes_its_options_and_reports(lake, ns, tmp_path, capsys, 
     assert "already loaded" in run(capsys, path, f"{ns}.t")[1]
 
 
+def test_the_command_turns_on_the_connector_for_avro_alone(tmp_path, capsys, monkeypatch):
+    def connect(profile):
+        raise ice.ConfigError(f"avro={profile.avro}")
+
+    monkeypatch.setattr(ice, "connect", connect, raising=False)
+    text, avro = write(tmp_path, "a.csv", "id\n1\n"), write(tmp_path, "folder/part-0", b"Obj\x01")
+    for source, wanted in ((text, False), (avro.parent, True), (f"file://{avro}", True), ("s3a://b/*.avro", True)):
+        assert f"avro={wanted}" in run(capsys, source, "a.t", "--warehouse", tmp_path / "lake")[2]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -9,7 +9,7 @@ import pytest
 
 import spark_ice as ice
 from spark_ice.procedures import Procedures
-from tests.support import data_files, ids, java_table, metadata, metadata_file, settings
+from tests.support import data_files, ids, metadata, metadata_file, settings
 
 AWKWARD = "`it's a-b.c ``é日本`` ${x}`"
 NOW = dt.timedelta()
@@ -126,7 +126,7 @@ def test_orphan_removal_takes_old_strays_and_refuses_beside_another_table(lake, 
 
 
 def test_copying_a_table_and_registering_the_copy(lake, ns, tmp_path):
-    table, call = make(lake, f"{ns}.t", "(1, 'a')")
+    table, call = make(lake, f"{ns}.t", "(1, 'a')", location=f"file:{tmp_path}/t")
     plan = call.rewrite_table_path(table.location, tmp_path / "copy", staging_location=tmp_path / "staging")
     assert metadata_file(lake.spark, table).endswith(plan.latest_version)
     for source, target in lake.spark.read.csv(plan.file_list_location).collect():
@@ -136,7 +136,7 @@ def test_copying_a_table_and_registering_the_copy(lake, ns, tmp_path):
     copy = lake.table(f"{ns}.`the copy`")
     registered = Procedures(copy.handle).register_table(tmp_path / "copy/metadata" / plan.latest_version)
     assert tuple(registered.to_dict().values()) == (table.snapshot_id, 1, 1)
-    assert ids(copy) == [1] and all(str(tmp_path) in path for path in data_files(lake.spark, copy))
+    assert ids(copy) == [1] and all(f"{tmp_path}/copy/" in path for path in data_files(lake.spark, copy))
 
 
 def test_taking_in_parquet_files(lake, ns, tmp_path):
@@ -168,7 +168,7 @@ def test_migrating_a_spark_table(lake, ns, tmp_path):
         table = ice.Lake(session).table(name)
         migrated = Procedures(table.handle).migrate(properties={"team": "a"}, drop_backup=True)
         assert json.dumps(migrated.to_dict()) == '{"migrated_files_count": 1}'
-        assert ids(table) == [7] and java_table(session, table).properties()["migrated"] == "true"
+        assert ids(table) == [7] and table.properties["migrated"] == "true"
     finally:
         lake.spark._jvm.org.apache.spark.sql.SparkSession.setActiveSession(lake.spark._jsparkSession)
         type(session)._instantiatedSession = type(session)._activeSession = lake.spark

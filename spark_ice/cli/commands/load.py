@@ -62,8 +62,10 @@ def load(
     """
     given = dict(locals())
     import spark_ice
+    from spark_ice.config import load_profile
     from spark_ice.loading import LoadOptions, load_files
     from spark_ice.loading.inputs import require_local_files
+    from spark_ice.loading.survey import may_hold_avro
 
     *paths, name = arguments
     if not paths or ("`" not in name and ("/" in name or name.lower().endswith(_FILE_ENDINGS))):
@@ -72,9 +74,12 @@ def load(
     given["columns"] = columns.split(",") if columns else None
     options = {key: given[key] for key in LoadOptions.model_fields if given[key] is not None}
     # Mistakes that need no Spark are reported before it starts.
-    LoadOptions.parse(**options)
+    settings = LoadOptions.parse(**options)
     require_local_files(paths)
-    with spark_ice.connect(profile, warehouse=warehouse) as lake:
+    chosen = load_profile(profile, warehouse=warehouse)
+    if may_hold_avro(paths, settings):  # the connector can't be added once Spark runs
+        chosen = chosen.model_copy(update={"avro": True})
+    with spark_ice.connect(chosen) as lake:
         result = load_files(lake.table(name), paths, create=create, partition_by=partition_by or (), **options)
     if as_json:
         print_json(result)

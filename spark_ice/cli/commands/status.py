@@ -1,0 +1,131 @@
+"""`spark-ice status`"""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from spark_ice.cli.options import Json, Profile, Warehouse
+from spark_ice.cli.output import print_json, print_table, printable
+from spark_ice.errors import ConfigError, UsageError
+
+if TYPE_CHECKING:
+    from spark_ice.metadata.state import TableState
+
+Status = dict[str, Any]
+_COLUMNS = {
+    "consumers": ("name", "kind", "commits_behind", "lag", "caught_up_at", "pinned"),
+    "stages": ("name", "state", "owner", "age", "idle", "target", "rows_added", "behind"),
+    "streams": ("name", "batch_id", "committed_at", "total_rows", "total_dead_letters", "lag", "records_behind"),
+    "reflections": ("name", "status", "lag", "rows", "reason"),
+}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(status)
+
+
+def status(
+    target: Annotated[str, typer.Argument(help="A table or a namespace.")],
+    release: Annotated[
+        str | None, typer.Option(metavar="CONSUMER", help="First stop keeping this consumer's snapshots from expiry.")
+    ] = None,
+    profile: Profile = None,
+    warehouse: Warehouse = None,
+    as_json: Json = False,
+) -> None:
+    """What depends on a table: its consumers with their lag, open stages, streams and reflections.
+
+    Spark starts only for reflections, for --release, and for a catalog that only it can reach.
+    """
+    found = None if release is not None else _without_spark(target, profile, warehouse)
+    tables, is_one_table = found or _with_spark(target, release, profile, warehouse)
+    if as_json:
+        print_json(tables[0] if is_one_table else {"tables": tables})
+        return
+    if release is not None:
+        print(f"Released {printable(release)}.")
+    if not tables:
+        print(f"{printable(target)} has no table.")
+    for table in tables:
+        _print(table)
+
+
+def _describe(name: object, state: TableState, reflections: Sequence[object] = ()) -> Status:
+    from spark_ice.derived.pins import consumers
+    from spark_ice.metadata.state import instant
+    from spark_ice.streaming.status import stream_status
+    from spark_ice.wap.record import list_stages
+
+    head = state.head()
+    return {
+        "table": str(name),
+        "snapshot_id": head,
+        "committed_at": None if head is None else instant(state.snapshots[head].timestamp_ms),
+        "snapshots": len(state.snapshots),
+        "consumers": consumers(state),
+        "stages": list_stages(state),
+        "streams": stream_status(state),
+        "reflections": reflections,
+    }
+
+
+def _without_spark(target: str, profile: str | None, warehouse: Path | None) -> tuple[list[Status], bool] | None:
+    from spark_ice.cli.verify_targets import Targets
+    from spark_ice.metadata import read_metadata_json
+    from spark_ice.metadata.state import TableState
+    from spark_ice.reflections.definition import stored
+
+    targets, tables = Targets(profile, warehouse, None), []
+    try:
+        found = targets.find(target)
+        for one in (targets.table(str(name)) for name in found) if isinstance(found, list) else [found]:
+            if one.name is None:  # a folder happens to have the name, and the catalog has the last word
+                return None
+            state = TableState(read_metadata_json(one.location, one.io_properties), one.location)
+            if stored(state.properties):  # only Spark can tell whether a definition still fits the table
+                return None
+            tables.append(_describe(one.name, state))
+    except ConfigError:
+        return None
+    return tables, not isinstance(found, list)
+
+
+def _with_spark(
+    target: str, release: str | None, profile: str | None, warehouse: Path | None
+) -> tuple[list[Status], bool]:
+    import spark_ice
+    from spark_ice.derived import pins
+    from spark_ice.maintenance import tables_in
+    from spark_ice.reflections import Reflections
+
+    with spark_ice.connect(profile, warehouse=warehouse) as lake:
+        tables = tables_in(lake.engine, target)
+        is_one_table = [table.name for table in tables] == [lake.engine.resolve(target)]
+        if release is not None:
+            if not is_one_table:
+                raise UsageError(f"--release needs the table that the consumer follows, and {target} is a namespace.")
+            pins.release(tables[0], release)
+        return [_describe(table.name, table.load().state, Reflections(table).list()) for table in tables], is_one_table
+
+
+def _print(table: Status) -> None:
+    head = f"snapshot {table['snapshot_id']} of {_short(table['committed_at'])}, {table['snapshots']:,} retained"
+    print(f"{printable(table['table'])}: {'no snapshot' if table['snapshot_id'] is None else head}")
+    if not any(table[part] for part in _COLUMNS):
+        print("  No consumer, open stage, stream or reflection.")
+    for part, columns in _COLUMNS.items():
+        if rows := [[_short(getattr(item, column)) for column in columns] for item in table[part]]:
+            print_table([column.replace("_", " ") for column in columns], rows, title=f"  {part.capitalize()}")
+
+
+def _short(value: object) -> object:
+    if isinstance(value, dt.timedelta):
+        return str(value).split(".")[0]
+    if isinstance(value, dt.datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S} UTC"
+    return "-" if value is None else value

@@ -1,0 +1,16 @@
+"""Compaction, expiry and clean-up that mind the table's consumers, stages and receipts."""
+
+from spark_ice.maintenance.policy import Policy
+from spark_ice.maintenance.results import MaintenanceIncomplete, MaintenanceResult, StepResult
+from spark_ice.maintenance.running import maintain, maintain_all, save_policy, tables_in
+
+__all__ = [
+    "MaintenanceIncomplete",
+    "MaintenanceResult",
+    "Policy",
+    "StepResult",
+    "maintain",
+    "maintain_all",
+    "save_policy",
+    "tables_in",
+]

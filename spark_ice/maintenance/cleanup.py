@@ -1,0 +1,97 @@
+"""The steps that let go of history: old metadata files, abandoned stages and old snapshots."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from spark_ice.engine.handle import attempts
+from spark_ice.engine.listing import Store
+from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.errors import CommitConflict, SparkIceError
+from spark_ice.maintenance import planner
+from spark_ice.maintenance.planner import Decision
+from spark_ice.maintenance.reach import freed_files, read_latest
+from spark_ice.maintenance.results import StepResult, counted
+from spark_ice.maintenance.retention import Expiry, plan_expiry
+from spark_ice.maintenance.run import Run, deleting, unexecuted
+from spark_ice.metadata.state import now_ms
+from spark_ice.publish.direct import publish
+from spark_ice.wap.record import list_stages
+from spark_ice.wap.workspace import discard_abandoned
+
+
+def metadata(run: Run) -> StepResult:
+    loaded = run.table.load()
+    decision, store = planner.plan_metadata(loaded.state, run.policy), Store(loaded)
+    files = store.sizes(decision.files)
+    if run.dry_run or not decision.act:
+        return unexecuted("metadata", replace(decision, files=files))
+    most = run.policy.keep_metadata_files
+    properties = {planner.CLEAN_METADATA: "true", **({planner.MOST_METADATA: str(most)} if most else {})}
+    run.table.edit(lambda _: Edit(properties=properties))
+    gone = [size for path, size in files.items() if not store.exists(path)]  # a REST server may leave them
+    return StepResult("metadata", "done", decision.reason, len(gone), sum(gone), attempts=1)
+
+
+def stages(run: Run) -> StepResult:
+    found = list_stages(run.table.load().state)
+    decision = planner.plan_stages(found, run.policy)
+    if run.dry_run or not decision.act:
+        run.abandoned = [stage.name for stage in found if stage.idle >= run.policy.stage_idle]
+        return unexecuted("stages", decision)
+    decision = planner.plan_stages(discard_abandoned(run.table, run.policy.stage_idle), run.policy)
+    return StepResult("stages", "done" if decision.act else "skipped", decision.reason, attempts=1)
+
+
+def expiry(run: Run) -> StepResult:
+    """Commits on exactly the version that it planned for. Iceberg's own expiry would replay itself on a newer one,
+    where a new stage or consumer may need the snapshots, and would apply a branch's retention over any hold."""
+    for tries, last in enumerate(attempts(run.policy.retries + 1), 1):
+        loaded = run.table.load()
+        plan = plan_expiry(loaded.state, run.policy, now_ms(), run.abandoned)
+        if not (plan.snapshots or plan.lapsed):
+            return StepResult("expiry", "skipped", plan.reason)
+        if run.dry_run:
+            return unexecuted("expiry", Decision(True, _reason(plan), _freed(run, loaded, plan)))
+        try:
+            if plan.renews_receipt:
+                loaded, plan = _with_new_receipt(run, loaded, plan)
+            loaded.commit(Edit(refs=dict.fromkeys(plan.lapsed), remove_snapshots=plan.snapshots))
+        except CommitConflict as conflict:
+            if last:
+                return StepResult("expiry", "failed", plan.reason, attempts=tries, error=str(conflict))
+        else:
+            return replace(_delete_files(run, loaded, plan), attempts=tries)
+    raise AssertionError("unreachable")
+
+
+def _with_new_receipt(run: Run, loaded: LoadedTable, plan: Expiry) -> tuple[LoadedTable, Expiry]:
+    publish(run.table, loaded, None, lambda _: {})
+    loaded = run.table.load()
+    now = plan_expiry(loaded.state, run.policy, now_ms())
+    if now.renews_receipt:
+        raise CommitConflict(f"Other writers keep moving main of {loaded.name}.")
+    return loaded, replace(now, snapshots=now.snapshots & plan.snapshots, reason=plan.reason)
+
+
+def _delete_files(run: Run, before: LoadedTable, plan: Expiry) -> StepResult:
+    try:
+        return deleting("expiry", _reason(plan), Store(before), _freed(run, before, plan))
+    except SparkIceError as failure:
+        error = f"The snapshots are gone, and their files are left for orphan removal: {failure}"
+        return StepResult("expiry", "partial", _reason(plan), error=error)
+
+
+def _freed(run: Run, before: LoadedTable, plan: Expiry) -> dict[str, int]:
+    def read(after: LoadedTable) -> dict[str, int]:
+        if after.state.uuid != before.state.uuid:
+            raise CommitConflict(f"{after.name} is another table by now.")
+        # Only what the catalog really let go of: a REST server applies the removal to its own version.
+        going = plan.snapshots if run.dry_run else plan.snapshots - after.state.snapshots.keys()
+        return freed_files(before, going, after) if going else {}
+
+    return read_latest(run.table, read)
+
+
+def _reason(plan: Expiry) -> str:
+    return f"expire {counted(len(plan.snapshots), 'snapshot')}: {plan.reason}"

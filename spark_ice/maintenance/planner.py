@@ -1,0 +1,153 @@
+"""Decides whether a step is worth doing, and says why. Nothing here reads or writes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from spark_ice.engine.health import Candidates, Deletes, ManifestInfo
+from spark_ice.errors import ConfigError, UsageError
+from spark_ice.maintenance.policy import Policy, duration_text
+from spark_ice.maintenance.results import counted
+from spark_ice.metadata.state import MAIN, TableState
+from spark_ice.names import find_column, pick_columns, quote, quote_all
+from spark_ice.terms import sort_term
+from spark_ice.wap.record import StageInfo, records
+
+CLEAN_METADATA = "write.metadata.delete-after-commit.enabled"
+MOST_METADATA = "write.metadata.previous-versions-max"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`files` are those that the step would rewrite or delete, with their sizes."""
+
+    act: bool
+    reason: str
+    files: Mapping[str, int] = field(default_factory=dict)
+
+
+def may_delete(state: TableState) -> bool:
+    return state.properties.get("gc.enabled", "true").lower() == "true"
+
+
+def number(state: TableState, key: str, default: int) -> int:
+    """One of Iceberg's numeric table properties, which nothing checks when it is set."""
+    text = state.properties.get(key, str(default))
+    if not text.isdecimal():
+        raise ConfigError(f"The table property {key} must be a whole number, not {text!r}. Correct or remove it.")
+    return int(text)
+
+
+def rewrite_obstacle(state: TableState) -> str | None:
+    """Why main's files must stay as they are for now, if so."""
+    if state.head() is None:
+        return "the table has no snapshot"
+    for record in records(state):
+        # A stage that is still writing runs its writes again by itself. One that waits may have no way to.
+        waits = record.state in ("written", "audited") and record.branch.target == MAIN
+        if waits and any(step.reads != "nothing" for step in record.steps):
+            return f"the stage {record.name!r} waits to be published, and changes files that this could rewrite"
+    return None
+
+
+def compaction_options(policy: Policy) -> dict[str, str]:
+    chosen = {
+        "min-input-files": policy.min_input_files,
+        "delete-ratio-threshold": policy.delete_ratio,
+        "delete-file-threshold": policy.min_delete_files,
+        "rewrite-all": policy.rewrite_all,
+        "target-file-size-bytes": policy.target_file_size and int(policy.target_file_size),
+    }
+    return {key: str(value).lower() for key, value in chosen.items() if value is not None}
+
+
+def compaction_order(state: TableState, policy: Policy) -> tuple[str, str | None]:
+    """The strategy, and the procedure's `sort_order`. Raises if they don't fit the table."""
+    is_sorted = bool(policy.sort_by or state.raw.get("default-sort-order-id"))
+    strategy = policy.strategy or ("sort" if is_sorted else "binpack")
+    if strategy == "binpack" and policy.sort_by:
+        raise UsageError("The strategy binpack does not sort. Leave out sort_by, or choose sort or zorder.")
+    if strategy != "binpack" and not (is_sorted if strategy == "sort" else policy.sort_by):
+        raise UsageError(f"The strategy {strategy} needs columns. Name them in sort_by.")
+    if strategy == "zorder":
+        return strategy, f"zorder({quote_all(pick_columns(policy.sort_by, state.columns, 'The table'))})"
+    return strategy, ", ".join(_sort_sql(text, state.columns) for text in policy.sort_by) or None
+
+
+def _sort_sql(text: str, columns: Sequence[str]) -> str:
+    if column := find_column(text, columns):
+        return quote(column)
+    term = sort_term(text, columns)
+    if not any(term.column == column or term.column.startswith(f"{column}.") for column in columns):
+        pick_columns(term.column, columns, "The table")  # raises, with the nearest name
+    return text
+
+
+def plan_compaction(state: TableState, policy: Policy, found: Candidates) -> Decision:
+    if not found.files:
+        scope = "no partition" if policy.where is None else f"no partition with {policy.where}"
+        return Decision(False, f"{scope} has {policy.min_input_files} badly sized files, or a file with many deletes")
+    why = "all were asked for" if policy.rewrite_all else "they are badly sized"
+    why += f", or carry deletes ({found.with_deletes:,} do)" if found.with_deletes and not policy.rewrite_all else ""
+    files = f"{counted(len(found.files), 'data file')} in {counted(found.groups, 'group')}"
+    return Decision(True, f"{compaction_order(state, policy)[0]} {files}: {why}", found.files)
+
+
+def plan_position_deletes(state: TableState, policy: Policy, deletes: Deletes) -> Decision:
+    if not deletes.position_files:
+        return Decision(False, "no position delete file is in use")
+    if state.format_version != 2:
+        return Decision(False, "in format version 3, writes and compaction replace position delete files")
+    found = f"a data file is read with up to {counted(deletes.stacked, 'position delete file')}"
+    if deletes.stacked < policy.min_position_files:
+        return Decision(False, f"{found}, and they are merged from {policy.min_position_files} on")
+    return Decision(True, found, deletes.position_files)
+
+
+def plan_dangling_deletes(deletes: Deletes) -> Decision:
+    if not deletes.dangling:
+        return Decision(False, "no delete file is dangling")
+    return Decision(True, f"no data file is left for {counted(len(deletes.dangling), 'delete file')}", deletes.dangling)
+
+
+def plan_manifests(state: TableState, policy: Policy, manifests: Sequence[ManifestInfo]) -> Decision:
+    target = max(1, number(state, "commit.manifest.target-size-bytes", 8 << 20))
+    groups: dict[tuple[int, str], dict[str, int]] = defaultdict(dict)
+    for manifest in manifests:
+        groups[manifest.spec_id, manifest.content][manifest.path] = manifest.size
+    files, needed = {}, 0
+    for group in groups.values():
+        enough = math.ceil(sum(group.values()) / target)
+        if len(group) >= max(policy.min_manifests, 2 * enough):
+            files.update(group)
+            needed += enough
+    if not files:
+        found = counted(len(manifests), "manifest")
+        return Decision(False, f"main has {found}, and it takes {policy.min_manifests} small ones of a kind")
+    return Decision(True, f"{counted(len(files), 'manifest')} would fit in {needed:,}", files)
+
+
+def plan_stages(stages: Sequence[StageInfo], policy: Policy) -> Decision:
+    limit = duration_text(policy.stage_idle)
+    if old := [repr(stage.name) for stage in stages if stage.idle >= policy.stage_idle]:
+        return Decision(True, f"untouched for {limit}: {', '.join(old)}")
+    return Decision(False, f"of {counted(len(stages), 'open stage')}, none has been untouched for {limit}")
+
+
+def plan_metadata(state: TableState, policy: Policy) -> Decision:
+    """Iceberg deletes old metadata files at each commit once it is told to. Their sizes are not known here."""
+    setting, tracked = state.properties.get(CLEAN_METADATA), state.earlier_metadata
+    is_on, now = (setting or "").lower() == "true", max(1, number(state, MOST_METADATA, 100))
+    most = policy.keep_metadata_files or now
+    if setting is not None and not is_on and policy.keep_metadata_files is None:
+        return Decision(False, f"the table sets {CLEAN_METADATA} to {setting}")
+    if is_on and most == now:
+        return Decision(False, f"each commit already deletes all but the last {counted(most, 'metadata file')}")
+    if len(tracked) < most and most <= now:
+        return Decision(False, f"the table tracks {counted(len(tracked), 'old metadata file')}, and may keep {most:,}")
+    going = [*tracked, state.metadata_location][:-most]
+    reason = f"from now on, each commit deletes all but the last {counted(most, 'metadata file')}"
+    return Decision(True, reason, dict.fromkeys(going, 0))

@@ -1,0 +1,99 @@
+"""What maintenance may do to a table, and the form in which the table stores that."""
+
+from __future__ import annotations
+
+import datetime as dt
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer, ValidationError
+
+from spark_ice.config import config_error
+from spark_ice.config.model import Settings
+from spark_ice.durations import parse_duration
+from spark_ice.metadata.state import TableState, millis
+from spark_ice.publish.ledger import dump, parse
+
+POLICY_PROPERTY = "spark-ice.maintenance"
+StepName = Literal[
+    "metadata", "stages", "compaction", "position_deletes", "dangling_deletes", "manifests", "expiry", "orphans"
+]
+STEPS: tuple[StepName, ...] = get_args(StepName)
+_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
+
+
+def duration_text(span: dt.timedelta) -> str:
+    """In the largest unit that is exact, as `parse_duration` reads it."""
+    unit, size = next((unit, size) for unit, size in _UNITS if millis(span) % size == 0)
+    return f"{millis(span) // size}{unit}" if millis(span) else "0s"
+
+
+def _age(value: object) -> dt.timedelta:
+    if (span := parse_duration(value)) < dt.timedelta():
+        raise ValueError("an age can't be negative")
+    return span
+
+
+def _a_day_or_more(span: dt.timedelta) -> dt.timedelta:
+    if span < dt.timedelta(hours=24):
+        raise ValueError("under 24 hours is refused, since the files of a write in progress look like orphans")
+    return span
+
+
+def _listed(value: object) -> object:
+    return (value,) if isinstance(value, str) else value
+
+
+Age = Annotated[dt.timedelta, BeforeValidator(_age), PlainSerializer(duration_text)]
+Steps = Annotated[tuple[StepName, ...], BeforeValidator(_listed)]
+
+
+class Policy(Settings):
+    """None stands for the table's own Iceberg property, or else Iceberg's default. See docs/maintenance.md."""
+
+    only: Steps = ()
+    skip: Steps = ()
+    retries: int = Field(default=5, ge=0, le=100)
+    checksum: bool = False
+
+    strategy: Literal["binpack", "sort", "zorder"] | None = None
+    sort_by: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    where: str | None = Field(default=None, min_length=1)
+    rewrite_all: bool = False
+    target_file_size: Annotated[ByteSize, Field(gt=0)] | None = None
+    min_input_files: int = Field(default=5, ge=2)
+    delete_ratio: float = Field(default=0.3, gt=0, le=1)
+    min_delete_files: int = Field(default=10, gt=0)
+    min_position_files: int = Field(default=3, ge=2)
+    min_manifests: int = Field(default=20, ge=2)
+
+    keep_for: Age | None = None
+    keep_snapshots: int | None = Field(default=None, gt=0)
+    keep_metadata_files: int | None = Field(default=None, gt=0)
+    stage_idle: Age = dt.timedelta(days=30)
+    orphan_age: Annotated[Age, AfterValidator(_a_day_or_more)] = dt.timedelta(days=3)
+
+    @classmethod
+    def stored(cls, state: TableState) -> Policy:
+        what = f"The table property {POLICY_PROPERTY}"
+        try:
+            return cls.model_validate(parse(state.properties.get(POLICY_PROPERTY, dump({})), what))
+        except ValidationError as error:
+            raise config_error(error, what, cls) from None
+
+    def over(self, base: Policy) -> Policy:
+        """`base`, with the keys that were given to this policy."""
+        return Policy(**{**base._given(), **self._given()})
+
+    def to_dict(self) -> dict[str, Any]:
+        """The keys that were given, as JSON's types."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def properties(self) -> dict[str, str]:
+        """The stored form, for `Table.set_properties`."""
+        return {POLICY_PROPERTY: dump(self.to_dict())}
+
+    def allows(self, step: StepName) -> bool:
+        return step not in self.skip and (not self.only or step in self.only)
+
+    def _given(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.model_fields_set}

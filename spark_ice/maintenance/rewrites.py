@@ -1,0 +1,144 @@
+"""The steps that rewrite main's files and change no row: each is planned, done, retried and proved the same way."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import ClassVar
+
+from spark_ice.engine import health
+from spark_ice.engine.actions import without_deletes
+from spark_ice.engine.handle import attempts
+from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.errors import CommitConflict, SparkIceError, UsageError
+from spark_ice.maintenance import planner
+from spark_ice.maintenance.planner import Decision
+from spark_ice.maintenance.policy import StepName
+from spark_ice.maintenance.proof import proved
+from spark_ice.maintenance.results import StepResult, counted
+from spark_ice.maintenance.run import Run, unexecuted
+from spark_ice.metadata.state import MAIN
+from spark_ice.procedures import Procedures
+from spark_ice.publish.branch import land
+
+
+class Rewrite:
+    step: ClassVar[StepName]
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.policy, self.procedures = run, run.policy, Procedures(run.table)
+        self.files = self.bytes = self.tries = 0
+
+    def plan(self, loaded: LoadedTable) -> Decision:
+        raise NotImplementedError
+
+    def apply(self, loaded: LoadedTable, decision: Decision) -> bool:
+        """Commit, and count what was rewritten. False if a part is left for a reason that is not known."""
+        raise NotImplementedError
+
+    def result(self) -> StepResult:
+        loaded = self.run.table.load()
+        decision = self._decide(loaded)
+        if self.run.dry_run or not decision.act:
+            return unexecuted(self.step, decision)
+        error = self._persist(loaded, decision)
+        result = StepResult(self.step, "done", decision.reason, self.files, self.bytes, self.tries, error)
+        if error:
+            result = replace(result, status="partial" if self.files else "failed")
+        elif not self.files:
+            result = replace(result, status="skipped", reason=f"{decision.reason}, but in the end none was rewritten")
+        return proved(self.run.table, loaded.state.head(), result) if self.policy.checksum else result
+
+    def _decide(self, loaded: LoadedTable) -> Decision:
+        obstacle = planner.rewrite_obstacle(loaded.state)
+        return Decision(False, obstacle) if obstacle else self.plan(loaded)
+
+    def _persist(self, loaded: LoadedTable, decision: Decision) -> str | None:
+        """Try until nothing is left to do, or say why that failed. Each try has a plan of its own."""
+        cause = "A part of the work failed or lost a race. Spark's log has the cause."
+        for _ in attempts(self.policy.retries + 1):
+            try:
+                if self.tries:
+                    decision = self._decide(loaded := self.run.table.load())
+                    if not decision.act:
+                        return None
+                self.tries += 1
+                if self.apply(loaded, decision):
+                    return None
+            except SparkIceError as failure:
+                cause = str(failure)
+                if not self._lost_race(failure, loaded):
+                    break
+        return f"Stopped after {counted(self.tries, 'attempt')}, with {counted(self.files, 'file')} done. {cause}"
+
+    def _lost_race(self, failure: SparkIceError, loaded: LoadedTable) -> bool:
+        # Iceberg reports a manifest that another writer replaced as it does a bad argument.
+        if isinstance(failure, UsageError):
+            return self.run.table.load().state.head() != loaded.state.head()
+        return isinstance(failure, CommitConflict)
+
+    def _count(self, files: int, size: int) -> None:
+        self.files, self.bytes = self.files + files, self.bytes + size
+
+
+class Compaction(Rewrite):
+    step = "compaction"
+
+    def plan(self, loaded: LoadedTable) -> Decision:
+        only = health.file_filter(self.run.table.engine, loaded, self.policy.where)
+        found = health.compaction_candidates(loaded, planner.compaction_options(self.policy), only)
+        return planner.plan_compaction(loaded.state, self.policy, found)
+
+    def apply(self, loaded: LoadedTable, decision: Decision) -> bool:
+        # With partial progress one bad partition does not stop the others, but Iceberg only logs what failed and may
+        # count no failure. So what is left is looked up, and tried again without it, which raises the cause.
+        strategy, order = planner.compaction_order(loaded.state, self.policy)
+        done = self.procedures.rewrite_data_files(
+            strategy="binpack" if strategy == "binpack" else "sort",
+            sort_order=order,
+            where=self.policy.where,
+            options={**planner.compaction_options(self.policy), "partial-progress.enabled": self.tries == 1},
+        )
+        self._count(done.rewritten_data_files_count, done.rewritten_bytes_count)
+        return self.tries > 1 or not decision.files.keys() & self.plan(self.run.table.load()).files.keys()
+
+
+class PositionDeletes(Rewrite):
+    step = "position_deletes"
+
+    def plan(self, loaded: LoadedTable) -> Decision:
+        return planner.plan_position_deletes(loaded.state, self.policy, self.run.deletes(loaded))
+
+    def apply(self, loaded: LoadedTable, decision: Decision) -> bool:
+        done = self.procedures.rewrite_position_delete_files(options={"min-input-files": 2})
+        self._count(done.rewritten_delete_files_count, done.rewritten_bytes_count)
+        return True
+
+
+class DanglingDeletes(Rewrite):
+    """Iceberg's own removal goes by a partition's oldest file, so one cold file keeps them all."""
+
+    step = "dangling_deletes"
+
+    def plan(self, loaded: LoadedTable) -> Decision:
+        return planner.plan_dangling_deletes(self.run.deletes(loaded))
+
+    def apply(self, loaded: LoadedTable, decision: Decision) -> bool:
+        draft = without_deletes(loaded, self.run.deletes(loaded).dangling_java)
+        moved = replace(loaded.state.refs[MAIN], snapshot_id=draft.snapshot.id)
+        land(self.run.table.engine, [(loaded, Edit(draft, {MAIN: moved}))])
+        self._count(len(decision.files), sum(decision.files.values()))
+        return True
+
+
+class Manifests(Rewrite):
+    step = "manifests"
+
+    def plan(self, loaded: LoadedTable) -> Decision:
+        return planner.plan_manifests(loaded.state, self.policy, health.live_manifests(loaded))
+
+    def apply(self, loaded: LoadedTable, decision: Decision) -> bool:
+        chosen = [manifest for manifest in health.live_manifests(loaded) if manifest.path in decision.files]
+        for spec in sorted({manifest.spec_id for manifest in chosen}):
+            if count := self.procedures.rewrite_manifests(spec_id=spec).rewritten_manifests_count:
+                self._count(count, sum(manifest.size for manifest in chosen if manifest.spec_id == spec))
+        return True
