@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyspark.sql import DataFrame
+from pyspark.sql import types as T
 
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.model import Audit, ReferenceCheck, Severity, UniqueCheck, column_list
@@ -49,10 +50,24 @@ def references(
             other: DataFrame | None = scope.engine.adopt(table)
         else:
             other = None if scope.engine.resolve(label) == scope.table else scope.read(label)
-        found = pick_columns(theirs, (scope.rows if other is None else other).columns, label)
-        return ReferenceCheck([scope.column(column) for column in ours], other, found)
+        there = (scope.rows if other is None else other).schema
+        own, found = [scope.column(column) for column in ours], pick_columns(theirs, there.names, label)
+        for left, right in zip(own, found, strict=True):
+            _require_alike(scope.rows.schema[left], there[right])
+        return ReferenceCheck(own, other, found)
 
     options = None if isinstance(table, DataFrame) else {"columns": ours, "table": label, "to": theirs}
     return Audit(
         "references", name or f"references({', '.join(ours)} in {label})", options, prepare, severity, tolerate
     )
+
+
+def _require_alike(ours: T.StructField, theirs: T.StructField) -> None:
+    """Across types Spark converts, and then the one key 1 matches both '1' and '01'."""
+    kinds = (ours.dataType, theirs.dataType)
+    exact_numbers = all(isinstance(kind, T.IntegralType | T.DecimalType) for kind in kinds)
+    names = [kind.simpleString() for kind in kinds]
+    if not (exact_numbers or names[0] == names[1] or "void" in names):
+        raise UsageError(
+            f"{ours.name!r} is {names[0]} and {theirs.name!r} is {names[1]}. Refer to a view that casts it."
+        )

@@ -83,7 +83,8 @@ def deleted_share(
 
         return BatchCheck(run)
 
-    return Audit("deleted_share", name or "deleted_share", {"max": max, "keys": keys}, prepare, severity)
+    options = {"max": max, "keys": [keys] if isinstance(keys, str) else list(keys)}
+    return Audit("deleted_share", name or "deleted_share", options, prepare, severity)
 
 
 def aggregate(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +19,12 @@ from spark_ice.names import expression
 _PATTERNS = "org.apache.spark.sql.catalyst.trees.TreePattern"
 _WRITES = {
     "InsertIntoStatement": "table",
+    "OverwriteByExpression": "table",
     "UpdateTable": "table",
     "DeleteFromTable": "table",
     "MergeIntoTable": "targetTable",
 }
+_RELATION = re.compile(r"UnresolvedRelation \[(.*?)\], |PlanWithUnresolvedIdentifier|RelationTimeTravel")
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,16 @@ class Facts:
 
 @dataclass(frozen=True)
 class Statement:
-    """`target` is the name that a write goes to. `appends` is true of an INSERT that overwrites nothing."""
+    """`target` is the name that a write goes to. `appends` is true of an INSERT that overwrites nothing.
+
+    `reads_others` is true of a write that names any table or view but its target.
+    """
 
     is_query: bool
     target: tuple[str, ...] | None
-    appends: bool
+    appends: bool = False
+    reads_others: bool = False
+    evolves: bool = False
 
 
 def checked(engine: Engine, text: str) -> str:
@@ -64,7 +72,14 @@ def as_sql(rows: DataFrame, value: str | Column) -> str:
         return value
     with translated():
         plan: Any = rows.toDF(*rows.columns).select(value.alias("value"))._jdf.queryExecution().analyzed()
-        return str(plan.expressions().head().child().sql())
+        tree = plan.expressions().head().child()
+        text = str(tree.sql())
+        leaves = tree.collectLeaves() if "TIMESTAMP '" in text else None
+        for leaf in (leaves.apply(index) for index in range(leaves.size() if leaves else 0)):
+            # Spark writes an instant as local time, which in the autumn's repeated hour means two.
+            if (written := leaf.sql()).startswith("TIMESTAMP '"):
+                text = text.replace(written, f"timestamp_micros({leaf.value()}L)", 1)
+        return text
 
 
 def facts(engine: Engine, rows: DataFrame, texts: Sequence[str]) -> Facts:
@@ -89,22 +104,27 @@ def facts(engine: Engine, rows: DataFrame, texts: Sequence[str]) -> Facts:
 
 def statement(engine: Engine, text: str) -> Statement:
     with translated():
-        plan = engine.session_state.sqlParser().parsePlan(text)
+        plan = whole = engine.session_state.sqlParser().parsePlan(text)
         if plan.getClass().getSimpleName() == "UnresolvedWith":
             plan = plan.child()
         kind = plan.getClass().getSimpleName()
-        if kind == "OverwriteByExpression":
-            return Statement(False, _name(engine, plan.table()), False)
         if kind in _WRITES:
-            appends = kind == "InsertIntoStatement" and not plan.overwrite()
-            return Statement(False, _name(engine, getattr(plan, _WRITES[kind])()), appends)
+            target = _name(engine, getattr(plan, _WRITES[kind])())
+            named = set(_RELATION.findall(whole.treeString()))
+            return Statement(
+                False,
+                target,
+                appends=kind == "InsertIntoStatement" and not plan.overwrite(),
+                reads_others=bool(named - {", ".join(target or ())}),
+                evolves=kind == "MergeIntoTable" and engine.version >= (4, 0) and plan.withSchemaEvolution(),
+            )
         commands = ("catalyst.plans.logical.Command", "catalyst.plans.logical.ParsedStatement")
         gateway: Any = engine.jvm.cls("py4j.reflection.TypeUtil")
         is_query = not any(gateway.isInstanceOf(f"org.apache.spark.sql.{name}", plan) for name in commands)
         hidden = (
             kind in ("Call", "CallStatement", "CompoundBody") or "Execute" in kind or "InsertInto" in plan.treeString()
         )
-        return Statement(is_query and not hidden, None, False)
+        return Statement(is_query and not hidden, None)
 
 
 def _name(engine: Engine, relation: Any) -> tuple[str, ...] | None:

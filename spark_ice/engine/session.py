@@ -58,7 +58,7 @@ class Engine:
                     self._views.dropTempView(view(name))  # spark.catalog's way would also uncache the DataFrame
 
     def user_sql(self, text: str) -> DataFrame:
-        """A user's own statement, under all of the user's settings."""
+        """A statement under all of the user's settings."""
         with translated():
             return self.spark.sql(text)
 
@@ -72,6 +72,15 @@ class Engine:
         with translated():
             self.catalog(resolved.catalog).invalidateTable(self.identifier(resolved))
         return self.table(quote(*split(name)))
+
+    def temp_views(self) -> dict[str, Any]:
+        """The user's temporary views, each with the JVM's object for its present definition."""
+        names = [name for name in self.jvm.items(self._views.getTempViewNames()) if not name.startswith("_ice_")]
+        return {name: self._views.getRawTempView(name) for name in names}
+
+    def mentions(self, rows: DataFrame, table: TableName) -> bool:
+        """Whether the rows may be read from that table."""
+        return table.name.lower() in rows._jdf.queryExecution().analyzed().treeString().lower()
 
     def check_pattern(self, pattern: str) -> None:
         try:

@@ -94,7 +94,7 @@ class Receipts:
         head = at = self._state.head(self.ref)
         listed = {receipt.snapshot_id: receipt for receipt in self.ledger.receipts}
         first = min((line.first_sequence for line in self.ledger.lines.values()), default=None)
-        known, earlier = dict(self._state.snapshots), self._earlier_states()
+        known, earlier = dict(self._state.snapshots), earlier_states(self._table)
         commits: list[Snapshot] = []
         while at is not None:
             receipt = listed.get(at) or (Receipt.of(known[at]) if at in known else None)
@@ -123,15 +123,16 @@ class Receipts:
             return Place(older[-1].line, older[-1].number), older[-1], None
         return Place(unknown_to=horizon), None, None
 
-    def _earlier_states(self) -> Iterator[TableState]:
-        """Earlier metadata files, which still list the expired snapshots: the newest, then ever further back."""
-        log, step = self._state.earlier_metadata, 1
-        for _ in range(_MOST_FILES_OPENED):
-            if not log:
-                return
-            step = min(step, len(log))
-            location, log = log[-step], log[:-step]
-            if (state := self._table.earlier(location)) is not None:
-                yield state
-                log = log or state.earlier_metadata
-            step = min(2 * step, 16) if state is not None and len(state.snapshots) > 16 else 1
+
+def earlier_states(table: Evidence) -> Iterator[TableState]:
+    """Earlier metadata files, which still list the expired snapshots: the newest, then ever further back."""
+    log, step = table.state.earlier_metadata, 1
+    for _ in range(_MOST_FILES_OPENED):
+        if not log:
+            return
+        step = min(step, len(log))
+        location, log = log[-step], log[:-step]
+        if (state := table.earlier(location)) is not None:
+            yield state
+            log = log or state.earlier_metadata
+        step = min(2 * step, 16) if state is not None and len(state.snapshots) > 16 else 1

@@ -16,7 +16,7 @@ from spark_ice.errors import SparkIceError, TableExists, UsageError
 from spark_ice.names import TableName, quote
 
 _ROW_LEVEL = ("write.delete.mode", "write.update.mode", "write.merge.mode")
-_KIT_PROPERTIES = re.compile(r"spark-ice\.(receipts|stage)\.")
+_KIT_PROPERTIES = re.compile(r"spark-ice\.((receipts|stage|consumer)\.|derived$)")
 
 Schema = T.StructType | str | DataFrame
 
@@ -110,7 +110,8 @@ def rename(table: TableHandle, new: TableName) -> None:
 def drop(table: TableHandle, *, purge: bool, if_exists: bool) -> bool:
     if (table.find() if if_exists else table.load()) is None:
         return False
-    if not purge and table.engine.setting(f"spark.sql.catalog.{table.name.catalog}.type") == "hadoop":
+    kinds = (table.engine.setting(f"spark.sql.catalog.{table.name.catalog}.{key}") for key in ("type", "catalog-impl"))
+    if not purge and any((kind or "").lower().endswith(("hadoop", ".hadoopcatalog")) for kind in kinds):
         raise UsageError(f"A Hadoop catalog deletes the files of {table.name} with it. Pass purge=True to accept that.")
     table.engine.sql(f"DROP TABLE {table.name.sql}{' PURGE' if purge else ''}")
     return True

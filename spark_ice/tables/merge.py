@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,8 +39,10 @@ def merge(
         raise UsageError("A merge needs at least one key column and one clause.")
     bounded = pick_columns(list(dict.fromkeys([*keys, *immutable])), source.columns, "The merge's source")
     _check_types(to, source, bounded)
-    if all(clause.values is None and clause.where is None and clause.action != "DELETE" for clause in clauses):
-        to.aligned(source.drop(*order))  # no clause can be using the other columns, so they would be lost
+    if any(clause.values is None and clause.action != "DELETE" for clause in clauses):
+        spared = [name for name in source.columns if name not in columns and (name in order or _is_used(name, clauses))]
+        to.aligned(source.drop(*spared))  # any other column that the table lacks would be lost
+        source = to.exact(source)
     statement = when_clauses(to, source.columns, clauses)
     with to.engine.materialize(_latest(to, source, keys, order) if order else source) as rows:
         span = KeyRange.of(bounded, rows.schema, to.table.state.fields)
@@ -77,6 +80,12 @@ def when_clauses(to: Destination, available: Sequence[str], clauses: Sequence[Cl
         condition = "" if clause.where is None else f" AND {checked(to.engine, clause.where)}"
         texts.append(f"WHEN {clause.when}{condition} THEN {action}")
     return " ".join(texts)
+
+
+def _is_used(column: str, clauses: Sequence[Clause]) -> bool:
+    texts = (text for clause in clauses for text in (clause.where or "", *(clause.values or {}).values()))
+    name = re.compile(rf"(?<!\w){re.escape(column.replace('`', '``'))}(?!\w)", re.IGNORECASE)
+    return column.startswith("_ice_") or any(name.search(str(text)) for text in texts)
 
 
 def _is_narrow(rows: DataFrame) -> bool:

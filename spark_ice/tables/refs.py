@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import hashlib
 from dataclasses import dataclass, replace
 
 from spark_ice.engine.handle import TableHandle
@@ -13,6 +14,7 @@ from spark_ice.results import Result
 from spark_ice.tables.reads import Point, snapshot_at
 
 _KIT_REFS = ("ice_stage_", "ice_pin_")
+_ADOPTED = "ice_pin_adopt_"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,20 @@ def positive_ms(span: dt.timedelta, what: str) -> int:
     return millis(span)
 
 
+def adoption_pin(target: str, branch: str) -> str:
+    """The tag on the last snapshot of `branch` that `target` has adopted. It goes with either of the two."""
+    return f"{_ADOPTED}{_short(target)}_{_short(branch)}"
+
+
+def idle_adoption_pins(state: TableState, going: str | None = None) -> list[str]:
+    live = {_short(name) for name in (MAIN, *state.refs) if name != going}
+    return [name for name in state.refs if name.startswith(_ADOPTED) and not live.issuperset(name.split("_")[-2:])]
+
+
+def _short(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:10]
+
+
 def check_name(name: str) -> None:
     if not isinstance(name, str) or not name or name == MAIN or name.startswith(_KIT_REFS):
         raise UsageError(f"{name!r} can't name a ref of your own: main, ice_stage_* and ice_pin_* are taken.")
@@ -79,7 +95,9 @@ def create_ref(
         if (old := state.refs.get(name)) and not (move and old.type == kind):
             raise UsageError(f"{table.name} has a {old.type} {name!r} already. Pass replace=True to move a {kind}.")
         age = None if retain is None else retained_for(state, snapshot, retain)
-        return Edit(refs={name: Ref(snapshot, kind, age, snapshot_age, min_snapshots)})
+        made = Ref(snapshot, kind, age, snapshot_age, min_snapshots)
+        same_line = old is not None and state.between(old.snapshot_id, snapshot) is not None
+        return Edit(refs={**dict.fromkeys(() if same_line else idle_adoption_pins(state, name)), name: made})
 
     table.edit(plan)
     return next(ref for ref in list_refs(table.load().state) if ref.name == name)
@@ -90,7 +108,7 @@ def drop_ref(table: TableHandle, name: str, kind: str, *, if_exists: bool) -> No
 
     def plan(state: TableState) -> Edit | None:
         if name in state.refs and state.refs[name].type == kind:
-            return Edit(refs={name: None})
+            return Edit(refs=dict.fromkeys([name, *idle_adoption_pins(state, name)]))
         if not if_exists:
             raise SnapshotNotFound(f"{table.name} has no {kind} {name!r}.")
         return None

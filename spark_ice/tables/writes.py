@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,10 +13,11 @@ from spark_ice.engine.expressions import checked
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.rowsql import row_text
-from spark_ice.engine.scans import read_snapshot
+from spark_ice.engine.scans import read_snapshot, spark_schema
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import DataError, UsageError
 from spark_ice.names import find_column, literal, quote, split
+from spark_ice.tables.exactness import loses
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Destination:
         return read_snapshot(self.engine, self.table, None)
 
     def aligned(self, rows: DataFrame, *, extra: bool = False) -> DataFrame:
-        """The rows with the table's spelling of their columns. A column that would be dropped is an error."""
+        """The rows with the table's spelling of their columns. It is an error if a column or a digit would be lost."""
         rows, known = self.engine.adopt(rows), self.table.state.columns
         names = [find_column(name, known) or name for name in rows.columns]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
@@ -44,7 +46,20 @@ class Destination:
                 f"{self.table.name} has no column {', '.join(map(repr, unknown))}. Nothing was written. Leave it out of"
                 " the rows, add it to the table, or pass evolve=True."
             )
-        return rows if names == rows.columns else rows.toDF(*names)
+        rows = rows if names == rows.columns else rows.toDF(*names)
+        return rows if extra else self.exact(rows)
+
+    def exact(self, rows: DataFrame) -> DataFrame:
+        """The rows, failing at a value that its column would round or cut."""
+        stored, tests = spark_schema(self.table), []
+        for field in (field for field in rows.schema if field.name in stored.names):
+            if test := loses(quote(field.name), field.dataType, kind := stored[field.name].dataType):
+                advice = f" exactly, as it is {kind.simpleString()} there. Nothing was written. Round or cast it first."
+                words = (literal(f"{self.table.name} can't hold "), row_text([field.name]), literal(advice))
+                tests.append(f"IF({test}, {raise_sql(DataError, *words)}, true)")
+        if not tests:
+            return rows
+        return self.engine.sql(f"SELECT * FROM {view('rows')} WHERE {' AND '.join(tests)}", {"rows": rows})
 
     def require_row_level(self) -> None:
         if self.table.state.properties.get("write.spark.accept-any-schema", "").lower() == "true":
@@ -67,8 +82,12 @@ def overwrite(to: Destination, rows: DataFrame, where: str | None) -> None:
     condition = checked(to.engine, where)
     stray = raise_sql(DataError, literal(f"A new row lies outside {where}: "), row_text(rows.columns))
     inside = to.engine.sql(f"SELECT * FROM {view('rows')} WHERE IF({condition}, true, {stray})", {"rows": rows})
-    delete(to, where)
-    _insert(to, "INTO", inside)
+    with ExitStack() as cleanup:
+        if to.engine.mentions(rows, to.table.name):  # they may be read from the very rows that are about to go
+            inside = cleanup.enter_context(to.engine.materialize(inside))
+            to.engine.rows(f"SELECT count(*) FROM {view('rows')}", {"rows": inside})
+        delete(to, where)
+        _insert(to, "INTO", inside)
 
 
 def overwrite_partitions(to: Destination, rows: DataFrame) -> None:

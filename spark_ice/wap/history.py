@@ -9,7 +9,7 @@ from spark_ice.audits import AuditReport
 from spark_ice.metadata.state import TableState, instant
 from spark_ice.publish.ledger import parse
 from spark_ice.results import Result
-from spark_ice.wap.publisher import NOTE_KEY
+from spark_ice.wap.record import NOTE_KEY
 
 
 @dataclass(frozen=True)

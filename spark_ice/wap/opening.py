@@ -16,7 +16,7 @@ from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
 from spark_ice.tables.refs import check_name
 from spark_ice.wap.options import Position
-from spark_ice.wap.record import Record
+from spark_ice.wap.record import Record, records
 
 
 def token_list(token: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -67,11 +67,13 @@ def open_stage(
             edit = branch.opening(loaded)
             head = edit.draft.snapshot.id if edit.draft else branch.base
             assert head is not None
-            refs = {**_replaced(table, state, record, takes_over), **edit.refs}
+            gone = _replaced(table, state, record, takes_over)
+            refs = {**{name: None for old in gone for name in old.branch.dropping(state)}, **edit.refs}
             if target != MAIN and target not in state.refs and branch.base is not None:
                 refs[target] = Ref(head)
             record = replace(record, head=head)
-            land(table.engine, [(loaded, Edit(edit.draft, refs, {record.key: record.text()}))])
+            properties = {**{old.key: None for old in gone}, record.key: record.text()}
+            land(table.engine, [(loaded, Edit(edit.draft, refs, properties))])
             return record, None
         except CommitConflict:
             if last:
@@ -91,14 +93,17 @@ def _check_refs(table: TableHandle, state: TableState, record: Record) -> None:
             raise UsageError(f"{table.name} has a ref {record.tag!r} already. Choose another tag, or drop that one.")
 
 
-def _replaced(table: TableHandle, state: TableState, record: Record, takes_over: bool) -> dict[str, Ref | None]:
+def _replaced(table: TableHandle, state: TableState, record: Record, takes_over: bool) -> list[Record]:
     """A rerun takes the place of its own crashed or failed stage, but not of other work that waits to be published."""
     if (old := Record.find(state, record.name)) is None or old.branch.id == record.branch.id:
-        return {}
-    same_work = bool(record.tokens) and tuple(old.tokens) == tuple(record.tokens)
-    if not (takes_over or same_work or old.state in ("writing", "failed")):
+        tried = records(state) if record.tokens else []
+        same = (tuple(record.tokens), record.branch.target, "failed")
+        return [old for old in tried if (tuple(old.tokens), old.branch.target, old.state) == same]
+    same_work = tuple(old.tokens) == tuple(record.tokens) and (bool(record.tokens) or old.state == "failed")
+    if not (takes_over or same_work or old.state == "writing"):
+        fate = "failed its audits" if old.state == "failed" else "waits to be published"
         raise UsageError(
-            f"{table.name} has a stage {record.name!r} of {old.owner} that waits to be published. Reopen it with"
+            f"{table.name} has a stage {record.name!r} of {old.owner} that {fate}. Reopen it with"
             f" table.stage({record.name!r}), or pass replace=True to discard it."
         )
-    return old.branch.dropping(state)
+    return [old]

@@ -8,17 +8,19 @@ from typing import Any
 
 from spark_ice.changes import SIGN, ChangeSet
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.loaded import Edit
 from spark_ice.engine.session import view
 from spark_ice.errors import CommitConflict, SnapshotNotFound, UsageError
-from spark_ice.metadata.state import MAIN, TableState
+from spark_ice.metadata.state import MAIN
 from spark_ice.names import pick_columns, quote_all
-from spark_ice.publish.ledger import Receipt, digest
+from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
 from spark_ice.tables import writes
 from spark_ice.tables.reads import Point, snapshot_at
+from spark_ice.tables.refs import adoption_pin
 from spark_ice.tables.writes import Destination
 from spark_ice.wap.options import Position
+from spark_ice.wap.parting import new_work_begins, require_one_route
 from spark_ice.wap.record import Step
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.row_delta import apply_by_key, apply_rows
@@ -41,12 +43,17 @@ def adopt(
     """
     loaded = table.load()
     state, end = loaded.state, snapshot_at(loaded, branch)
+    if branch == MAIN:
+        raise UsageError(f"Main is not adopted. To bring {target!r} up to it, use create_branch(replace=True).")
     if branch == target or end is None:
         raise UsageError(f"There is nothing to adopt from {branch!r} into {target!r} of {table.name}.")
     columns = state.identifier_columns if keys is None else pick_columns(keys, state.columns, table.name)
     name = f"adopt {branch}"
     receipt = Receipts(loaded, target).position(name)
-    start = _start(loaded, branch, target, receipt.positions[name] if receipt else None, since)
+    if since is None:
+        require_one_route(state, branch, target)
+    adopted = receipt.positions[name] if receipt else None
+    start = new_work_begins(loaded, branch, target, adopted, None if since is None else snapshot_at(loaded, since))
     if start == end:
         return PublishResult(str(table.name), target, False, state.head(target), already_published=True)
     position = Position(name, end, receipt.snapshot_id if receipt else None)
@@ -54,7 +61,7 @@ def adopt(
         ChangeSet(table.engine, loaded, start, end) as changes,
         Stage(table, target=target, position=position, **options) as stage,
     ):
-        stage.publisher.workspace.update(pin=(f"ice_pin_adopt_{digest(f'{target} {branch}')[:12]}", end))
+        stage.publisher.workspace.update(pin=(adoption_pin(target, branch), end))
         if changes.files.only_adds and not columns:
             stage.apply(Step("append", "nothing"), lambda to: writes.append(to, changes.signed.drop(SIGN)))
         elif columns:
@@ -62,40 +69,6 @@ def adopt(
         else:
             stage.apply(Step("adopt", "anything"), lambda to: apply_rows(to, changes.net()))
     return stage.result
-
-
-def _start(loaded: LoadedTable, branch: str, target: str, adopted: int | None, since: Point | None) -> int | None:
-    """The last snapshot of the branch whose rows the target has: the last adopted one, or where the two parted."""
-    if since is not None:
-        return snapshot_at(loaded, since)
-    state = loaded.state
-    line = list(state.ancestors(state.head(target) or state.head(MAIN)))
-    shared = {snapshot.id for snapshot in line} | {snapshot.parent for snapshot in line[-1:]}
-    for snapshot in state.ancestors(state.head(branch)):
-        if snapshot.id == adopted or snapshot.id in shared:
-            if (
-                adopted
-                and snapshot.id != adopted
-                and adopted in state.snapshots
-                and _was_rewound(state, snapshot.id, adopted)
-            ):
-                raise UsageError(
-                    f"{branch!r} of {loaded.name} no longer descends from the snapshot {adopted} that was last adopted."
-                    " Pass since= to say where its new work begins."
-                )
-            return snapshot.id
-        if snapshot.parent is None:
-            return adopted
-    if adopted in state.snapshots:
-        return adopted
-    raise SnapshotNotFound(
-        f"The snapshot at which {branch!r} of {loaded.name} left {target!r} has expired. Pass since=."
-    )
-
-
-def _was_rewound(state: TableState, fork: int, adopted: int) -> bool:
-    # A branch made again from the target after the adoption is newer, and begins there.
-    return state.snapshots[fork].timestamp_ms < state.snapshots[adopted].timestamp_ms
 
 
 def undo(table: TableHandle, publish: int | str, target: str = MAIN) -> PublishResult:

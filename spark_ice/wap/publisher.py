@@ -27,12 +27,10 @@ from spark_ice.publish.ledger import digest, dump
 from spark_ice.tables.types import breaks_files
 from spark_ice.wap.opening import earlier_publish
 from spark_ice.wap.quarantine import SideTable, quarantine
-from spark_ice.wap.record import Record
+from spark_ice.wap.record import NOTE_KEY, Record
 from spark_ice.wap.replay import obstacle
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.workspace import Workspace
-
-NOTE_KEY = "spark-ice.publish"
 
 
 @dataclass
@@ -89,6 +87,8 @@ class Publisher:
         """Audit the branch's head. A failure is dealt with as the stage's policy says."""
         head, engine = loaded.state.head(self.record.branch.name), self.workspace.table.engine
         assert head is not None
+        if len(self.audits) < len(self.record.audits):
+            self._refuse("it must be audited again, and its audits that are Python code were not passed here")
         self.workspace.notice_outside_writes(loaded.state)
         report, refusal = AuditReport(True, None, ()), None
         if self.audits:
@@ -122,6 +122,10 @@ class Publisher:
         delay = None if written is None else dt.timedelta(milliseconds=now_ms() - written)
         return self.result(published=True, snapshot_id=snapshot, delay=delay)
 
+    def discard(self) -> None:
+        if self.workspace.discard() and self.side:
+            self.side.withdraw()
+
     def result(self, **outcome: Any) -> PublishResult:
         record = self.record
         return PublishResult(
@@ -137,10 +141,8 @@ class Publisher:
 
     def _done_elsewhere(self, loaded: LoadedTable) -> PublishResult | None:
         state, record = loaded.state, self.record
-        if not self.workspace.is_open(state):  # perhaps by this very stage, in another process
-            for snapshot in state.ancestors(state.head(record.branch.target)):
-                if f'"id":"{record.branch.id}"' in snapshot.summary.get(NOTE_KEY, ""):
-                    return self.result(published=False, already_published=True, snapshot_id=snapshot.id)
+        if not self.workspace.is_open(state) and (snapshot := record.published_as(state)):  # by another process
+            return self.result(published=False, already_published=True, snapshot_id=snapshot)
         if (receipt := earlier_publish(loaded, record)) is None:
             return None
         self.workspace.discard()
@@ -219,7 +221,7 @@ class Publisher:
     def _fail(self, report: AuditReport, refusal: str | None) -> NoReturn:
         record, name = self.record, self.workspace.table.name
         if record.on_failure == "discard":
-            self.workspace.discard()
+            self.discard()
             fate = "The stage was discarded."
         else:
             self.workspace.save()

@@ -41,7 +41,7 @@ class SideTable:
         self.table = TableHandle(
             table.engine, table.engine.resolve(self.policy.table) if self.policy.table else default
         )
-        self._open = open_stage
+        self._open, self._source, self._record = open_stage, table, record
         position = record.position and f"{record.position['name']} after {record.position['after']}"
         self._batch = f"{table.name} {record.branch.target}: " + (
             ", ".join(record.tokens) or position or record.branch.id
@@ -60,6 +60,12 @@ class SideTable:
         with self._open(self.table, allow_schema_change=True) as stage:
             stage.delete(f"{BATCH} = {literal(self._batch)} AND {ROUND} >= {round_number}")
             stage.append(filed, evolve=True)
+
+    def withdraw(self) -> None:
+        """Remove the rows of a stage that is gone unpublished. Those filed under a token wait for its rerun."""
+        record = self._record
+        if not (record.tokens or record.position or record.published_as(self._source.load().state)):
+            self.clear_from(0)
 
     def clear_from(self, round_number: int) -> None:
         """Remove what an earlier run of this batch quarantined and this run did not."""

@@ -13,6 +13,7 @@ from spark_ice.publish.ledger import dump, parse
 from spark_ice.results import Result
 
 RECORD_PREFIX = "spark-ice.stage."
+NOTE_KEY = "spark-ice.publish"
 
 State = Literal["writing", "written", "audited", "failed"]
 
@@ -23,6 +24,7 @@ class Step:
 
     `reads` is what its outcome depends on: nothing, the rows that match `where`, the rows with the `keys` that it
     wrote, or anything. `call` is the method and arguments that run it again, if they hold no DataFrame.
+    `zone` is the session's time zone, where the text's meaning may depend on it.
     """
 
     verb: str
@@ -30,6 +32,7 @@ class Step:
     where: str | None = None
     keys: Sequence[str] = ()
     call: Mapping[str, Any] | None = None
+    zone: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,11 @@ class Record:
             return None
         raw = parse(text, f"The record of the stage {name!r}")
         return cls(**{**raw, "branch": Branch(**raw["branch"]), "steps": tuple(Step(**step) for step in raw["steps"])})
+
+    def published_as(self, state: TableState) -> int | None:
+        """The snapshot in which this very stage was published, if it was and that is retained."""
+        history, mark = state.ancestors(state.head(self.branch.target)), f'"id":"{self.branch.id}"'
+        return next((snapshot.id for snapshot in history if mark in snapshot.summary.get(NOTE_KEY, "")), None)
 
     def info(self, state: TableState) -> StageInfo:
         head, now = state.head(self.branch.name), now_ms()

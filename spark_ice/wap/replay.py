@@ -35,6 +35,8 @@ def obstacle(
             return None
         if not reading or any(step.reads == "anything" for step in reading):
             return "its rows changed, and the stage's writes may depend on any of them"
+        if any(step.zone not in (None, engine.time_zone) for step in reading):
+            return "its rows changed, and the stage was written in another time zone"
         reader = FileReader(engine, table)
         try:
             views = {"theirs": theirs.net()}

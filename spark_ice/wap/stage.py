@@ -86,6 +86,8 @@ class Stage(Verbs):
         self._workspace.update(audits=[to_spec(audit) or {"name": audit.name} for audit in audits])
         record, receipt = open_stage(table, loaded, self._workspace.record, replace)
         self._workspace.opened(record)
+        if not receipt and (old := Record.find(loaded.state, record.name)) and old.quarantine is not None:
+            SideTable(table, old, Stage).withdraw()
         if receipt:
             self._result = self.publisher.result(
                 published=False, already_published=True, snapshot_id=receipt.snapshot_id
@@ -118,10 +120,10 @@ class Stage(Verbs):
         fresh: bool,
         follows_target: bool = True,
     ) -> None:
-        super().__init__(Workspace(table, record))
+        super().__init__(Workspace(table, record), fresh=fresh)
         side = SideTable(table, record, Stage) if record.quarantine is not None else None
         self.publisher: Publisher = Publisher(self._workspace, audits, self._rerun, side, follows_target)
-        self._publishes, self._fresh = publish, fresh
+        self._publishes = publish
         self._lacking: list[str] = []
         self._entered_with = record
 
@@ -173,6 +175,8 @@ class Stage(Verbs):
             return AuditReport(True, None, ())
         self._require_whole(audits=True)
         report = self.publisher.audit(self._workspace.load())
+        if self._in_block:  # more writes may come, and a crash before them must leave nothing publishable
+            self._workspace.update(state="writing")
         self._workspace.save()
         return report
 
@@ -186,7 +190,7 @@ class Stage(Verbs):
     def discard(self) -> None:
         """Drop the stage. Its files go with the next snapshot expiry."""
         if self._result is None:
-            self._workspace.discard()
+            self.publisher.discard()
             self._result = self.publisher.result(published=False)
 
     def __enter__(self) -> Stage:
@@ -208,8 +212,8 @@ class Stage(Verbs):
     def seal(self) -> None:
         """Note that the block's writes are complete."""
         self._in_block = False
-        if self._workspace.record.state == "writing":
-            self._workspace.update(state="written")
+        if (record := self._workspace.record).state == "writing":
+            self._workspace.update(state="written" if record.audited is None else "audited")
 
     def close(self, result: PublishResult) -> None:
         self._result = result
@@ -230,11 +234,7 @@ class Stage(Verbs):
         record, table = self._workspace.record, self._workspace.table
         if self._result is not None:
             raise UsageError(f"The stage {self.name!r} of {table.name} is closed.")
-        if record.state == "writing" and not (self._fresh or self._in_block):
-            raise UsageError(
-                f"The stage {self.name!r} of {table.name} is still being written by {record.owner}, or that job died"
-                " halfway. Nothing was published. Wait for it, or run it again."
-            )
+        self._require_finished()
         if self._lacking:
             loaded = table.load()
             moved = loaded.state.head(record.branch.target) != record.branch.base

@@ -14,7 +14,7 @@ from spark_ice.engine.handle import TableHandle, attempts
 from spark_ice.engine.loaded import Edit, LoadedTable, commit_together, transactional_catalog
 from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import Engine
-from spark_ice.errors import CommitConflict, PartialPublish, PublishConflict, SparkIceError, UsageError
+from spark_ice.errors import AuditFailed, CommitConflict, PartialPublish, PublishConflict, SparkIceError, UsageError
 from spark_ice.names import TableName
 from spark_ice.publish.branch import land
 from spark_ice.results import Result
@@ -39,6 +39,8 @@ class StageGroup:
         names = [engine.resolve(name) for name in tables]
         if not token or not names or len(set(names)) < len(names):
             raise UsageError("Publishing together needs one or more distinct tables, and a token to finish a rerun by.")
+        if not options.get("publish", True):
+            raise UsageError("Tables that publish together do so as their block ends, so publish=False can't be used.")
         self._engine, self._atomic = engine, False
         self._stages: dict[TableName, Stage] = {}
         try:
@@ -73,8 +75,7 @@ class StageGroup:
         for stage in self._stages.values():
             stage.seal()
         try:
-            for stage in self._open():
-                stage.audit()
+            self._audit()
         except SparkIceError:
             self._discard(sparing="failed")
             raise
@@ -84,7 +85,20 @@ class StageGroup:
             if len(catalogs) == 1
             else None
         )
-        self._publish_in_turn() if catalog is None else self._publish_at_once(catalog)
+        try:
+            self._publish_in_turn() if catalog is None else self._publish_at_once(catalog)
+        except AuditFailed:  # a table moved, and failed its second audit
+            self._discard(sparing="failed")
+            raise
+
+    def _audit(self) -> None:
+        """Again for as long as rows go to a quarantine, since another table's rows may have referred to them."""
+        while True:
+            heads = [stage.publisher.record.head for stage in self._open()]
+            for stage in self._open():
+                stage.audit()
+            if heads == [stage.publisher.record.head for stage in self._open()]:
+                return
 
     def _publish_in_turn(self) -> None:
         for stage in self._open():

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from pyspark.sql import Column, DataFrame
 
@@ -13,6 +15,7 @@ from spark_ice.engine.expressions import as_sql, facts, statement
 from spark_ice.engine.handle import attempts
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.scans import read_snapshot
+from spark_ice.engine.session import view
 from spark_ice.errors import CommitConflict, PublishConflict, UsageError
 from spark_ice.metadata.state import now_ms
 from spark_ice.names import fill, pick_columns, split
@@ -21,27 +24,41 @@ from spark_ice.tables import evolution, writes
 from spark_ice.tables.clauses import UPSERT, Clause
 from spark_ice.tables.merge import merge
 from spark_ice.tables.writes import Destination
+from spark_ice.wap.calls import Action, action_of, on_todays_views
 from spark_ice.wap.record import Step
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.workspace import Workspace
 
-Action = Callable[[Destination], None]
 _WRITE_ATTEMPTS = 8
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _in_turn(method: Method) -> Method:
+    """Threads may share a stage. Their writes go one after the other."""
+
+    @functools.wraps(method)
+    def locked(self: Verbs, *args: Any, **options: Any) -> Any:
+        with self._turn:
+            return method(self, *args, **options)
+
+    return cast(Method, locked)
 
 
 class Verbs:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, *, fresh: bool) -> None:
+        self._workspace, self._fresh, self._turn = workspace, fresh, threading.RLock()
         self._result: PublishResult | None = None
         self._in_block = False
         self._was_read = False
         self._actions: dict[int, Action] = {}
 
+    @_in_turn
     def append(self, rows: DataFrame, *, evolve: bool = False) -> None:
         """Add rows. Columns match by name; one that the rows lack is null. `evolve` adds and widens columns."""
         self._make_room(rows, evolve)
         self.apply(Step("append", "nothing"), lambda to: writes.append(to, rows))
 
+    @_in_turn
     def merge(
         self,
         rows: DataFrame,
@@ -70,16 +87,18 @@ class Verbs:
         """Set columns to SQL expressions: `stage.update({"status": "'void'"}, where="total < 0")`."""
         self._stated("update", values=values, where=where)
 
+    @_in_turn
     def overwrite(self, rows: DataFrame, where: str | Column | None = None) -> None:
         """Replace the rows that match `where`, or all rows. A new row that does not match it is an error."""
         if self._is_live():
             text = None if where is None else as_sql(self._workspace.destination().empty, where)
-            self.apply(self._reading("overwrite", text), lambda to: writes.overwrite(to, rows, text))
+            self.apply(self._reading("overwrite", text)[0], lambda to: writes.overwrite(to, rows, text))
 
     def overwrite_partitions(self, rows: DataFrame) -> None:
         """Replace the partitions that the rows fall into."""
         self.apply(Step("overwrite", "anything"), lambda to: writes.overwrite_partitions(to, rows))
 
+    @_in_turn
     def sql(self, text: str) -> DataFrame | None:
         """Run an INSERT, UPDATE, DELETE or MERGE on `{table}`, which stands for the stage; or return a query's rows."""
         table, branch = self._workspace.table, self._workspace.record.branch
@@ -91,33 +110,39 @@ class Verbs:
         parsed = statement(table.engine, filled)
         if parsed.is_query:
             self._was_read = True
-            return table.engine.sql(filled)
+            pinned = read_snapshot(table.engine, to.table, to.table.state.head(to.branch))  # later writes don't show
+            return table.engine.sql(fill(text, table=view("stage")), {"stage": pinned})
         if parsed.target != split(to.sql):
             raise UsageError(
                 f"A stage runs only queries, and INSERT, UPDATE, DELETE or MERGE on {{table}}. This would bypass the"
                 f" audits of {table.name}, and was not run. To change columns use stage.evolve(): {text.strip()[:200]}"
             )
+        if parsed.evolves:
+            raise UsageError(f"This may change the schema of {table.name}. Use stage.merge(..., evolve=True) for that.")
         blind = (
             parsed.appends
             and filled.count(branch.name) == 1
             and table.name.name.lower() not in text.lower().replace("{table}", "")
         )
-        step = Step("append" if parsed.appends else "sql", "nothing" if blind else "anything", call={"sql": text})
-        self.apply(step, _action(step))
+        step = Step("append" if parsed.appends else "sql", "nothing" if blind else "anything")
+        self._call(replace(step, zone=table.engine.time_zone), {"sql": text}, self_contained=not parsed.reads_others)
         return None
 
+    @_in_turn
     def evolve(self, **changes: Any) -> None:
         """Change the schema, with the arguments of `Table.evolve`. That is at once, for every branch and for good."""
         if self._is_live():
             engine, columns = self._workspace.table.engine, self._workspace.load().state.columns
             self._evolve(evolution.requested(engine, columns, **changes))
 
+    @_in_turn
     def apply(self, step: Step, action: Action) -> None:
         """Run any write on the stage's branch. It may be called again, on another branch, if the target moves."""
         if not self._is_live():
             return
         space = self._workspace
         loaded = space.load()
+        self._require_finished()
         space.notice_outside_writes(loaded.state)
         if self._was_read:  # the write may carry rows of the old branch, which a rerun would bring back stale
             step = replace(step, reads="anything", call=None)
@@ -161,16 +186,19 @@ class Verbs:
         steps = self._workspace.record.steps
         if not steps or not all(index in self._actions or step.call for index, step in enumerate(steps)):
             return False
+        if any(step.zone not in (None, self._workspace.table.engine.time_zone) for step in steps):
+            return False
         for index, step in enumerate(steps if fork else ()):
             assert fork is not None
             try:
-                self._run(self._actions.get(index) or _action(step), fork)
+                self._run(self._actions.get(index) or action_of(step.call or {}), fork)
             except UsageError as failure:
                 name, table = self._workspace.record.name, self._workspace.table.name
                 message = f"{fork.target} of {table} moved, and the stage {name!r} can't be run again. It is kept."
                 raise PublishConflict(f"{message} {failure}", name) from failure
         return True
 
+    @_in_turn
     def _stated(self, verb: str, where: str | Column | None, values: Mapping[str, str | Column] | None = None) -> None:
         if not self._is_live():
             return
@@ -179,15 +207,24 @@ class Verbs:
         shape = self._workspace.destination().empty
         text = None if where is None else as_sql(shape, where)
         texts = {name: as_sql(shape, value) for name, value in (values or {}).items()}
-        step = replace(self._reading(verb, text, list(texts.values())), call={verb: {"where": text, "values": texts}})
-        self.apply(step, _action(step))
+        step, row_only = self._reading(verb, text, list(texts.values()))
+        self._call(step, {verb: {"where": text, "values": texts}}, self_contained=row_only)
 
-    def _reading(self, verb: str, where: str | None, values: Sequence[str] = ()) -> Step:
-        table = self._workspace.table
-        shape = read_snapshot(table.engine, self._workspace.load(), None)
-        if where is not None and facts(table.engine, shape, [where, *values]).row_only:
-            return Step(verb, "where", where)
-        return Step(verb, "anything")
+    def _call(self, step: Step, call: Mapping[str, Any], *, self_contained: bool) -> None:
+        """A write that reads other tables is not stored: in another process, later, they may hold other rows."""
+        if self_contained:
+            self.apply(replace(step, call=call), action_of(call))
+        else:
+            self.apply(step, on_todays_views(self._workspace.table.engine, action_of(call)))
+
+    def _reading(self, verb: str, where: str | None, values: Sequence[str] = ()) -> tuple[Step, bool]:
+        """The step, and whether its expressions depend on the row alone."""
+        if where is None and not values:
+            return Step(verb, "anything"), True
+        engine = self._workspace.table.engine
+        found = facts(engine, self._workspace.destination().empty, [where or "true", *values])
+        step = Step(verb, "where", where) if where is not None and found.row_only else Step(verb, "anything")
+        return replace(step, zone=engine.time_zone if found.uses_time_zone else None), found.row_only
 
     def _make_room(self, rows: DataFrame, wanted: bool) -> None:
         if wanted and self._is_live():
@@ -207,25 +244,15 @@ class Verbs:
         space.update(schema_changes=(*space.record.schema_changes, *words), audited=None)
         space.save()
 
+    def _require_finished(self) -> None:
+        record = self._workspace.record
+        if record.state == "writing" and not (self._fresh or self._in_block):
+            raise UsageError(
+                f"The stage {record.name!r} of {self._workspace.table.name} is still being written by {record.owner},"
+                " or that job died halfway. Nothing was published. Wait for it, or run it again."
+            )
+
     def _is_live(self) -> bool:
         if self._result is not None and not self._result.already_published:
             raise UsageError(f"The stage {self._workspace.record.name!r} is closed. Open a new one to write more.")
         return self._result is None
-
-
-def _action(step: Step) -> Action:
-    """The write that a step's stored call describes."""
-    assert step.call is not None
-    ((verb, arguments),) = step.call.items()
-
-    def run(to: Destination) -> None:
-        if verb == "sql":
-            if "update" in arguments.lower():
-                to.require_row_level()
-            to.engine.sql(fill(arguments, table=to.sql))
-        elif verb == "delete":
-            writes.delete(to, arguments["where"])
-        else:
-            writes.update(to, arguments["values"], arguments["where"])
-
-    return run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import json
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +14,7 @@ from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, PublishConflict, SparkIceError
 from spark_ice.metadata.state import TableState, now_ms
 from spark_ice.publish.branch import Branch, kept, land
+from spark_ice.tables.refs import idle_adoption_pins
 from spark_ice.tables.writes import Destination
 from spark_ice.wap.record import Record, StageInfo, Step, records
 
@@ -50,7 +52,8 @@ class Workspace:
         if self.broken:
             raise PublishConflict(f"{name} is half written, since a write failed. Nothing was published.")
         if stored.text() != self._stored.text():
-            if self.record != self._stored or stored.state == "writing":
+            other_audits = json.dumps(stored.audits) != json.dumps(self._stored.audits)
+            if self.record != self._stored or stored.state == "writing" or other_audits:
                 raise PublishConflict(f"{name} was changed by another process. Reopen it.", self.record.name)
             self.opened(stored)
 
@@ -109,8 +112,16 @@ class Workspace:
             self.broken = True
             log.warning("The stage %s of %s is left half written: %s", before.name, self.table.name, failure)
 
-    def discard(self) -> None:
-        self.table.edit(lambda state: discarding(state, self.record))
+    def discard(self) -> bool:
+        """Returns whether the stage was still open."""
+        was_open: list[bool] = []
+
+        def plan(state: TableState) -> Edit:
+            was_open.append(self.is_open(state))
+            return discarding(state, self.record)
+
+        self.table.edit(plan)
+        return was_open[-1]
 
 
 def discarding(state: TableState, record: Record) -> Edit:
@@ -128,6 +139,7 @@ def discard_abandoned(table: TableHandle, idle: dt.timedelta, *, dry_run: bool =
         found[:] = [record.info(state) for record in old]
         edits = [] if dry_run else [discarding(state, record) for record in old]
         refs = {name: ref for edit in edits for name, ref in edit.refs.items()}
+        refs |= {} if dry_run else dict.fromkeys(idle_adoption_pins(state))
         return Edit(refs=refs, properties={key: None for edit in edits for key in edit.properties})
 
     table.edit(plan)

@@ -57,3 +57,24 @@ def test_a_rerun_after_a_crash_quarantines_each_row_once(lake, spark, table, row
 def test_a_users_table_is_not_taken_for_the_quarantine(table):
     with pytest.raises(ice.UsageError, match="not a quarantine table"):
         table.wap(on_failure=ice.Quarantine(table=table.name))
+
+
+def test_a_stage_that_is_replaced_or_discarded_takes_its_rows_back(lake, table, rows):
+    for _ in range(2):
+        stage = table.wap(name="n", replace=True, **POLICY)
+        stage.append(rows("(3, 'c'), (4, NULL)"))
+        stage.audit()
+        assert quarantined(lake, table) == bag([(4, None, ["not_null(v)"])])
+    stage.discard()
+    assert not quarantined(lake, table)
+
+
+def test_a_row_goes_with_the_quarantined_row_of_another_table_that_it_refers_to(lake, ns, table, rows):
+    items = lake.create_table(f"{ns}.items", "id bigint, v string")
+    plan = {items.name: [audits.references("id", table)], table.name: [audits.not_null("v")]}
+    with pytest.raises(ice.UsageError, match="publish=False"):
+        lake.wap(plan, token="day", publish=False)
+    with lake.wap(plan, token="day", on_failure=ice.Quarantine(max_share=1)) as stages:
+        stages[table.name].append(rows("(3, 'c'), (4, NULL)"))
+        stages[items.name].append(rows("(3, 'item'), (4, 'item')"))
+    assert (ids(table), ids(items)) == ([1, 2, 3], [3])

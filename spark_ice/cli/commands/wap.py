@@ -139,6 +139,8 @@ def adopt(
     table: TableName,
     branch: Annotated[str, typer.Argument(help="The branch to take new rows from.")],
     target: Annotated[str, typer.Option(help="The branch to publish to.")] = "main",
+    key: Annotated[list[str] | None, typer.Option(help="A key column, to match rows by.")] = None,
+    since: Annotated[int | None, typer.Option(help="The branch's last snapshot that is not new.")] = None,
     audits: AuditFile = None,
     profile: Profile = None,
     warehouse: Warehouse = None,
@@ -147,22 +149,24 @@ def adopt(
     """Audit and publish what a branch gained since it was last adopted."""
     checks = _audits(audits) or []
     with _table(table, profile, warehouse, as_json) as found:
-        _report(found.adopt(branch, target=target, audits=checks, name=f"adopt {branch} into {target}"), as_json)
+        name = f"adopt {branch} into {target}"
+        _report(found.adopt(branch, target=target, keys=key or None, since=since, audits=checks, name=name), as_json)
 
 
 def undo(
     table: TableName,
     snapshot: Annotated[int | None, typer.Option(help="The publish's snapshot id.")] = None,
     token: Annotated[str | None, typer.Option(help="The publish's token.")] = None,
+    target: Annotated[str, typer.Option(help="The branch that it was published to.")] = "main",
     profile: Profile = None,
     warehouse: Warehouse = None,
     as_json: Json = False,
 ) -> None:
-    """Take back one publish to main. Later commits stay."""
+    """Take back one publish. Later commits stay."""
     if (snapshot is None) == (token is None):
         raise UsageError("Pass --snapshot or --token.")
     with _table(table, profile, warehouse, as_json) as found:
-        result = found.undo(str(token) if snapshot is None else snapshot)
+        result = found.undo(str(token) if snapshot is None else snapshot, target=target)
     print_json(result) if as_json else _print_lines(f"Undone. {result.table} is at snapshot {result.snapshot_id}.")
 
 

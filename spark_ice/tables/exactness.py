@@ -1,0 +1,37 @@
+"""Finds the values that Spark would round or cut, without a word, as it stores them in a column."""
+
+from __future__ import annotations
+
+from pyspark.sql import types as T
+
+from spark_ice.engine.rowsql import type_sql
+from spark_ice.names import find_column, quote
+
+
+def loses(value: str, given: T.DataType, stored: T.DataType, depth: int = 0) -> str | None:
+    """SQL that is true where the value would change; None if no value of that type can. Floats may round."""
+    if isinstance(given, T.StructType) and isinstance(stored, T.StructType):
+        pairs = ((field, find_column(field.name, stored.names)) for field in given)
+        tests = (loses(f"{value}.{quote(f.name)}", f.dataType, stored[to].dataType, depth) for f, to in pairs if to)
+        return " OR ".join(filter(None, tests)) or None
+    if isinstance(given, T.MapType) and isinstance(stored, T.MapType):
+        keys = loses(f"map_keys({value})", T.ArrayType(given.keyType), T.ArrayType(stored.keyType), depth)
+        values = loses(f"map_values({value})", T.ArrayType(given.valueType), T.ArrayType(stored.valueType), depth)
+        return " OR ".join(filter(None, (keys, values))) or None
+    if isinstance(given, T.ArrayType) and isinstance(stored, T.ArrayType):
+        item = f"_ice_item{depth}"
+        test = loses(item, given.elementType, stored.elementType, depth + 1)
+        return test and f"exists({value}, {item} -> {test})"
+    if not _may_cut(given, stored):
+        return None
+    return f"NOT (try_cast(try_cast({value} AS {type_sql(stored)}) AS {type_sql(given)}) <=> {value})"
+
+
+def _may_cut(given: T.DataType, stored: T.DataType) -> bool:
+    if isinstance(stored, T.DateType):
+        return isinstance(given, T.TimestampType | T.TimestampNTZType)
+    if not isinstance(stored, T.IntegralType | T.DecimalType):
+        return False
+    if isinstance(given, T.DecimalType):
+        return given.scale > getattr(stored, "scale", 0)
+    return isinstance(given, T.FloatType | T.DoubleType)

@@ -1,0 +1,44 @@
+"""Writes that are given as text, and so can be stored with a stage and run again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from spark_ice.engine.session import Engine
+from spark_ice.errors import UsageError
+from spark_ice.names import fill
+from spark_ice.tables import writes
+from spark_ice.tables.writes import Destination
+
+Action = Callable[[Destination], None]
+
+
+def action_of(call: Mapping[str, Any]) -> Action:
+    ((verb, arguments),) = call.items()
+
+    def run(to: Destination) -> None:
+        if verb == "sql":
+            if "update" in arguments.lower():
+                to.require_row_level()
+            to.engine.sql(fill(arguments, table=to.sql))
+        elif verb == "delete":
+            writes.delete(to, arguments["where"])
+        else:
+            writes.update(to, arguments["values"], arguments["where"])
+
+    return run
+
+
+def on_todays_views(engine: Engine, action: Action) -> Action:
+    """The action, refusing to run once a temporary view has been given other rows, as a loop over batches does."""
+    then = engine.temp_views()
+
+    def run(to: Destination) -> None:
+        now = engine.temp_views()
+        for name, definition in then.items():
+            if name not in now or not definition.equals(now[name]):
+                raise UsageError(f"The temporary view {name!r}, which it may read, was replaced or dropped since.")
+        action(to)
+
+    return run
