@@ -14,7 +14,7 @@ from spark_ice.derived.pins import PIN_AGE, Pin
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import PublishConflict, SnapshotNotFound, UsageError
-from spark_ice.metadata.state import TableState
+from spark_ice.metadata.state import MAIN, TableState
 from spark_ice.publish.ledger import parse
 from spark_ice.publish.receipts import Receipts
 from spark_ice.wap import Position, Stage
@@ -36,7 +36,7 @@ def consume(
     if not name or (into is None and (stage_options or not pin)):
         raise UsageError("A consumer needs a name. Without into=, its position lives in the source, and is pinned.")
     key = f"consume {name}"
-    receipt = Receipts(into.load()).position(key) if into else None
+    receipt = Receipts(into.load(), stage_options.get("target", MAIN)).position(key) if into else None
     loaded, holder = source.load(), Pin(source, name, "function", pin_for if pin else None)
     state, head = loaded.state, loaded.state.head()
     stored = (receipt.positions[key] if receipt else None) if into else _stored(state, holder)
@@ -46,7 +46,7 @@ def consume(
         mode, "changes since the position"
     )
     target, snapshot, files = str(into.name) if into else name, None, None
-    pinned = bool(holder.tags(state))
+    pinned = mode == "noop" and holder.keep(state, head)
     if mode != "noop":
         pinned = holder.hold(head)
         with ChangeSet(source.engine, loaded, start, head) as changes:

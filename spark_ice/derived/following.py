@@ -22,11 +22,12 @@ from spark_ice.derived.target import (
     create_target,
     fingerprint,
     mirroring,
+    sparing_columns,
 )
 from spark_ice.engine.handle import TableHandle, attempts
-from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, PublishConflict, QueryError, UsageError
-from spark_ice.metadata.state import MAIN
+from spark_ice.metadata.state import MAIN, TableState
 from spark_ice.results import Result
 from spark_ice.tables import writes
 from spark_ice.tables.reads import snapshot_at
@@ -135,22 +136,28 @@ class _Run:
         if self.standing.lost:
             derivation.check(self.head)
         target = self.found or self._create()
-        edit, ids, changed = mirroring(target.state, self.source.table, derivation.meaning["kind"], derivation.fields)
+        edit, ids, changed = self._mirroring(target.state)
         why = self.standing.obstacle(state, derivation.meaning, ids, derivation.fields)
         why = why or ("a rebuild was asked for" if self.options.full else None)
         result = partial(SyncResult, str(self.source.table.name), str(target.name), source_snapshot_id=self.head)
         if not why and progress and progress.snapshot == self.head and not changed:
-            pinned = any(tag.endswith(f"_{self.head}") for tag in self.pin.tags(state))
+            pinned = self.pin.keep(state, self.head)
             return result("noop", "nothing new", snapshot_id=target.state.head(), pinned=pinned)
         if why and not self.standing.lost:
             derivation.check(self.head)
-        if edit:
-            target.commit(edit)
-            target = self._reloaded(target, edit.schema)
+        first = sparing_columns(edit, target.state) if why else edit
+        if first:
+            target.commit(first)
+            target = self._reloaded(target, first.schema)
         held = self.pin.hold(self.head)
         outcome = self._rebuild(target, why) if why else self._advance(target)
+        if first != edit:
+            self.target.edit(lambda now: self._mirroring(now)[0])
         pinned = held and self.pin.settle(self.head, self.pin.tags(state))
         return result(pinned=pinned, schema_changes=tuple(changed), **outcome)
+
+    def _mirroring(self, target: TableState) -> tuple[Edit, dict[int, int], list[str]]:
+        return mirroring(target, self.source.table, self.derivation.meaning["kind"], self.derivation.fields)
 
     def _advance(self, target: LoadedTable) -> dict[str, Any]:
         assert self.standing.progress is not None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.errors import SparkIceError, UsageError
-from spark_ice.metadata.state import MAIN, Ref, TableState, instant, now_ms
+from spark_ice.metadata.state import MAIN, Ref, TableState, instant, millis, now_ms
 from spark_ice.publish.ledger import digest, dump, parse
 from spark_ice.results import Result
 from spark_ice.tables.refs import retained_for
@@ -53,6 +53,15 @@ class Pin:
     def hold(self, snapshot: int | None) -> bool:
         """Keep a snapshot that is about to be read, beside the position that stands. False if that can't be done."""
         return self._edit(lambda state: Edit(refs=self._holding(state, snapshot)))
+
+    def keep(self, state: TableState, snapshot: int | None) -> bool:
+        """For a consumer that is up to date: renew the pin once half of its age is gone. Says whether it holds."""
+        if snapshot is None or (tag := state.refs.get(self._tag(snapshot))) is None:
+            return False
+        left = state.snapshots[snapshot].timestamp_ms + (tag.max_ref_age_ms or 0) - now_ms()
+        if self.age is not None and left < millis(self.age) / 2:
+            self.hold(snapshot)
+        return True
 
     def settle(self, snapshot: int | None, superseded: Collection[str]) -> bool:
         """Record the new position, and let go of the tags that were there before this run."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -107,6 +107,10 @@ def check_ownership(source: LoadedTable, target: LoadedTable | None, overwrite: 
             f"{target.name} exists and spark-ice did not make it, so it was left alone. Choose another name, or pass"
             " overwrite=True to replace its columns and rows."
         )
+    stored = parse(target.state.properties.get(OWNER_PROPERTY, dump({})), OWNER_PROPERTY) if target else {}
+    is_same = stored.get("source") in (None, str(source.name)) or stored["source_uuid"] == source.state.uuid
+    if target and not (is_same or overwrite):
+        raise UsageError(f"{target.name} follows {stored['source']}. Pass overwrite=True to make it follow another.")
 
 
 def create_target(target: TableHandle, shape: DataFrame, source: TableState, layout: Mapping[str, Any]) -> None:
@@ -131,3 +135,13 @@ def mirroring(
         last_column_id=mirror.last_id,
     )
     return edit, mirror.ids, differences(target.fields, fields)
+
+
+def sparing_columns(edit: Edit, target: TableState) -> Edit:
+    """The edit without its drops, which wait until a rebuild is published. A column whose name is needed can't wait."""
+    if edit.schema is None or target.head() is None:
+        return edit
+    fields = edit.schema["fields"]
+    taken = {value for field in fields for value in (field["id"], field["name"].lower())}
+    spared = [{**old, "required": False} for old in target.fields if taken.isdisjoint((old["id"], old["name"].lower()))]
+    return replace(edit, schema={**edit.schema, "fields": [*fields, *spared]})

@@ -13,7 +13,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NoReturn
 
-from spark_ice.config import Profile, load_profile, redact
+from pyspark.sql import SparkSession
+
+from spark_ice.config import find_config, load_profile, redact
 from spark_ice.errors import CommitConflict, CommitStateUnknown, ServiceError, SparkIceError
 from spark_ice.lake import Lake, connect
 from spark_ice.runner.files import load_job
@@ -37,7 +39,7 @@ def run_file(path: str, *, kind: str | None = None, once: bool = False, **overri
             if any(overrides.values()):
                 job = job.model_copy(update=overrides)
             context.job = job.name or context.job
-            with connect(_profile(job)) as lake, _signals(context):  # a new SparkContext takes SIGINT for itself
+            with _lake(job) as lake, _signals(context):  # a new SparkContext takes SIGINT for itself
                 run_job(job.model_copy(update={"every": None}) if once else job, lake, context)
         except Exception as failure:
             status = failure.exit_status if isinstance(failure, SparkIceError) else SparkIceError.exit_status
@@ -85,9 +87,13 @@ def _run_once(job: Job, lake: Lake, context: Context) -> None:
     then()
 
 
-def _profile(job: Job) -> Profile:
+def _lake(job: Job) -> Lake:
+    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    is_chosen = job.profile or job.warehouse or job.config or os.environ.get("SPARK_ICE_PROFILE") or find_config()
+    if is_submitted and not is_chosen:  # on a cluster, an embedded lake would be a folder that goes with the driver
+        return Lake(SparkSession.builder.getOrCreate())
     profile = load_profile(job.profile, warehouse=job.warehouse, path=None if job.warehouse else job.config)
-    return profile.model_copy(update=dict.fromkeys(_connectors(job), True))
+    return connect(profile.model_copy(update=dict.fromkeys(_connectors(job), True)))
 
 
 def _connectors(job: Job) -> set[str]:

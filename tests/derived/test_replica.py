@@ -166,3 +166,26 @@ def test_the_pin_is_listed_moves_lapses_and_can_be_released(spark, ns, source, s
 def test_without_a_pin_nothing_is_written_to_the_source(spark, source, sync):
     before = metadata(spark, source)
     assert not sync(pin=False).pinned and metadata(spark, source) == before
+
+
+def test_a_source_that_refuses_the_pin_is_followed_without_it(spark, ns, warehouse, source, caplog):
+    other = spark.newSession()
+    other.conf.set("spark.sql.catalog.local.uri", f"jdbc:sqlite:file:{warehouse}/catalog.db?mode=ro")
+    other.conf.set("spark.sql.catalog.own", "org.apache.iceberg.spark.SparkCatalog")
+    other.conf.set("spark.sql.catalog.own.type", "hadoop")
+    other.conf.set("spark.sql.catalog.own.warehouse", str(warehouse / "own"))
+    readable = ice.Lake(other).table(source.name)
+    assert not readable.replicate_to(f"own.{ns}.copy", keys=["id"]).pinned and "is not pinned" in caplog.text
+    source.delete("id = 1")
+    assert readable.replicate_to(f"own.{ns}.copy", keys=["id"]).mode == "incremental"
+    assert bag(other.table(f"own.{ns}.copy")) == bag(source.read()) and source.consumers() == []
+
+
+def test_an_idle_consumer_renews_its_pin_and_no_other_source_takes_its_target(lake, spark, ns, source, sync):
+    sync(pin_for=dt.timedelta(milliseconds=1))
+    assert sync().mode == "noop"
+    source.delete("id = 1")
+    expire(spark, source)
+    assert sync().mode == "incremental"
+    with pytest.raises(ice.UsageError, match=f"follows {source.name}"):
+        lake.create_table(f"{ns}.other", source.read()).replicate_to(f"{ns}.copy", keys=["id"])

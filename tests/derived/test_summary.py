@@ -183,3 +183,13 @@ def test_bad_definitions_are_refused_before_a_target_is_made(lake, ns, make):
         with pytest.raises(ice.UsageError):
             source.summarize_to(f"{ns}.summary", by=[by], measures={"m": measure})
     assert not lake.table(f"{ns}.summary").exists()
+
+
+def test_a_rebuild_that_is_refused_leaves_the_old_columns(lake, spark, ns):
+    source, summary = lake.create_table(f"{ns}.source", spark.range(3)), lake.table(f"{ns}.summary")
+    source.summarize_to(summary, by=[], measures={"n": "count(*)"})
+    with pytest.raises(ice.AuditFailed):
+        source.summarize_to(summary, by=[], measures={"top": "max(id)"}, audits=[ice.audits.holds("top > 9")])
+    assert summary.read().first().n == 3
+    assert source.summarize_to(summary, by=[], measures={"top": "max(id)"}).mode == "full"
+    assert summary.read().first().top == 2 and "n" not in summary.schema.names

@@ -9,6 +9,7 @@ import pytest
 
 import spark_ice as ice
 from spark_ice.runner import Context, load_job, run_job
+from spark_ice.runner.loop import run_file
 from tests.conftest import JVM_OPTIONS
 from tests.support import bag
 
@@ -79,6 +80,15 @@ def test_chained_jobs_run_on_an_interval_until_stopped(lake, spark, ns, tmp_path
         "noop",
     ]
     assert events[-1]["event"] == "stopped" and bag(spark.table(f"{ns}.totals").select("revenue")) == bag([(15,)])
+
+
+def test_a_submitted_job_without_a_profile_uses_the_catalogs_of_the_cluster(spark, ns, tmp_path, monkeypatch):
+    (tmp_path / "job.toml").write_text(CHAIN.replace("NS", ns).split("[[then]]")[0])
+    (tmp_path / "1.csv").write_text("id,status,total\n1,paid,5\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYSPARK_GATEWAY_PORT", str(spark.sparkContext._gateway.gateway_parameters.port))
+    assert run_file("job.toml") == 0
+    assert spark.table(f"{ns}.orders").count() == 1 and not (tmp_path / "lake").exists()
 
 
 @pytest.mark.process
