@@ -25,7 +25,7 @@ from spark_ice.engine.rowsql import comparable, type_sql
 from spark_ice.names import quote
 
 
-def whole_rows(layout: Layout, events: str, memory: str | None, truncates: str | None) -> Merge:
+def whole_rows(layout: Layout, events: str, memory: str | None, truncates: str | None, *, null_keys: bool) -> Merge:
     """For events that carry whole rows and delete for good. The MERGE compares sequences, so it is the only scan."""
     known = f"SELECT *, true AS fresh FROM {events} WHERE kind IN ({UPSERT}, {DELETE})"
     if memory:
@@ -40,7 +40,7 @@ def whole_rows(layout: Layout, events: str, memory: str | None, truncates: str |
         differs = f"NOT {every([f'source.kind = {UPSERT}', *same])}"
         removes = f"IF(source.seq = {stored} AND {differs}, {layout.tie('source.seq', 'source')}, {removes})"
     writes = write_clauses(layout, {SEQUENCE: "source.seq"}, newer, f"source.kind = {UPSERT}")
-    return Merge(source, layout.matches_source(), f"WHEN MATCHED AND {removes} THEN DELETE {writes}")
+    return Merge(source, layout.matches_source(null_keys=null_keys), f"WHEN MATCHED AND {removes} THEN DELETE {writes}")
 
 
 def by_column(layout: Layout, events: str, memory: str | None, truncates: str | None, target: str, keys: str) -> Merge:

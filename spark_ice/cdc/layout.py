@@ -84,9 +84,9 @@ class Layout:
     def same_key(self, left: str, right: str) -> str:
         return same_keys(map(str, self.keys), left, right)
 
-    def matches_source(self) -> str:
-        """The join of a MERGE."""
-        return " AND ".join(f"{key.of('target')} <=> source.{key}" for key in self.keys)
+    def matches_source(self, *, null_keys: bool = True) -> str:
+        """The join of a MERGE. Only with a plain `=` does Spark reuse the source's shuffle and sort by key."""
+        return " AND ".join(f"{key.of('target')} {'<=>' if null_keys else '='} source.{key}" for key in self.keys)
 
     def stored(self, target: str, *extra: str) -> str:
         """The target's rows under the plan's names."""

@@ -29,6 +29,7 @@ class Survey:
     partial: int
     moves: int
     remembered: int
+    null_keys: int
     own_range: str
     target_range: str
 
@@ -39,6 +40,7 @@ class Survey:
         span = KeyRange.of(map(str, layout.keys), events.schema, fields)
         tests = [f"kind = {kind}" for kind in (UPSERT, DELETE, TRUNCATE)]
         tests += [f"kind = {UPSERT} AND size(unset) > 0", "move IS NOT NULL", remembered(layout)]
+        tests.append(f"{_KEYED} AND ({' OR '.join(f'{key} IS NULL' for key in layout.keys)})")
         totals = [*(f"count_if({test})" for test in tests), *span.aggregates(_KEYED)]
         row = engine.rows(f"SELECT {', '.join(totals)} FROM {view('events')}", {"events": events})[0]
         named = KeyRange({key.name: key.type for key in layout.keys if str(key) in span.columns})
@@ -74,7 +76,7 @@ class Writer:
         views["memory"] = self.memory.events("true" if sweeps else survey.own_range)
         memory, truncates = (None if views[name] is None else view(name) for name in ("memory", "truncates"))
         if is_simple and not (layout.per_column or sweeps):
-            plan = latest.whole_rows(layout, view("events"), memory, truncates)
+            plan = latest.whole_rows(layout, view("events"), memory, truncates, null_keys=bool(survey.null_keys))
             run_merge(to, engine.sql(plan.source, _given(views)), f"{plan.on} AND {bounds}", plan.clauses, None)
             return
         plan = self._reading_plan(memory, truncates, f"(SELECT * FROM {view('target')} target WHERE {bounds})", sweeps)

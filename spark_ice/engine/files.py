@@ -88,7 +88,10 @@ class _Stream(io.RawIOBase):
 
 
 def _status(found: Any) -> FileStatus:
-    return FileStatus(found.getPath().toString(), found.isDirectory(), found.getLen(), found.getModificationTime())
+    path, modified = found.getPath().toString(), found.getModificationTime()
+    if path.startswith("s3"):  # A listing can have milliseconds, and a look at one object has whole seconds.
+        modified -= modified % 1000
+    return FileStatus(path, found.isDirectory(), found.getLen(), modified)
 
 
 @contextlib.contextmanager

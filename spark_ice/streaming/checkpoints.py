@@ -6,16 +6,23 @@ import json
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from spark_ice.config.model import scheme
 from spark_ice.engine.files import HadoopFiles
 from spark_ice.engine.session import Engine
+from spark_ice.engine.streams import qualified
 from spark_ice.errors import ConfigError
-from spark_ice.streaming.batches import files_digest
+from spark_ice.streaming.batches import bare_path, files_digest
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     engine: Engine
     location: str
+
+    def is_inside(self, folder: str) -> bool:
+        """Schemes are left aside: s3 and s3a name the same objects, and Hadoop may know only the latter."""
+        full = folder if scheme(folder) else qualified(self.engine, folder)
+        return f"{bare_path(self.location)}/".startswith(bare_path(full).rstrip("/") + "/")
 
     def query(self) -> str | None:
         """The id that Spark gave the checkpoint when it made it; None for a new one."""

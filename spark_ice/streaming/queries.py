@@ -225,14 +225,14 @@ class _Launch:
         if not (isinstance(checkpoint, str | os.PathLike) and os.fspath(checkpoint).strip()):
             raise UsageError(f"A stream's checkpoint is a folder or a URI, not {checkpoint!r}.")
         interval, location = _interval(trigger), streams.qualified(table.engine, os.fspath(checkpoint))
-        found = table.find()
+        found, place = table.find(), Checkpoint(table.engine, location)
         for folder, danger in (
             (found and found.state.location, f"the folder of {table.name}, where orphan removal would delete it"),
             (isinstance(stream, FolderSource) and stream.path, "the folder that the stream reads"),
         ):
-            if folder and f"{location}/".startswith(streams.qualified(table.engine, folder) + "/"):
+            if folder and place.is_inside(folder):
                 raise UsageError(f"The checkpoint {location} is inside {danger}. Put it elsewhere.")
-        guard.check(Checkpoint(table.engine, location))
+        guard.check(place)
         return cls(location, interval)
 
     def start(self, records: DataFrame, sink: Sink, output_mode: str) -> StreamingQuery:

@@ -25,7 +25,6 @@ def apply(spark, table):
     return lambda *rows, schema=SCHEMA, **options: table.apply_changes(frame(spark, schema, rows), **OPTIONS | options)
 
 
-@pytest.mark.core
 def test_several_versions_of_a_key_leave_the_newest_in_an_empty_and_a_filled_table(table, apply):
     result = apply((1, "b", 2, "u"), (1, "c", 3, "u"), (1, "a", 1, "c"), (2, None, 1, "d"))
     assert contents(table) == [(1, "c")]

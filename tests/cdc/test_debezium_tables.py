@@ -49,7 +49,13 @@ def row(key, status, body=None):
 
 
 @pytest.mark.parametrize(
-    ("form", "columns"), [("schemas", {}), ("plain", DECLARED), ("decimal_string", AS_TEXT), ("unwrapped", DECLARED)]
+    ("form", "columns"),
+    [
+        ("schemas", {}),
+        ("plain", DECLARED),
+        ("decimal_string", AS_TEXT),
+        pytest.param("unwrapped", DECLARED, marks=pytest.mark.core),
+    ],
 )
 def test_captured_events_give_the_rows_of_the_database(lake, ns, apply, form, columns):
     records, table = captured(f"{form}.public.orders"), lake.table(f"{ns}.{form}_public_orders")

@@ -60,7 +60,6 @@ CASES = {
 }
 
 
-@pytest.mark.core
 def test_dates_times_and_bytes_are_exact_in_any_time_zone(spark):
     days = {"type": "int32", "name": TIME + "Date"}
     fields = [field("id", "int32"), *(field(name, *schema) for name, (schema, _, _) in CASES.items())]
@@ -86,7 +85,6 @@ def test_dates_times_and_bytes_are_exact_in_any_time_zone(spark):
     assert found == cases
 
 
-@pytest.mark.core
 def test_decimals_of_any_size_and_sign_are_exact(spark):
     rng = random.Random(7)
     numbers = [

@@ -59,7 +59,6 @@ def test_a_bad_record_stops_the_job_or_becomes_a_dead_letter(lake, feed):
     assert (feed.status().rows, feed.status().dead_letters) == (1, len(BAD))
 
 
-@pytest.mark.core
 def test_new_json_fields_become_columns_on_request(feed):
     feed.table.create("id int, who struct<name: string>")
     feed.write('{"id": 1, "tags": []}\n')
@@ -69,7 +68,6 @@ def test_new_json_fields_become_columns_on_request(feed):
     assert bag(feed.table.read()) == bag([(1, None, None), (2, ("a", 3), ["x"])])
 
 
-@pytest.mark.core
 def test_csv_files_are_read_by_their_own_headers(lake, feed):
     feed.write("id,amount\n1,1.50\nx,2\n3,1.005\n4,1,1\n", "csv")
     feed.write('amount,id,note\n2,5,"a ""b"""\n', "csv")

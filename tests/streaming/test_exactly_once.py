@@ -64,7 +64,6 @@ def test_a_stream_without_a_name_goes_by_its_checkpoint(feed, tmp_path, monkeypa
     assert ids(feed.table) == [1, 1]
 
 
-@pytest.mark.core
 def test_one_batch_number_for_other_files_is_refused(feed, tmp_path):
     feed.add(1)
     feed.run(name="s")
@@ -194,7 +193,6 @@ def test_work_on_other_tables_is_checked_against_its_keeper(feed):
         run()
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_batch_lands_beside_commits_made_while_it_was_written(spark, feed, version):
     table = feed.table

@@ -13,7 +13,6 @@ def on_disk(table, pattern):
     return len(list(Path(table.location.removeprefix("file:")).rglob(pattern)))
 
 
-@pytest.mark.core
 def test_many_batches_leave_few_files_and_keep_what_others_hold(spark, feed):
     table, changes = feed.table, []
     table.create("id bigint, v string", properties={"write.metadata.previous-versions-max": 12})
