@@ -66,7 +66,7 @@ def _translate(chain: list[tuple[str, str]], text: str) -> errors.SparkIceError:
         return explained
     if _NOT_FOUND.search(f"{first_name} {first_message[:200]}"):
         return errors.TableNotFound(_brief(first_message))
-    if re.search("TableAlreadyExists|ViewAlreadyExists|Table already exists|Table was created concurrently", text):
+    if re.search("TableAlreadyExists|ViewAlreadyExists|[Tt]able already exists|Table was created concurrently", text):
         return errors.TableExists(_brief(first_message))
     if is_analysis or first_name.endswith(("IllegalArgumentException", "ValidationException")):
         return errors.UsageError(_brief(first_message))

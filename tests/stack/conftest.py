@@ -8,14 +8,12 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import spark_ice as ice
 from tests.stack import services
-from tests.stack.rival import Rival
 
 CONFIG = Path(__file__).with_name("spark-ice.toml")
 
@@ -93,9 +91,9 @@ def connect(folder, kafka) -> Iterator[services.KafkaConnect]:
         yield service
 
 
-@pytest.fixture(scope="session")
-def cluster(folder, minio) -> Iterator[services.SparkCluster]:
-    with services.SparkCluster(folder / "cluster", minio.endpoint) as service:
+@pytest.fixture
+def cluster(tmp_path, minio) -> Iterator[services.SparkCluster]:
+    with services.SparkCluster(tmp_path / "cluster", minio.endpoint) as service:
         yield service
 
 
@@ -153,10 +151,3 @@ def ns(spark, catalog) -> str:
     location = f" LOCATION 's3a://lake/session/{name}'" if catalog == "spark_catalog" else ""
     spark.sql(f"CREATE NAMESPACE {name}{location}")
     return name
-
-
-@pytest.fixture(scope="session")
-def rival(profile_environment) -> Iterator[Rival]:
-    """A second process and JVM, on the catalogs postgres, hive and rest."""
-    with closing(Rival()) as other:
-        yield other

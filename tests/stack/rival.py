@@ -1,82 +1,77 @@
-"""A second process with a Spark session of its own, and the work that it and the test's process both do."""
+"""Other processes, each with a Spark session of its own, and the work that they and the test's process all do."""
 
 from __future__ import annotations
 
+import functools
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-from datetime import timedelta
+from concurrent.futures import ProcessPoolExecutor, wait
 from threading import BrokenBarrierError
 
 import spark_ice as ice
 from spark_ice import audits
 
-PATIENCE = 180
-_own = {}
+PATIENCE = 300
 
 
-class Rival:
-    """Runs this module's functions in another process, on the profile `rival`."""
+class Rivals:
+    """Runs this module's functions in other processes, on the profile `rival`. A process serves many races."""
 
     def __init__(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._barrier = context.Barrier(2, timeout=PATIENCE)
-        self._pool = ProcessPoolExecutor(1, context, initializer=_connect, initargs=(self._barrier,))
+        self._context = multiprocessing.get_context("spawn")
+        self._manager = self._context.Manager()
+        self._pools: list[ProcessPoolExecutor] = []
 
-    def call(self, work, *arguments):
-        """Run `work(lake, barrier, *arguments)` there."""
-        return self._pool.submit(_call, work, arguments).result(PATIENCE)
-
-    def race(self, lake, work, ours, theirs):
-        """Run `work` here and there at once, each with its own arguments, and return both results."""
-        self._barrier.reset()
-        there = self._pool.submit(_call, work, theirs)
+    def race(self, lake, work, ours, *theirs):
+        """Run `work(lake, barrier, *arguments)` here, and in a process for each of `theirs`. Returns all results."""
+        self._pools += [ProcessPoolExecutor(1, self._context) for _ in theirs[len(self._pools) :]]
+        barrier = self._manager.Barrier(1 + len(theirs), timeout=PATIENCE)
+        there = [pool.submit(_call, work, barrier, given) for pool, given in zip(self._pools, theirs, strict=False)]
         try:
-            here = work(lake, self._barrier, *ours)
-        except BrokenBarrierError:
-            there.result(PATIENCE)  # raises what stopped the other side
+            here = work(lake, barrier, *ours)
+        except BaseException as error:
+            barrier.abort()
+            wait(there, PATIENCE)
+            if isinstance(error, BrokenBarrierError):
+                for other in there:
+                    other.result(0)  # raises what stopped that side
             raise
-        except BaseException:
-            self._barrier.abort()
-            there.exception(PATIENCE)
-            raise
-        return here, there.result(PATIENCE)
+        return [here, *(other.result(PATIENCE) for other in there)]
 
     def close(self) -> None:
-        self._pool.shutdown()
+        for pool in self._pools:
+            pool.shutdown()
+        self._manager.shutdown()
 
 
-def _connect(barrier):
-    _own.update(lake=ice.connect("rival"), barrier=barrier)
+@functools.cache
+def _lake():
+    return ice.connect("rival")
 
 
-def _call(work, arguments):
+def _call(work, barrier, arguments):
     try:
-        return work(_own["lake"], _own["barrier"], *arguments)
+        return work(_lake(), barrier, *arguments)
+    except BrokenBarrierError:
+        return None  # The side that broke it reports why.
     except Exception as error:
-        _own["barrier"].abort()
+        barrier.abort()
         # An error that holds a JVM object can't be sent between processes. Its traceback is, as text.
-        raise RuntimeError(f"The rival failed: {error}") from error
+        raise RuntimeError(f"A rival failed: {error}") from error
 
 
 def publish(lake, barrier, name, token, key):
-    """Stage one row. Both sides have branched from the same head before either publishes."""
+    """Stage one row. All sides have branched from the same head before any publishes."""
     with lake.table(name).wap(audits=[audits.unique("id")], token=token) as stage:
         stage.sql(f"INSERT INTO {{table}} VALUES ({key}, 'EU', 1)")
         barrier.wait()
     return stage.result.published
 
 
+def publish_each(lake, barrier, name, keys):
+    return [publish(lake, barrier, name, f"row {key}", key) for key in keys]
+
+
 def summarize(lake, barrier, source, target):
     table = lake.table(source)
     barrier.wait()
     return table.summarize_to(target, by=["region"], measures={"n": "count(*)", "revenue": "sum(total)"}).mode
-
-
-def jars(lake, _):
-    settings = lake.spark.sparkContext.getConf()
-    return settings.get("spark.jars", "") + settings.get("spark.repl.local.jars", "")
-
-
-def find_orphans(lake, _, name):
-    result = lake.table(name).procedures.remove_orphan_files(older_than=timedelta(days=2), dry_run=True)
-    return list(result.orphan_file_location)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import subprocess
-import sys
 
 import pytest
 from pyiceberg.table import StaticTable
 
 import spark_ice as ice
 from spark_ice import audits
+from spark_ice.cli.main import main
 from spark_ice.config import load_profile, locate_table, pyiceberg_catalog
 
 CATALOGS = ["postgres", "mariadb", "hive", "hadoop", "glue", "rest", "spark_catalog"]
@@ -24,11 +23,12 @@ def rows(frame, *columns):
     return sorted(tuple(row) for row in frame.select(*(columns or frame.columns)).collect())
 
 
-def verify_by_command(name):
-    command = [sys.executable, "-m", "spark_ice", "verify", name, "--depth", "rows", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.stdout, done.stderr
-    return done.returncode, json.loads(done.stdout)
+def verify_by_command(name, capsys):
+    """The command finds the table and its keys from the profile alone, not through the session."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as ended:
+        main(["verify", name, "--depth", "rows", "--json"])
+    return ended.value.code, json.loads(capsys.readouterr().out)
 
 
 @pytest.fixture
@@ -103,15 +103,16 @@ def test_pyiceberg_reads_what_a_procedure_rewrote(lake, spark, name, catalog):
     assert sorted(tuple(row.values()) for row in table.scan().to_arrow().to_pylist()) == [*ORDERS, (4, "US", 40)]
 
 
-def test_the_verifier_counts_a_sound_table_and_names_a_lost_file(lake, spark, name, minio):
+def test_the_verifier_counts_a_sound_table_and_names_a_lost_file(lake, spark, name, minio, capsys):
     spark.sql(f"DELETE FROM {name} WHERE id = 1")
     report = lake.table(name).verify(depth="rows")
     assert (report.ok, report.rows) == (True, 2), report.findings
-    status, printed = verify_by_command(name)
+    status, printed = verify_by_command(name, capsys)
     assert (status, printed["ok"], printed["rows"]) == (0, True, 2)
 
     [(lost,)] = rows(spark.table(f"{name}.data_files"), "file_path")
     minio.client().remove_object(minio.bucket, lost.split("/", 3)[3])
-    status, printed = verify_by_command(name)
+    status, printed = verify_by_command(name, capsys)
     assert (status, printed["ok"]) == (1, False)
-    assert lost in [finding["path"] for finding in printed["findings"] if finding["severity"] == "error"]
+    faulty = [finding["path"] for finding in printed["findings"] if finding["severity"] == "error"]
+    assert faulty == [lost.replace("s3a://", "s3://")]  # The verifier has one spelling for S3's schemes.

@@ -14,11 +14,15 @@ import uuid
 from collections import Counter
 from contextlib import closing
 from decimal import Decimal
+from pathlib import Path
 
 import psycopg
 import pytest
-from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.catalog import Catalog
 
+from spark_ice.config import load_profile, pyiceberg_catalog
+from spark_ice.runner.files import load_job
+from spark_ice.runner.loop import run_job
 from tests.support import frozen
 
 pytestmark = [pytest.mark.stack, pytest.mark.process]
@@ -31,32 +35,18 @@ TABLES = """
     ALTER TABLE inventory ALTER manual SET STORAGE EXTERNAL, ALTER photo SET STORAGE EXTERNAL;
     CREATE TABLE offers (shop int, code text, until date, ends timestamptz, PRIMARY KEY (shop, code));
     INSERT INTO offers VALUES (1, 'gone', '2020-01-01', now())"""
-PROFILE = """
-[profiles.default]
-master = "local[2]"
-catalogs.local = { type = "jdbc", uri = "jdbc:sqlite:FOLDER/catalog.db", warehouse = "FOLDER/lake" }
-
-[profiles.default.spark]
-"spark.driver.bindAddress" = "127.0.0.1"
-"spark.driver.host" = "127.0.0.1"
-"spark.driver.extraJavaOptions" = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-"spark.sql.codegen.wholeStage" = false
-"spark.sql.shuffle.partitions" = 1
-"spark.ui.enabled" = false
-"""
 JOB = """
 kind = "debezium"
-config = "spark-ice.toml"
+profile = "rival"
 checkpoint = "checkpoint"
 trigger = "TRIGGER"
-namespace = "shop"
+namespace = "NAMESPACE"
 source = { bootstrap_servers = "SERVERS", topic_pattern = 'cdc\\.public\\..*' }
-properties = { "write.merge.mode" = "copy-on-write" }
 
 [[then]]
 kind = "summarize"
-source = "shop.inventory"
-target = "shop.inventory_summary"
+source = "NAMESPACE.inventory"
+target = "NAMESPACE.inventory_summary"
 by = ["shelf"]
 measures = { items = "count(*)", quantity = "sum(quantity)" }
 """
@@ -98,59 +88,52 @@ class Workload:
         )
 
 
-def start(folder, servers: str, trigger: str) -> subprocess.Popen:
-    (folder / "spark-ice.toml").write_text(PROFILE.replace("FOLDER", str(folder)))
-    (folder / "job.toml").write_text(JOB.replace("SERVERS", servers).replace("TRIGGER", trigger))
-    command = [sys.executable, "-m", "spark_ice", "run", str(folder / "job.toml")]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SPARK_ICE_")}
-    with (folder / "errors.log").open("a") as errors:
-        return subprocess.Popen(
-            command,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            text=True,
-            cwd=folder,
-            env=environment,
-            start_new_session=True,
-        )
+def job_file(folder: Path, ns: str, servers: str, trigger: str) -> Path:
+    path = folder / "job.toml"
+    path.write_text(JOB.replace("NAMESPACE", ns).replace("SERVERS", servers).replace("TRIGGER", trigger))
+    return path
 
 
-def kill_between_its_commits(job: subprocess.Popen, catalog: SqlCatalog, workload: Workload) -> None:
-    """Once a first batch is in, and the next has remembered its deletes but not yet published its rows."""
-    log = []
+def kill_between_its_commits(path: Path, catalog: Catalog, shop: str, workload: Workload) -> None:
+    """Once a batch has reached the summary, and the next has remembered its deletes but not published its rows."""
+    command = [sys.executable, "-m", "spark_ice", "run", str(path)]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    job = subprocess.Popen(command, cwd=path.parent, start_new_session=True, **output)
+    log, is_following = [], False
     reader = threading.Thread(target=lambda: log.extend(job.stdout), daemon=True)
     reader.start()
     try:
         while True:
             assert job.poll() is None, (reader.join(5), log)
-            workload.run(2)
-            if catalog.table_exists("shop.inventory_summary"):
-                refs = catalog.load_table("shop.inventory").metadata.refs
+            if any('"kind": "summarize"' in line for line in log):
+                if not is_following:
+                    workload.run(60)
+                is_following, refs = True, catalog.load_table(f"{shop}.inventory").metadata.refs
                 if any(name.startswith("ice_stage_") for name in refs):
                     return
-            reader.join(0.2)
+            reader.join(0.1)
     finally:
         if job.poll() is None:
             os.killpg(job.pid, signal.SIGKILL)
         job.wait()
 
 
-def iceberg_rows(catalog: SqlCatalog, name: str) -> Counter:
+def iceberg_rows(catalog: Catalog, name: str) -> Counter:
     rows = catalog.load_table(name).scan().to_arrow().to_pylist()
     return Counter(frozen([value for name, value in row.items() if not name.startswith("_ice_")]) for row in rows)
 
 
-def test_the_tables_equal_the_database_after_the_job_is_killed_midway(tmp_path, postgres, kafka, connect):
+def test_the_tables_equal_the_database_after_the_job_is_killed_midway(tmp_path, lake, ns, postgres, kafka, connect):
     postgres.execute("CREATE DATABASE cdc")
     postgres.execute(TABLES, "cdc")
     for topic in ("inventory", "offers"):
         kafka.create_topic(f"cdc.public.{topic}", partitions=3)
-    catalog = SqlCatalog("local", uri=f"sqlite:///{tmp_path}/catalog.db", warehouse=f"file://{tmp_path}/lake")
+    catalog, shop = pyiceberg_catalog(load_profile(), "postgres"), ns.removeprefix("postgres.")
     with closing(postgres.connect("cdc")) as connection:
         workload = Workload(connection)
         workload.run(60)
         connect.capture("cdc", postgres, database="cdc")
-        kill_between_its_commits(start(tmp_path, kafka.bootstrap_servers, "1s"), catalog, workload)
+        kill_between_its_commits(job_file(tmp_path, ns, kafka.bootstrap_servers, "1s"), catalog, shop, workload)
 
         connection.execute("ALTER TABLE inventory ADD note text")
         connection.execute("UPDATE inventory SET note = 'new' WHERE id % 3 = 0")
@@ -160,9 +143,7 @@ def test_the_tables_equal_the_database_after_the_job_is_killed_midway(tmp_path, 
             "INSERT INTO offers VALUES (2, 'always', 'infinity', 'infinity'), (2, 'never', '-infinity', '-infinity')"
         )
         kafka.consume("cdc.public.offers", 4)  # the connector sends in the order of commits
-        job = start(tmp_path, kafka.bootstrap_servers, "available_now")
-        log, _ = job.communicate()
-        assert job.returncode == 0, log
+        run_job(load_job(job_file(tmp_path, ns, kafka.bootstrap_servers, "available_now")), lake)
 
         columns = "id, shelf, quantity, price, weight, day, seen, local, uid::text, attributes::text, tags"
         expected = Counter(
@@ -170,10 +151,10 @@ def test_the_tables_equal_the_database_after_the_job_is_killed_midway(tmp_path, 
         )
         summary = Counter(connection.execute("SELECT shelf, count(*), sum(quantity) FROM inventory GROUP BY shelf"))
     assert len(expected) > 30
-    assert iceberg_rows(catalog, "shop.inventory") == expected
-    assert iceberg_rows(catalog, "shop.inventory_summary") == summary
+    assert iceberg_rows(catalog, f"{shop}.inventory") == expected
+    assert iceberg_rows(catalog, f"{shop}.inventory_summary") == summary
     first, last = (end.replace(tzinfo=dt.timezone.utc) for end in (dt.datetime.min, dt.datetime.max))  # noqa: DTZ901
-    assert set(iceberg_rows(catalog, "shop.offers")) == {
+    assert set(iceberg_rows(catalog, f"{shop}.offers")) == {
         (2, "always", last.date(), last),
         (2, "never", first.date(), first),
     }

@@ -1,12 +1,21 @@
-"""Two processes, each with its own JVM, write to one table at once."""
+"""Several processes, each with its own JVM, write to one table at once."""
 
 from __future__ import annotations
+
+from contextlib import closing
 
 import pytest
 
 from tests.stack import rival as work
 
-pytestmark = [pytest.mark.stack, pytest.mark.parametrize("catalog", ["postgres", "hive", "rest"])]
+pytestmark = pytest.mark.stack
+on_each_catalog = pytest.mark.parametrize("catalog", ["postgres", "hive", "rest"])
+
+
+@pytest.fixture(scope="module")
+def rivals(profile_environment):
+    with closing(work.Rivals()) as others:
+        yield others
 
 
 @pytest.fixture
@@ -27,32 +36,44 @@ def assert_sound(lake, name, *, commits):
     assert report.ok, report.findings
 
 
-def test_of_two_publishes_with_one_token_one_lands(lake, spark, rival, name):
-    ours, theirs = rival.race(lake, work.publish, (name, "monday", 2), (name, "monday", 3))
+@on_each_catalog
+def test_of_two_publishes_with_one_token_one_lands(lake, spark, rivals, name):
+    ours, theirs = rivals.race(lake, work.publish, (name, "monday", 2), (name, "monday", 3))
 
     assert sorted([ours, theirs]) == [False, True]
     assert column(spark, name, "id") == [1, 2 if ours else 3]
     assert_sound(lake, name, commits=2)
 
 
-def test_two_publishes_with_different_tokens_both_land(lake, spark, rival, name):
-    assert rival.race(lake, work.publish, (name, "monday", 2), (name, "tuesday", 3)) == (True, True)
+@on_each_catalog
+def test_two_publishes_with_different_tokens_both_land(lake, spark, rivals, name):
+    assert rivals.race(lake, work.publish, (name, "monday", 2), (name, "tuesday", 3)) == [True, True]
 
     assert column(spark, name, "id") == [1, 2, 3]
     assert_sound(lake, name, commits=3)
     # Neither commit dropped the other's receipt.
-    assert rival.race(lake, work.publish, (name, "tuesday", 4), (name, "monday", 5)) == (False, False)
+    assert rivals.race(lake, work.publish, (name, "tuesday", 4), (name, "monday", 5)) == [False, False]
 
 
-def test_two_copies_of_a_summary_count_each_row_once(lake, spark, rival, ns, name):
+@on_each_catalog
+def test_two_copies_of_a_summary_count_each_row_once(lake, spark, rivals, ns, name):
     tables = (name, f"{ns}.sales")
 
     def sales():
         return sorted(tuple(row) for row in spark.table(f"{ns}.sales").select("region", "n", "revenue").collect())
 
-    assert sorted(rival.race(lake, work.summarize, tables, tables)) == ["full", "noop"]
+    assert sorted(rivals.race(lake, work.summarize, tables, tables)) == ["full", "noop"]
     assert sales() == [("EU", 1, 10)]
 
     spark.sql(f"INSERT INTO {name} VALUES (2, 'EU', 20), (3, 'US', 30)")
-    assert sorted(rival.race(lake, work.summarize, tables, tables)) == ["incremental", "noop"]
+    assert sorted(rivals.race(lake, work.summarize, tables, tables)) == ["incremental", "noop"]
     assert sales() == [("EU", 2, 30), ("US", 1, 30)]
+
+
+def test_four_processes_that_publish_appends_to_one_table_all_get_through(lake, spark, rivals, name):
+    shares = [(name, range(first, 10, 4)) for first in (2, 3, 4, 5)]
+    assert rivals.race(lake, work.publish_each, *shares) == [[True, True]] * 4
+
+    assert column(spark, name, "id") == list(range(1, 10))
+    assert_sound(lake, name, commits=9)
+    assert all(lake.table(name).published(f"row {key}") for key in range(2, 10))

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import pytest
 
+import spark_ice as ice
+from spark_ice.config import load_profile, reach
+from spark_ice.config.reach import check_reachable
 from tests.stack.services import Record
 
 pytestmark = pytest.mark.stack
@@ -40,3 +43,14 @@ def test_the_session_reads_kafka(spark, kafka):
     options = {"kafka.bootstrap.servers": kafka.bootstrap_servers, "subscribe": "wiring", "includeHeaders": "true"}
     [row] = spark.read.format("kafka").options(**options).load().collect()
     assert (row.key, row.value, [tuple(header) for header in row.headers]) == (b"key", b"value", [("source", b"test")])
+
+
+@pytest.mark.parametrize("catalog", ["postgres", "mariadb", "hive", "glue", "rest"])
+def test_a_server_passes_the_check_before_a_start_until_it_is_frozen(
+    request, profile_environment, catalog, monkeypatch
+):
+    server = request.getfixturevalue("moto" if catalog == "glue" else catalog)
+    check_reachable(load_profile(), catalog)
+    monkeypatch.setattr(reach, "PATIENCE_SECONDS", 1.0)
+    with server.frozen(), pytest.raises(ice.ServiceError, match=f":{server.port} .*said nothing"):
+        check_reachable(load_profile(), catalog, storage=False)

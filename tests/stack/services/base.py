@@ -9,9 +9,12 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
+
+import psutil
 
 from tests.stack.services import containers
 
@@ -112,6 +115,7 @@ class Service:
         self.launch()
         try:
             self.wait_for("answer", lambda: self.probe() or True)
+            self._require_loopback_only()
             if not self._provisioned:
                 self.provision()
                 self._provisioned = True
@@ -137,6 +141,16 @@ class Service:
         """Stop the service, then start it on the same port and data."""
         self.stop(kill=kill)
         self.start()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """For a while, the service accepts connections and answers none."""
+        process = psutil.Process(self.process.pid) if self.process else None
+        (process or self._container).suspend()
+        try:
+            yield
+        finally:
+            (process or self._container).resume()
 
     def close(self) -> None:
         """Stop the service for good."""
@@ -186,6 +200,13 @@ class Service:
     def write_properties(self, name: str, settings: Mapping[str, object]) -> None:
         """Write a Java properties file into the service's folder."""
         (self.folder / name).write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+
+    def _require_loopback_only(self) -> None:
+        """The passwords are public, so no other machine may reach a server."""
+        connections = psutil.Process(self.process.pid).net_connections("tcp") if self.process else []
+        for address in (each.laddr for each in connections if each.status == psutil.CONN_LISTEN):
+            if address.ip.removeprefix("::ffff:") not in (HOST, "::1"):
+                raise self._error(f"listens on {address.ip}:{address.port}, which is not {HOST}")
 
     def _error(self, problem: str) -> ServiceError:
         return ServiceError(f"{self.name} on port {self.port} {problem}. The end of {self.log}:\n{self.log_tail()}")

@@ -53,6 +53,12 @@ class Container:
     def stop(self, *, kill: bool) -> None:
         self._handle.get_wrapped_container().stop(timeout=0 if kill else 30)
 
+    def suspend(self) -> None:
+        self._handle.get_wrapped_container().pause()
+
+    def resume(self) -> None:
+        self._handle.get_wrapped_container().unpause()
+
     def remove(self) -> None:
         self._handle.stop()
 
