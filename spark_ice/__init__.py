@@ -82,6 +82,13 @@ _LAZY = {
 _LAZY_MODULES = {"audits": "audits", "clauses": "tables.clauses"}
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext spark_ice`: the `%%sql` magic, and tables for DataFrames and results."""
+    from spark_ice.notebook import load
+
+    load(shell)
+
+
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"{__name__}.{_LAZY_MODULES[name]}")
