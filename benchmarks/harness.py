@@ -105,7 +105,7 @@ class Bench:
         same: Callable[[object, object], bool] = lambda left, right: left == right,
         runs: int | None = None,
         warm_up: int = 1,
-        note: str = "",
+        note: str | Callable[[object], str] = "",
     ) -> Measurement:
         """Time both in turn, after `before(round)`, and record the medians. `same` gets both answers, untimed."""
         times: tuple[list[float], list[float]] = ([], [])
@@ -118,7 +118,8 @@ class Bench:
                     times[side].append(seconds)
             if not same(answers[0], answers[1]):
                 raise AssertionError(f"{work}: the answers differ: {str(answers)[:2000]}")
-        return self.record(Measurement(work, baseline_name, *map(statistics.median, times), at_least, note=note))
+        words = note(answers[0]) if callable(note) else note
+        return self.record(Measurement(work, baseline_name, *map(statistics.median, times), at_least, note=words))
 
     def record(self, found: Measurement) -> Measurement:
         self.results.append(found)
