@@ -27,12 +27,12 @@ from spark_ice.derived.target import (
 from spark_ice.engine.handle import TableHandle, attempts
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, PublishConflict, QueryError, UsageError
+from spark_ice.fields import Field
 from spark_ice.metadata.state import MAIN, TableState
 from spark_ice.results import Result
 from spark_ice.tables import writes
 from spark_ice.tables.reads import snapshot_at
 from spark_ice.tables.refs import positive_ms
-from spark_ice.tables.types import Field
 from spark_ice.tables.writes import Destination
 from spark_ice.wap import Position, Stage
 from spark_ice.wap.record import Step

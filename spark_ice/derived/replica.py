@@ -15,9 +15,9 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.rowsql import KeyRange, row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import DuplicateKey, UsageError
+from spark_ice.fields import Field
 from spark_ice.names import expression, literal, quote, quote_all, same_keys
 from spark_ice.tables.merge import run_merge
-from spark_ice.tables.types import Field
 from spark_ice.tables.writes import Destination
 
 

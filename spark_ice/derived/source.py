@@ -13,8 +13,8 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
+from spark_ice.fields import Field, shape, walk
 from spark_ice.names import find_column, pick_columns, quote
-from spark_ice.tables.types import Field, shape, walk
 
 
 class Source:

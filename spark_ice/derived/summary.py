@@ -21,10 +21,10 @@ from spark_ice.engine.rowsql import KeyRange
 from spark_ice.engine.scans import iceberg_fields, read_snapshot
 from spark_ice.engine.session import view
 from spark_ice.errors import UsageError
+from spark_ice.fields import Field
 from spark_ice.names import find_column, quote, quote_all, same_keys
 from spark_ice.tables.definition import optional
 from spark_ice.tables.merge import BROADCAST_ROWS, run_merge
-from spark_ice.tables.types import Field
 from spark_ice.tables.writes import Destination
 
 DAY_START = "_ice_start_"

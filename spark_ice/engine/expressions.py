@@ -12,6 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructType
 
 from spark_ice.engine.failures import translated
+from spark_ice.engine.jvm import Jvm
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
 from spark_ice.names import expression
@@ -74,8 +75,7 @@ def as_sql(rows: DataFrame, value: str | Column) -> str:
         plan: Any = rows.toDF(*rows.columns).select(value.alias("value"))._jdf.queryExecution().analyzed()
         tree = plan.expressions().head().child()
         text = str(tree.sql())
-        leaves = tree.collectLeaves() if "TIMESTAMP '" in text else None
-        for leaf in (leaves.apply(index) for index in range(leaves.size() if leaves else 0)):
+        for leaf in Jvm.items(tree.collectLeaves()) if "TIMESTAMP '" in text else ():
             # Spark writes an instant as local time, which in the autumn's repeated hour means two.
             if (written := leaf.sql()).startswith("TIMESTAMP '"):
                 text = text.replace(written, f"timestamp_micros({leaf.value()}L)", 1)

@@ -54,7 +54,8 @@ class Jvm:
         joined: str = self._memo["joiner"].join(self.each(iterable, *getters))
         return joined.split(_SEPARATOR) if joined else []
 
-    def items(self, sequence: Any) -> list[Any]:
+    @staticmethod
+    def items(sequence: Any) -> list[Any]:
         """A short Scala sequence, as a Python list."""
         return [sequence.apply(index) for index in range(sequence.size())]
 

@@ -11,10 +11,10 @@ from spark_ice.engine.direct import Written
 from spark_ice.engine.handle import TableHandle, attempts
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, PublishConflict
+from spark_ice.fields import breaks_files
 from spark_ice.metadata.state import MAIN, Ref, Snapshot
 from spark_ice.publish.branch import land
 from spark_ice.publish.receipts import Receipts
-from spark_ice.tables.types import breaks_files
 
 Positions = Callable[[Receipts], Mapping[str, Any] | None]
 """The positions to record, given the receipts that stand; None if the work is there already. It may raise."""

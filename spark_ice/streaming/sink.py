@@ -79,7 +79,9 @@ class Sink:
             return {POSITION_PREFIX + batch.stream: recorded}
 
         snapshot = direct.publish(self.table, loaded, written, positions)
-        return snapshot and StreamStatus.of(batch.stream, Mark.parse(recorded), snapshot.id, snapshot.timestamp_ms)
+        if snapshot is None:
+            return None
+        return StreamStatus.of(batch.stream, Mark.parse(recorded), snapshot.id, snapshot.timestamp_ms)
 
 
 @dataclass

@@ -20,11 +20,11 @@ from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.manifests import Comparison
 from spark_ice.engine.scans import read_snapshot
 from spark_ice.errors import AuditFailed, CommitConflict, PublishConflict
+from spark_ice.fields import breaks_files
 from spark_ice.metadata.state import FOREVER_MS, Ref, now_ms
 from spark_ice.names import TableName
 from spark_ice.publish.branch import Branch, kept, land
 from spark_ice.publish.ledger import digest, dump
-from spark_ice.tables.types import breaks_files
 from spark_ice.wap.opening import earlier_publish
 from spark_ice.wap.quarantine import SideTable, quarantine
 from spark_ice.wap.record import NOTE_KEY, Record

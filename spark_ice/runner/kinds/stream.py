@@ -32,7 +32,7 @@ class StreamJob(Job):
     upkeep: bool | Upkeep = True
 
     def connectors(self) -> set[str]:
-        return {"kafka"} if isinstance(self.source, KafkaSource) else {self.source.format} & {"avro"}
+        return {"kafka"} if isinstance(self.source, KafkaSource) else {"avro"} & {self.source.format}
 
     def run(self, lake: Lake, context: Context) -> dict[str, int]:
         totals = {"batches": 0, "rows": 0, "dead_letters": 0}
