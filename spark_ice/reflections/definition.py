@@ -107,13 +107,13 @@ class Definition:
         return TableName(catalog, self.namespace, self.view)
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)}, separators=(",", ":"))
+        return json.dumps({"v": VERSION, **asdict(self)}, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> Definition:
         try:
             raw = json.loads(text)
-            if (version := raw.pop("version")) == VERSION:
+            if (version := raw.pop("v")) == VERSION:
                 for key, kind in (("dimensions", Dimension), ("measures", Measure), ("partition_by", Partition)):
                     raw[key] = tuple(kind(**item) for item in raw[key])
                 return cls(**{**raw, "sort_by": tuple(raw["sort_by"]), "namespace": tuple(raw["namespace"])})

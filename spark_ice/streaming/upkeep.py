@@ -18,6 +18,7 @@ from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import SparkIceError
 from spark_ice.metadata.state import TableState, now_ms
 from spark_ice.procedures import Procedures
+from spark_ice.publish.ledger import dump, parse
 from spark_ice.results import Result
 from spark_ice.streaming.retention import Retention, plan_retention
 
@@ -58,13 +59,13 @@ def upkeep(
 ) -> UpkeepResult | None:
     """Call this after each commit. It returns None until it is due, and with a recent `state` that costs nothing."""
     policy, state = policy or Upkeep(), state or table.load().state
-    last = int(state.properties.get(LAST_RUN_PROPERTY, 0))
+    last = _last_run_ms(state)
     if not force and sum(s.timestamp_ms > last for s in state.ancestors(state.head())) < policy.every:
         return None
     may_delete = state.properties.get("gc.enabled", "true").lower() != "false"
     turns_on = may_delete and _CLEAN_METADATA not in state.properties
     # Noted first, so that a step which keeps failing is not tried again after every batch.
-    noted = {LAST_RUN_PROPERTY: str(now_ms()), **({_CLEAN_METADATA: "true"} if turns_on else {})}
+    noted = {LAST_RUN_PROPERTY: dump({"at_ms": now_ms()}), **({_CLEAN_METADATA: "true"} if turns_on else {})}
     table.edit(lambda _: Edit(properties=noted))
     try:
         compacted = _compact(table) if policy.compact else 0
@@ -85,6 +86,11 @@ def try_upkeep(table: TableHandle, policy: Upkeep | None, state: TableState | No
             upkeep(table, policy, state=state)
     except SparkIceError as failure:
         log.warning("The upkeep of %s failed, and is tried again later. No row is affected. %s", table.name, failure)
+
+
+def _last_run_ms(state: TableState) -> int:
+    text = state.properties.get(LAST_RUN_PROPERTY)
+    return 0 if text is None else int(parse(text, f"The table property {LAST_RUN_PROPERTY}").get("at_ms", 0))
 
 
 def _compact(table: TableHandle) -> int:

@@ -155,7 +155,7 @@ def test_a_malformed_statement_is_pointed_at(marked, problem):
     assert shown[len(caret) - 1 :] == marked.split("§")[1].split("\n")[0]
 
 
-@pytest.mark.parametrize(("text", "problem"), [("{", "damaged"), ("[]", "damaged"), ('{"version":9}', "newer")])
+@pytest.mark.parametrize(("text", "problem"), [("{", "damaged"), ("[]", "damaged"), ('{"v":9}', "newer")])
 def test_an_unreadable_stored_definition_says_why(text, problem):
     with pytest.raises(UsageError, match=problem):
         Definition.from_json(text)
