@@ -26,7 +26,7 @@ def job(feed, warehouse, tmp_path):
         f"""
         kind = "stream"
         warehouse = "{warehouse}"
-        target = "{feed.table.name}"
+        table = "{feed.table.name}"
         checkpoint = "checkpoint"
         schema = "id bigint, v string"
         partition_by = "v"

@@ -15,7 +15,7 @@ from spark_ice.wap import Quarantine
 
 class StreamJob(Job):
     source: Source
-    target: str
+    table: str
     checkpoint: FilePath
     stream: str | None = None
     """The stream's name in the table. Without one, it goes by its checkpoint's location."""
@@ -45,7 +45,7 @@ class StreamJob(Job):
 
         same = ("checkpoint", "trigger", "take_over", "evolve", "ignore_extra", "dead_letters", "on_failure", "upkeep")
         query = append_stream(
-            lake.table(self.target).handle,
+            lake.table(self.table).handle,
             self.source,
             name=self.stream,
             schema=self.columns,
