@@ -1,4 +1,4 @@
-"""What every result has: `to_dict()` and a notebook display."""
+"""How results show themselves: `to_dict()`, a notebook display, and counts in words."""
 
 from __future__ import annotations
 
@@ -47,6 +47,11 @@ def plain(value: Any) -> Any:
     if isinstance(value, bytes | bytearray):
         return value.hex()
     return str(value)
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 file`, `1,200 files`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from spark_ice.durations import duration_text
 from spark_ice.engine.health import Candidates, Deletes, ManifestInfo
 from spark_ice.errors import ConfigError, UsageError
-from spark_ice.maintenance.policy import Policy, duration_text
-from spark_ice.maintenance.results import counted
+from spark_ice.maintenance.policy import Policy
 from spark_ice.metadata.state import MAIN, TableState
 from spark_ice.names import find_column, pick_columns, quote, quote_all
+from spark_ice.results import counted
 from spark_ice.terms import sort_term
 from spark_ice.wap.record import StageInfo, records
 

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSeri
 
 from spark_ice.config import config_error
 from spark_ice.config.model import Settings
-from spark_ice.durations import parse_duration
-from spark_ice.metadata.state import TableState, millis
+from spark_ice.durations import duration_text, parse_duration
+from spark_ice.metadata.state import TableState
 from spark_ice.publish.ledger import dump, parse
 
 POLICY_PROPERTY = "spark-ice.maintenance"
@@ -18,13 +18,6 @@ StepName = Literal[
     "metadata", "stages", "compaction", "position_deletes", "dangling_deletes", "manifests", "expiry", "orphans"
 ]
 STEPS: tuple[StepName, ...] = get_args(StepName)
-_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
-
-
-def duration_text(span: dt.timedelta) -> str:
-    """In the largest unit that is exact, as `parse_duration` reads it."""
-    unit, size = next((unit, size) for unit, size in _UNITS if millis(span) % size == 0)
-    return f"{millis(span) // size}{unit}" if millis(span) else "0s"
 
 
 def _age(value: object) -> dt.timedelta:

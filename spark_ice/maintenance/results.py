@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from spark_ice.errors import SparkIceError
-from spark_ice.results import Result
+from spark_ice.results import Result, counted
 
 Status = Literal["skipped", "planned", "done", "partial", "failed", "refused"]
 
@@ -67,7 +67,3 @@ class MaintenanceIncomplete(SparkIceError):
         self.report = list(results)
         if faults and all(step.status == "refused" or step.checksum == "different" for _, step in faults):
             self.exit_status = 3 if any(result.error for result in results) else 1
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from spark_ice.derived.pins import CONSUMER_PREFIX
+from spark_ice.durations import duration_text
 from spark_ice.maintenance.planner import number
-from spark_ice.maintenance.policy import Policy, duration_text
-from spark_ice.maintenance.results import counted
+from spark_ice.maintenance.policy import Policy
 from spark_ice.metadata.state import FOREVER_MS, MAIN, Ref, Snapshot, TableState, millis
 from spark_ice.publish.branch import PREFIX as STAGE_PREFIX
 from spark_ice.publish.ledger import Ledger, Receipt, parse
+from spark_ice.results import counted
 from spark_ice.wap.record import Record, records
 
 _ICEBERG_AGE_MS = millis(dt.timedelta(days=5))

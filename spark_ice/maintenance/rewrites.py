@@ -14,11 +14,12 @@ from spark_ice.maintenance import planner
 from spark_ice.maintenance.planner import Decision
 from spark_ice.maintenance.policy import StepName
 from spark_ice.maintenance.proof import proved
-from spark_ice.maintenance.results import StepResult, counted
+from spark_ice.maintenance.results import StepResult
 from spark_ice.maintenance.run import Run, unexecuted
 from spark_ice.metadata.state import MAIN
 from spark_ice.procedures import Procedures
 from spark_ice.publish.branch import land
+from spark_ice.results import counted
 
 
 class Rewrite:

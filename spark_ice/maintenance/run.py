@@ -11,7 +11,8 @@ from spark_ice.engine.listing import Store
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.maintenance.planner import Decision
 from spark_ice.maintenance.policy import Policy, StepName
-from spark_ice.maintenance.results import StepResult, counted
+from spark_ice.maintenance.results import StepResult
+from spark_ice.results import counted
 
 
 @dataclass

@@ -10,9 +10,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from spark_ice.engine.failures import translated
-from spark_ice.results import Result
+from spark_ice.results import Result, counted
 from spark_ice.verify.fragments import notebook, text
-from spark_ice.verify.outline import counted
 
 SHOWN_ROWS = 20
 _FOLDED_FROM = 100

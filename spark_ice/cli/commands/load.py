@@ -9,6 +9,7 @@ import typer
 from spark_ice.cli.options import Json, Profile, Warehouse
 from spark_ice.cli.output import print_json, printable
 from spark_ice.errors import UsageError
+from spark_ice.results import counted
 
 if TYPE_CHECKING:
     from spark_ice.loading import LoadResult
@@ -104,5 +105,5 @@ def _summary(result: LoadResult) -> list[str]:
     lines += [f"Added the column {name} {kind}." for name, kind in result.added_columns.items()]
     if not result.loaded:
         return [*lines, f"Nothing new for {result.table}."]
-    rows, files = (f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in ((result.rows, "row"), (len(result.loaded), "file")))
+    rows, files = counted(result.rows, "row"), counted(len(result.loaded), "file")
     return [*lines, f"Loaded {rows} from {files} into {result.table} (snapshot {result.snapshot_id})."]
