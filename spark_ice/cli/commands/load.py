@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spark_ice.cli.options import Json, Profile, Warehouse
+from spark_ice.cli.options import Json, Profile, Warehouse, option
 from spark_ice.cli.output import print_json, printable
 from spark_ice.errors import UsageError
 from spark_ice.results import counted
@@ -21,36 +21,32 @@ def register(app: typer.Typer) -> None:
     app.command()(load)
 
 
-def _option(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
-
-
 def load(
     arguments: Annotated[list[str], typer.Argument(metavar="FILE... TABLE", help="Files, folders or globs; a table.")],
     create: Annotated[bool, typer.Option("--create", help="Make the table if it does not exist.")] = False,
-    partition_by: Annotated[list[str] | None, _option("--partition-by", "FIELD", "For a new table: days(at).")] = None,
-    format: Annotated[str | None, _option("--format", "NAME", "csv, jsonl, parquet, orc or avro.")] = None,
-    encoding: Annotated[str | None, _option("--encoding", "NAME", "Of text without a BOM. Default: utf-8.")] = None,
-    delimiter: Annotated[str | None, _option("--delimiter", "CHAR", "A character, or 'tab'.")] = None,
-    quote: Annotated[str | None, _option("--quote", "CHAR", "The quote character, or '' for none.")] = None,
+    partition_by: Annotated[list[str] | None, option("--partition-by", "FIELD", "For a new table: days(at).")] = None,
+    format: Annotated[str | None, option("--format", "NAME", "csv, jsonl, parquet, orc or avro.")] = None,
+    encoding: Annotated[str | None, option("--encoding", "NAME", "Of text without a BOM. Default: utf-8.")] = None,
+    delimiter: Annotated[str | None, option("--delimiter", "CHAR", "A character, or 'tab'.")] = None,
+    quote: Annotated[str | None, option("--quote", "CHAR", "The quote character, or '' for none.")] = None,
     backslash_escapes: Annotated[bool, typer.Option("--backslash-escapes", help='Quotes are written \\".')] = False,
-    header_line: Annotated[int | None, _option("--header-line", "N", "The header's line, or 0 for none.")] = None,
-    columns: Annotated[str | None, _option("--columns", "A,B,...", "Names to use instead of the header.")] = None,
-    footer_lines: Annotated[int | None, _option("--footer-lines", "N", "Lines to leave out at the end.")] = None,
+    header_line: Annotated[int | None, option("--header-line", "N", "The header's line, or 0 for none.")] = None,
+    columns: Annotated[str | None, option("--columns", "A,B,...", "Names to use instead of the header.")] = None,
+    footer_lines: Annotated[int | None, option("--footer-lines", "N", "Lines to leave out at the end.")] = None,
     trim: Annotated[bool, typer.Option("--trim", help="Take the spaces off unquoted text.")] = False,
-    null: Annotated[list[str] | None, _option("--null", "TEXT", "A marker of missing values. Repeatable.")] = None,
-    quoted_empty: Annotated[str | None, _option("--quoted-empty", "null|text", 'What "" is.')] = None,
-    decimal_mark: Annotated[str | None, _option("--decimal-mark", "CHAR", "A point or a comma.")] = None,
-    thousands: Annotated[str | None, _option("--thousands", "CHAR", "The thousands separator.")] = None,
-    date_format: Annotated[str | None, _option("--date-format", "FORMAT", "Such as dd/MM/yyyy.")] = None,
-    timestamp_format: Annotated[str | None, _option("--timestamp-format", "FORMAT", "'M/d/yyyy h:mm a'.")] = None,
-    time_zone: Annotated[str | None, _option("--time-zone", "ZONE", "Of timestamps that have none.")] = None,
-    types: Annotated[list[str] | None, _option("--type", "COLUMN=TYPE", "A column's type. Repeatable.")] = None,
-    rename: Annotated[list[str] | None, _option("--rename", "OLD=NEW", "A column's new name. Repeatable.")] = None,
-    round: Annotated[list[str] | None, _option("--round", "COLUMN", "Let it lose digits. Repeatable.")] = None,
-    extra_columns: Annotated[str | None, _option("--extra-columns", "error|ignore|add", "Not in the table.")] = None,
-    missing_columns: Annotated[str | None, _option("--missing-columns", "error|null", "Not in the file.")] = None,
-    short_rows: Annotated[str | None, _option("--short-rows", "error|null", "With too few fields.")] = None,
+    null: Annotated[list[str] | None, option("--null", "TEXT", "A marker of missing values. Repeatable.")] = None,
+    quoted_empty: Annotated[str | None, option("--quoted-empty", "null|text", 'What "" is.')] = None,
+    decimal_mark: Annotated[str | None, option("--decimal-mark", "CHAR", "A point or a comma.")] = None,
+    thousands: Annotated[str | None, option("--thousands", "CHAR", "The thousands separator.")] = None,
+    date_format: Annotated[str | None, option("--date-format", "FORMAT", "Such as dd/MM/yyyy.")] = None,
+    timestamp_format: Annotated[str | None, option("--timestamp-format", "FORMAT", "'M/d/yyyy h:mm a'.")] = None,
+    time_zone: Annotated[str | None, option("--time-zone", "ZONE", "Of timestamps that have none.")] = None,
+    types: Annotated[list[str] | None, option("--type", "COLUMN=TYPE", "A column's type. Repeatable.")] = None,
+    rename: Annotated[list[str] | None, option("--rename", "OLD=NEW", "A column's new name. Repeatable.")] = None,
+    round: Annotated[list[str] | None, option("--round", "COLUMN", "Let it lose digits. Repeatable.")] = None,
+    extra_columns: Annotated[str | None, option("--extra-columns", "error|ignore|add", "Not in the table.")] = None,
+    missing_columns: Annotated[str | None, option("--missing-columns", "error|null", "Not in the file.")] = None,
+    short_rows: Annotated[str | None, option("--short-rows", "error|null", "With too few fields.")] = None,
     ignore_folders: Annotated[bool, typer.Option("--ignore-folders", help="name=value is no column.")] = False,
     profile: Profile = None,
     warehouse: Warehouse = None,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spark_ice.cli.options import Json, Profile, Warehouse
+from spark_ice.cli.options import Json, Profile, Warehouse, option
 from spark_ice.cli.output import print_json, printable
 from spark_ice.errors import UsageError
 
@@ -17,24 +17,20 @@ def register(app: typer.Typer) -> None:
     app.command()(maintain)
 
 
-def _option(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
-
-
 def maintain(
     target: Annotated[str, typer.Argument(help="A table or a namespace.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and change nothing.")] = False,
     show_files: Annotated[bool, typer.Option("--files", help="With --dry-run: name each file.")] = False,
-    only: Annotated[list[str] | None, _option("--only", "STEP,...", "Run just these steps.")] = None,
-    skip: Annotated[list[str] | None, _option("--skip", "STEP,...", "Leave out these steps.")] = None,
+    only: Annotated[list[str] | None, option("--only", "STEP,...", "Run just these steps.")] = None,
+    skip: Annotated[list[str] | None, option("--skip", "STEP,...", "Leave out these steps.")] = None,
     checksum: Annotated[bool | None, typer.Option(help="Prove that the rewrites changed no row.")] = None,
-    keep_for: Annotated[str | None, _option("--keep-for", "AGE", "Keep younger snapshots, such as 7d.")] = None,
-    keep_snapshots: Annotated[int | None, _option("--keep-snapshots", "N", "And at least so many.")] = None,
-    orphan_age: Annotated[str | None, _option("--orphan-age", "AGE", "Spare younger files. At least 24h.")] = None,
-    strategy: Annotated[str | None, _option("--strategy", "NAME", "binpack, sort or zorder.")] = None,
-    sort_by: Annotated[list[str] | None, _option("--sort-by", "FIELD", "Such as 'ts DESC'. Repeatable.")] = None,
-    where: Annotated[str | None, _option("--where", "CONDITION", "Compact only files that may match.")] = None,
-    others: Annotated[list[str] | None, _option("--set", "KEY=VALUE", "Any key of the policy. Repeatable.")] = None,
+    keep_for: Annotated[str | None, option("--keep-for", "AGE", "Keep younger snapshots, such as 7d.")] = None,
+    keep_snapshots: Annotated[int | None, option("--keep-snapshots", "N", "And at least so many.")] = None,
+    orphan_age: Annotated[str | None, option("--orphan-age", "AGE", "Spare younger files. At least 24h.")] = None,
+    strategy: Annotated[str | None, option("--strategy", "NAME", "binpack, sort or zorder.")] = None,
+    sort_by: Annotated[list[str] | None, option("--sort-by", "FIELD", "Such as 'ts DESC'. Repeatable.")] = None,
+    where: Annotated[str | None, option("--where", "CONDITION", "Compact only files that may match.")] = None,
+    others: Annotated[list[str] | None, option("--set", "KEY=VALUE", "Any key of the policy. Repeatable.")] = None,
     save: Annotated[bool, typer.Option("--save", help="Store these options on the table, and run nothing.")] = False,
     profile: Profile = None,
     warehouse: Warehouse = None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse
-from spark_ice.cli.output import print_json, print_table, printable
+from spark_ice.cli.output import brief, print_json, print_table, printable
 from spark_ice.errors import ConfigError, UsageError
 
 if TYPE_CHECKING:
@@ -114,18 +113,10 @@ def _with_spark(
 
 
 def _print(table: Status) -> None:
-    head = f"snapshot {table['snapshot_id']} of {_short(table['committed_at'])}, {table['snapshots']:,} retained"
+    head = f"snapshot {table['snapshot_id']} of {brief(table['committed_at'])}, {table['snapshots']:,} retained"
     print(f"{printable(table['table'])}: {'no snapshot' if table['snapshot_id'] is None else head}")
     if not any(table[part] for part in _COLUMNS):
         print("  No consumer, open stage, stream or reflection.")
     for part, columns in _COLUMNS.items():
-        if rows := [[_short(getattr(item, column)) for column in columns] for item in table[part]]:
+        if rows := [[brief(getattr(item, column)) for column in columns] for item in table[part]]:
             print_table([column.replace("_", " ") for column in columns], rows, title=f"  {part.capitalize()}")
-
-
-def _short(value: object) -> object:
-    if isinstance(value, dt.timedelta):
-        return str(value).split(".")[0]
-    if isinstance(value, dt.datetime):
-        return f"{value:%Y-%m-%d %H:%M:%S} UTC"
-    return "-" if value is None else value

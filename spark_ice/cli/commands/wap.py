@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse
-from spark_ice.cli.output import print_json, print_table, printable
+from spark_ice.cli.output import brief, print_json, print_table, printable
 from spark_ice.errors import AuditFailed, UsageError
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ def list_stages(table: TableName, profile: Profile = None, warehouse: Warehouse 
     elif not stages:
         print(f"{printable(table)} has no open stage.")
     else:
-        rows = [(s.name, s.state, s.owner, str(s.age).split(".")[0], s.target, s.rows_added, s.behind) for s in stages]
-        print_table(["stage", "state", "owner", "age", "target", "rows written", "behind"], rows)
+        rows = [(s.name, s.state, s.owner, brief(s.age), s.target, s.rows_added, s.behind) for s in stages]
+        print_table(["stage", "state", "owner", "age", "target", "rows added", "behind"], rows)
 
 
 def show(
@@ -55,7 +55,7 @@ def show(
     if as_json:
         print_json(info)
         return
-    ages = {"age": str(info.age).split(".")[0], "idle": str(info.idle).split(".")[0]}
+    ages = {"age": brief(info.age), "idle": brief(info.idle)}
     print_table(["", ""], [item for item in {**info.to_dict(), **ages}.items() if item[0] != "report"])
     _print_lines(AuditReport.restore(info.report) if info.report else "  not audited yet")
 
