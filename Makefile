@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -q
+PYTEST := $(BIN)/python -m pytest -q -p tests.verify.sweep
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 SPARK_3.5 := 3.5.10
 SPARK_4.0 := 4.0.5
 PIPELINES := tests/cdc tests/reflections tests/streaming tests/maintenance tests/procedures tests/loading
 SCALE ?= 1
 FAULTS ?= 100
+FENCE ?= on
 
 .DEFAULT_GOAL := help
 .PHONY: help setup demo test test-fast test-stack test-core test-pipelines test-process lint bench soak
@@ -51,8 +52,8 @@ lint: .venv/has-dev ## Run ruff, mypy and import-linter
 bench: .venv/has-bench ## Measure the speed targets (SCALE=10 for the large run); writes benchmarks/out/report.md
 	$(BIN)/python -m benchmarks --scale $(SCALE)
 
-soak: .venv/has-dev ## Run all kinds of job at once under kills and outages (FAULTS=100)
-	$(BIN)/python -m tests.soak --faults $(FAULTS)
+soak: .venv/has-dev ## Run all kinds of job at once under kills and outages (FAULTS=100; FENCE=off shows a failure)
+	$(BIN)/python -m tests.soak --faults $(FAULTS) --fence $(FENCE)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "spark-ice needs Python 3.10 or later: make PYTHON=...")'

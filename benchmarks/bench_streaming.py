@@ -142,5 +142,5 @@ def small_batches(bench: Bench, count: int) -> None:
 def run(bench: Bench) -> None:
     Race(bench, BATCHES, upkeep=False).run(at_least=0.9)
     note = "ours also compacts what it wrote, once; Iceberg's sink never does"
-    Race(bench, Upkeep().every + 1, upkeep=True).run(at_least=None, runs=1, warm_up=0, note=note)
+    Race(bench, Upkeep().every_commits + 1, upkeep=True).run(at_least=None, runs=1, warm_up=0, note=note)
     small_batches(bench, SMALL_BATCHES)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from spark_ice.errors import (
     AuditFailed,
+    CheckpointMismatch,
     CommitConflict,
     CommitStateUnknown,
     ConfigError,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AuditFailed",
+    "CheckpointMismatch",
     "CommitConflict",
     "CommitStateUnknown",
     "ConfigError",

@@ -12,6 +12,9 @@ _UNITS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400, "w": 604800, "week
 _WRITTEN_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 _DURATION = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*")
 
+Age = dt.timedelta | str
+"""A timedelta, or text such as `7d`."""
+
 
 def parse_duration(value: object) -> dt.timedelta:
     """A bare number is refused, since nothing says what it counts."""

@@ -76,6 +76,10 @@ class PublishConflict(CommitConflict):
         self.stage = stage
 
 
+class CheckpointMismatch(SparkIceError):
+    """A stream's checkpoint and its table disagree on how far it has come. Going on could skip or double rows."""
+
+
 class PartialPublish(SparkIceError):
     """Of several tables that publish together, only some did. A rerun with the same token does the rest."""
 

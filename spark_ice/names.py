@@ -135,6 +135,11 @@ def pick_columns(wanted: str | Iterable[str], available: Iterable[str], owner: o
     return picked
 
 
+def mentions(sql: str, name: str) -> bool:
+    """Whether the name occurs as a word of the text, in whatever role."""
+    return bool(re.search(rf"(?<!\w){re.escape(name.replace('`', '``'))}(?!\w)", sql, re.IGNORECASE))
+
+
 def find_column(name: str, known: Sequence[str]) -> str | None:
     if not isinstance(name, str):
         raise UsageError(f"A column is named by a string, not by {name!r}.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,6 +14,7 @@ from spark_ice.audits import Audit
 from spark_ice.changes import ChangeSet, changelog
 from spark_ice.derived import SyncResult, pins
 from spark_ice.derived.consuming import consume
+from spark_ice.durations import Age, parse_duration
 from spark_ice.engine.handle import TableHandle
 from spark_ice.metadata.state import MAIN
 from spark_ice.procedures import Procedures
@@ -64,9 +64,9 @@ class Table(TableBasics):
     def stages(self) -> list[StageInfo]:
         return list_stages(self.handle.load().state)
 
-    def discard_stages(self, *, idle_for: dt.timedelta) -> list[StageInfo]:
+    def discard_stages(self, *, idle_for: Age) -> list[StageInfo]:
         """Drop the stages that nothing has touched for so long, and return them."""
-        return discard_abandoned(self.handle, idle_for)
+        return discard_abandoned(self.handle, parse_duration(idle_for))
 
     def published(self, token: str, *, target: str = MAIN) -> bool:
         """Whether a publish with this token stands."""

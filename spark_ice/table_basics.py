@@ -9,9 +9,14 @@ from typing import Any, Literal
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from spark_ice.audits.batch import Scope
+from spark_ice.audits.model import audit_list
+from spark_ice.audits.running import prepare
+from spark_ice.durations import Age
 from spark_ice.engine.evolve import evolve
+from spark_ice.engine.failures import translated
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.scans import spark_schema
+from spark_ice.engine.scans import read_snapshot, spark_schema
 from spark_ice.errors import PublishConflict
 from spark_ice.metadata.state import MAIN
 from spark_ice.tables import definition, evolution, reads, refs
@@ -119,6 +124,8 @@ class TableBasics:
         return history(loaded.state, reads.snapshot_at(loaded, ref))
 
     def append(self, rows: DataFrame, *, evolve: bool = False, **options: Any) -> PublishResult:
+        if evolve:
+            self._try_audits(rows, options)
         return self._write(lambda stage: stage.append(rows, evolve=evolve), allow_schema_change=evolve, **options)
 
     def overwrite(self, rows: DataFrame, where: str | Column | None = None, **options: Any) -> PublishResult:
@@ -154,6 +161,8 @@ class TableBasics:
         def write(stage: Stage) -> None:
             stage.merge(rows, keys, clauses=clauses, sequence_by=sequence_by, immutable=immutable, evolve=evolve)
 
+        if evolve:
+            self._try_audits(rows, options)
         return self._write(write, allow_schema_change=evolve, **options)
 
     def evolve(self, **changes: Any) -> None:
@@ -176,18 +185,16 @@ class TableBasics:
         name: str,
         at: Point = MAIN,
         *,
-        retain: dt.timedelta | None = None,
+        retain: Age | None = None,
         min_snapshots: int | None = None,
-        max_snapshot_age: dt.timedelta | None = None,
+        max_snapshot_age: Age | None = None,
         replace: bool = False,
     ) -> RefInfo:
         """`retain` counts from now. The other two say which of the branch's snapshots expiry keeps."""
         history_kept: dict[str, Any] = {"min_snapshots": min_snapshots, "max_snapshot_age": max_snapshot_age}
         return refs.create_ref(self.handle, name, "branch", at, retain=retain, move=replace, **history_kept)
 
-    def create_tag(
-        self, name: str, at: Point = MAIN, *, retain: dt.timedelta | None = None, replace: bool = False
-    ) -> RefInfo:
+    def create_tag(self, name: str, at: Point = MAIN, *, retain: Age | None = None, replace: bool = False) -> RefInfo:
         return refs.create_ref(self.handle, name, "tag", at, retain=retain, move=replace)
 
     def drop_branch(self, name: str, *, if_exists: bool = False) -> None:
@@ -201,6 +208,15 @@ class TableBasics:
         result = refs.rollback(self.handle, to)
         self.handle.engine.refresh_cached(self.handle.name)
         return result
+
+    def _try_audits(self, rows: DataFrame, options: Mapping[str, Any]) -> None:
+        """Refuse an audit that could not run on the evolved table, before the schema changes for good."""
+        if audits := audit_list(options.get("audits", ())):
+            engine = self.handle.engine
+            stored = read_snapshot(engine, self.handle.load(), None)
+            with translated():
+                shape = stored.unionByName(engine.adopt(rows).limit(0), allowMissingColumns=True)
+            prepare(Scope(engine, shape, self.handle.name), audits)
 
     def _write(self, write: Callable[[Stage], None], **options: Any) -> PublishResult:
         stage = Stage(self.handle, **options)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -21,6 +20,7 @@ from spark_ice.audits.model import (
     require_bounds,
     require_share,
 )
+from spark_ice.durations import Age, parse_duration
 from spark_ice.engine.expressions import checked, parse_schema, statement
 from spark_ice.engine.session import view
 from spark_ice.errors import UsageError
@@ -112,15 +112,14 @@ def aggregate(
     return Audit("aggregate", name or f"aggregate({expression})", options, prepare, severity)
 
 
-def freshness(column: str, max_age: dt.timedelta, *, severity: Severity = "block", name: str | None = None) -> Audit:
+def freshness(column: str, max_age: Age, *, severity: Severity = "block", name: str | None = None) -> Audit:
     """The newest new row is at most this old. A batch with no time in it fails: nothing in it is fresh."""
-    if not isinstance(max_age, dt.timedelta):
-        raise UsageError(f"The max_age of freshness is a timedelta, not {max_age!r}.")
+    allowed = parse_duration(max_age)
 
     def judge(newest: int | None) -> Verdict:
         if newest is None:
             return Verdict(False, f"no new row has a {column}")
-        return Verdict(now_ms() - newest <= millis(max_age), f"the newest is {instant(newest)}; allowed age: {max_age}")
+        return Verdict(now_ms() - newest <= millis(allowed), f"the newest is {instant(newest)}; allowed age: {allowed}")
 
     def prepare(scope: Scope) -> MeasureCheck:
         found = scope.column(column)
@@ -128,7 +127,7 @@ def freshness(column: str, max_age: dt.timedelta, *, severity: Severity = "block
             raise UsageError(f"The column {found!r} holds neither times nor dates.")
         return MeasureCheck(f"unix_millis(CAST(max({quote(found)}) AS TIMESTAMP))", judge)
 
-    return Audit("freshness", name or f"freshness({column})", {"column": column, "max_age": max_age}, prepare, severity)
+    return Audit("freshness", name or f"freshness({column})", {"column": column, "max_age": allowed}, prepare, severity)
 
 
 def schema(

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pyspark.sql import Column
 
 from spark_ice.audits import Audit
+from spark_ice.durations import parse_duration
 from spark_ice.errors import UsageError
 
 Names = str | Sequence[str]
@@ -79,6 +80,8 @@ class Rules:
             raise UsageError("Only stored_as_scd_type=2 tracks history.")
         if self.soft_deletes and self.history:
             raise UsageError("soft_deletes is for type 1. In type 2 a delete ends a version and keeps it.")
+        if isinstance(self.remember_deletes_for, str):
+            object.__setattr__(self, "remember_deletes_for", parse_duration(self.remember_deletes_for))
         span = self.remember_deletes_for
         if span is not None and not (isinstance(span, dt.timedelta) and span >= dt.timedelta(0)):
             raise UsageError(f"remember_deletes_for is a timedelta that is not negative, or None; got {span!r}.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Protocol
 
@@ -95,8 +95,7 @@ class Options:
         if unknown := options.keys() - cls.__dataclass_fields__.keys():
             raise UsageError(f"{min(unknown)!r} is no option here. Options: {', '.join(cls.__dataclass_fields__)}.")
         chosen = cls(**options)
-        positive_ms(chosen.pin_for, "pin_for")
-        return chosen
+        return replace(chosen, pin_for=dt.timedelta(milliseconds=positive_ms(chosen.pin_for, "pin_for")))
 
 
 def follow(

@@ -25,7 +25,7 @@ class Written:
         with translated():
             self._transaction = table.java.newTransaction()  # never committed
             self._base = self._transaction.startMetadata().metadataFileLocation()
-            append_in(engine, self._transaction, rows)
+            append_in(engine, table.name.catalog, self._transaction, rows)
             self._java = self._transaction.currentMetadata().currentSnapshot()
             self._raw = json.loads(table.jvm.iceberg("SnapshotParser").toJson(self._java))
         self._snapshot = Snapshot.parse(self._raw)

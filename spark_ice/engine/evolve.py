@@ -81,15 +81,15 @@ def create_table(
         transaction = builder.createOrReplaceTransaction() if replace else builder.createTransaction()
         _apply(engine, transaction, Evolution(sort_by=sort_by or None, identifier_fields=identifier_fields or None))
         if rows is not None:
-            append_in(engine, transaction, rows)
+            append_in(engine, name.catalog, transaction, rows)
         transaction.commitTransaction()
         catalog.invalidateTable(engine.identifier(name))
 
 
-def append_in(engine: Engine, transaction: Any, rows: DataFrame) -> None:
+def append_in(engine: Engine, catalog: str, transaction: Any, rows: DataFrame) -> None:
     """Write rows as files, and append these inside a transaction that is yet to be committed."""
     jvm = engine.jvm
-    target = relation(engine, jvm.iceberg("spark.source.StagedSparkTable")(transaction), {})
+    target = relation(engine, jvm.iceberg("spark.source.StagedSparkTable")(transaction), {}, catalog)
     options = jvm.scala("scala.collection.immutable.Map").empty()
     query = engine.adopt(rows)._jdf.queryExecution().analyzed()
     command = jvm.scala("org.apache.spark.sql.catalyst.plans.logical.AppendData").byName(target, query, options)

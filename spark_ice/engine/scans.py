@@ -113,12 +113,13 @@ def _spark_table(engine: Engine, table: Any) -> Any:
     return engine.jvm.iceberg("spark.source.SparkTable")(table, *no_refresh)
 
 
-def relation(engine: Engine, table: Any, options: dict[str, str]) -> Any:
-    """A plan node for a table object."""
+def relation(engine: Engine, table: Any, options: dict[str, str], catalog: str | None = None) -> Any:
+    """A plan node for a table object. A write needs `catalog`, where Spark looks up the partition transforms."""
     # spark.read.format("iceberg") would add catalogs of its own to the user's settings.
     jvm = engine.jvm
     none = jvm.scala("scala.None")
-    arguments = [table, none, none, jvm.cls("org.apache.spark.sql.util.CaseInsensitiveStringMap")(options)]
+    functions = none if catalog is None else jvm.cls("scala.Some")(engine.catalog(catalog))
+    arguments = [table, functions, none, jvm.cls("org.apache.spark.sql.util.CaseInsensitiveStringMap")(options)]
     if engine.version >= (4, 1):
         arguments.append(none)
     return jvm.scala("org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation").create(*arguments)

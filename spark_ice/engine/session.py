@@ -78,9 +78,18 @@ class Engine:
         names = [name for name in self.jvm.items(self._views.getTempViewNames()) if not name.startswith("_ice_")]
         return {name: self._views.getRawTempView(name) for name in names}
 
-    def mentions(self, rows: DataFrame, table: TableName) -> bool:
-        """Whether the rows may be read from that table."""
-        return table.name.lower() in rows._jdf.queryExecution().analyzed().treeString().lower()
+    def reads(self, rows: DataFrame, table: LoadedTable) -> bool:
+        """Whether the rows are read from any branch or snapshot of that table, also through views and subqueries."""
+        plan: Any = self.adopt(rows)._jdf.queryExecution().analyzed()
+        for part in (plan, *self.jvm.items(plan.subqueriesAll())):
+            for leaf in self.jvm.items(part.collectLeaves()):
+                if leaf.nodeName() != "DataSourceV2Relation":
+                    continue
+                source = leaf.table()
+                is_iceberg = source.getClass().getName().endswith((".SparkTable", ".SparkRewriteTable"))
+                if is_iceberg and source.table().uuid().toString() == table.state.uuid:
+                    return True
+        return False
 
     def check_pattern(self, pattern: str) -> None:
         try:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from spark_ice.durations import Age, parse_duration
 from spark_ice.engine.expressions import statement
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine
@@ -25,35 +26,35 @@ def run_sql(
     *,
     args: Arguments = None,
     reflections: bool = True,
-    max_staleness: dt.timedelta | None = None,
+    max_staleness: Age | None = None,
 ) -> DataFrame:
     """Run a statement as `spark.sql` does, with `args` for its parameters; a query's aggregations read reflections.
 
     Answers are exact. `max_staleness` accepts a reflection's stored rows if it has missed no change older than that,
     and `reflections=False` reads the tables themselves.
     """
-    _check(query, max_staleness)
+    staleness = _checked(query, max_staleness)
     if (ours := ddl.parse(query)) is not None:
         return statements.run(engine, ours)
     rows = _analyzed(engine, query, args)
     if not reflections:
         return rows
-    return Rewrite(engine, _memory(engine), staleness=max_staleness, run=True, just_analyzed=True).apply(rows)
+    return Rewrite(engine, _memory(engine), staleness=staleness, run=True, just_analyzed=True).apply(rows)
 
 
-def accelerate(engine: Engine, rows: DataFrame, *, max_staleness: dt.timedelta | None = None) -> DataFrame:
+def accelerate(engine: Engine, rows: DataFrame, *, max_staleness: Age | None = None) -> DataFrame:
     """A DataFrame with the same rows and schema that reads reflections where it can; else `rows` itself."""
-    _check("", max_staleness)
+    staleness = _checked("", max_staleness)
     if not _is_ours(engine, rows):
         return rows
-    return Rewrite(engine, _memory(engine), staleness=max_staleness, run=True, just_analyzed=False).apply(rows)
+    return Rewrite(engine, _memory(engine), staleness=staleness, run=True, just_analyzed=False).apply(rows)
 
 
 def explain(
-    engine: Engine, query: str | DataFrame, *, args: Arguments = None, max_staleness: dt.timedelta | None = None
+    engine: Engine, query: str | DataFrame, *, args: Arguments = None, max_staleness: Age | None = None
 ) -> Explanation:
     """Which reflection would answer the query, or why each one would not. Nothing is run."""
-    _check("", max_staleness)
+    staleness = _checked("", max_staleness)
     if isinstance(query, str):
         if ddl.parse(query) is not None or not statement(engine, query).is_query:
             return Explanation(None, "Only queries are answered from reflections, and this statement is none.")
@@ -62,7 +63,7 @@ def explain(
         rows = query
     else:
         return Explanation(None, "The DataFrame belongs to another SparkSession, whose settings may differ.")
-    rewrite = Rewrite(engine, _memory(engine), staleness=max_staleness, run=False, just_analyzed=isinstance(query, str))
+    rewrite = Rewrite(engine, _memory(engine), staleness=staleness, run=False, just_analyzed=isinstance(query, str))
     rewrite.apply(rows)
     verdicts = sorted(dict.fromkeys(rewrite.verdicts), key=lambda verdict: not verdict.used)
     lines = [f"{v.reflection} on {v.source} is {'used' if v.used else 'not used'}: {v.reason}." for v in verdicts]
@@ -82,11 +83,13 @@ def _is_ours(engine: Engine, rows: DataFrame) -> bool:
     return rows.sparkSession is engine.spark or bool(engine.java.equals(rows.sparkSession._jsparkSession))
 
 
-def _check(query: str, max_staleness: dt.timedelta | None) -> None:
+def _checked(query: str, max_staleness: Age | None) -> dt.timedelta | None:
     if not isinstance(query, str):
         raise UsageError(f"A statement is a string, not a {type(query).__name__}. For a DataFrame, use accelerate.")
-    if max_staleness is not None and (not isinstance(max_staleness, dt.timedelta) or max_staleness < dt.timedelta()):
-        raise UsageError(f"max_staleness is a timedelta that is not negative, not {max_staleness!r}.")
+    span = None if max_staleness is None else parse_duration(max_staleness)
+    if span is not None and span < dt.timedelta():
+        raise UsageError(f"max_staleness can't be negative: {max_staleness!r}.")
+    return span
 
 
 def _memory(engine: Engine) -> Memory:

@@ -16,7 +16,7 @@ from spark_ice.streaming.upkeep import Upkeep, try_upkeep
 from spark_ice.tables.definition import drop
 
 log = logging.getLogger(__name__)
-UPKEEP = Upkeep(every=10, keep_snapshots=10)
+UPKEEP = Upkeep(every_commits=10, keep_snapshots=10)
 
 
 def refresh(source: TableHandle, definition: Definition, *, full: bool, upkeep: Upkeep | None = UPKEEP) -> SyncResult:

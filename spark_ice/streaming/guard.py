@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from spark_ice.config.secrets import redact
 from spark_ice.engine.handle import TableHandle
-from spark_ice.errors import PublishConflict, ReceiptUnprovable, UsageError
+from spark_ice.errors import CheckpointMismatch, ReceiptUnprovable, UsageError
 from spark_ice.publish.receipts import Receipts
 from spark_ice.streaming.batches import POSITION_PREFIX, Batch, Mark
 from spark_ice.streaming.checkpoints import Checkpoint
@@ -17,10 +17,6 @@ from spark_ice.wap import Position
 log = logging.getLogger(__name__)
 _UNNAMED = "at "
 _SECOND_COPY = "it was rewound, or a second copy of the stream is or was running"
-
-
-class CheckpointMismatch(PublishConflict):
-    """A stream's checkpoint and its table disagree on how far it has come. Going on could skip or double rows."""
 
 
 @dataclass(frozen=True)

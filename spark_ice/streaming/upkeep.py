@@ -33,12 +33,12 @@ _MOST_MANIFESTS = 120  # Iceberg's appends merge them at 100, unless a table has
 
 
 class Upkeep(Settings):
-    """After `every` commits: compact, and expire all but the last `keep_snapshots` and the last `keep_for`.
+    """After `every_commits` commits: compact, and expire all but the last `keep_snapshots` and the last `keep_for`.
 
     A table's own `history.expire.*` properties and main's own retention are followed where they keep more.
     """
 
-    every: int = Field(default=25, gt=0)
+    every_commits: int = Field(default=25, gt=0)
     keep_snapshots: int = Field(default=50, gt=0)
     keep_for: Annotated[dt.timedelta, BeforeValidator(parse_duration)] | None = None
     compact: bool = True
@@ -60,7 +60,7 @@ def upkeep(
     """Call this after each commit. It returns None until it is due, and with a recent `state` that costs nothing."""
     policy, state = policy or Upkeep(), state or table.load().state
     last = _last_run_ms(state)
-    if not force and sum(s.timestamp_ms > last for s in state.ancestors(state.head())) < policy.every:
+    if not force and sum(s.timestamp_ms > last for s in state.ancestors(state.head())) < policy.every_commits:
         return None
     may_delete = state.properties.get("gc.enabled", "true").lower() != "false"
     turns_on = may_delete and _CLEAN_METADATA not in state.properties

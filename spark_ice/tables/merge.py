@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from spark_ice.engine.expressions import checked
 from spark_ice.engine.rowsql import KeyRange, comparable, decoded, encoded, row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import DuplicateKey, UsageError
-from spark_ice.names import pick_columns, quote, quote_all, same_keys
+from spark_ice.names import mentions, pick_columns, quote, quote_all, same_keys
 from spark_ice.tables.clauses import UPSERT, Clause
 from spark_ice.tables.writes import Destination, assignments
 
@@ -84,8 +83,7 @@ def when_clauses(to: Destination, available: Sequence[str], clauses: Sequence[Cl
 
 def _is_used(column: str, clauses: Sequence[Clause]) -> bool:
     texts = (text for clause in clauses for text in (clause.where or "", *(clause.values or {}).values()))
-    name = re.compile(rf"(?<!\w){re.escape(column.replace('`', '``'))}(?!\w)", re.IGNORECASE)
-    return column.startswith("_ice_") or any(name.search(str(text)) for text in texts)
+    return column.startswith("_ice_") or any(mentions(str(text), column) for text in texts)
 
 
 def _is_narrow(rows: DataFrame) -> bool:

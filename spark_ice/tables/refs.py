@@ -6,6 +6,7 @@ import datetime as dt
 import hashlib
 from dataclasses import dataclass, replace
 
+from spark_ice.durations import Age, parse_duration
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.errors import SnapshotNotFound, UsageError
@@ -45,15 +46,15 @@ def list_refs(state: TableState) -> list[RefInfo]:
     return found
 
 
-def retained_for(state: TableState, snapshot_id: int, span: dt.timedelta) -> int:
+def retained_for(state: TableState, snapshot_id: int, span: Age) -> int:
     """The ref age that ends `span` from now. Iceberg counts from the snapshot's time, not from the ref's."""
     return max(0, now_ms() - state.snapshots[snapshot_id].timestamp_ms) + positive_ms(span, "The retention")
 
 
-def positive_ms(span: dt.timedelta, what: str) -> int:
-    if not isinstance(span, dt.timedelta) or millis(span) <= 0:
-        raise UsageError(f"{what} must be a timedelta above zero, not {span!r}.")
-    return millis(span)
+def positive_ms(span: Age, what: str) -> int:
+    if not isinstance(span, dt.timedelta | str) or (length := millis(parse_duration(span))) <= 0:
+        raise UsageError(f"{what} must be a timedelta above zero, or text such as '7d', not {span!r}.")
+    return length
 
 
 def adoption_pin(target: str, branch: str) -> str:
@@ -81,9 +82,9 @@ def create_ref(
     kind: str,
     at: Point,
     *,
-    retain: dt.timedelta | None = None,
+    retain: Age | None = None,
     min_snapshots: int | None = None,
-    max_snapshot_age: dt.timedelta | None = None,
+    max_snapshot_age: Age | None = None,
     move: bool = False,
 ) -> RefInfo:
     check_name(name)

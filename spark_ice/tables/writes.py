@@ -83,7 +83,7 @@ def overwrite(to: Destination, rows: DataFrame, where: str | None) -> None:
     stray = raise_sql(DataError, literal(f"A new row lies outside {where}: "), row_text(rows.columns))
     inside = to.engine.sql(f"SELECT * FROM {view('rows')} WHERE IF({condition}, true, {stray})", {"rows": rows})
     with ExitStack() as cleanup:
-        if to.engine.mentions(rows, to.table.name):  # they may be read from the very rows that are about to go
+        if to.engine.reads(rows, to.table):  # they may be read from the very rows that are about to go
             inside = cleanup.enter_context(to.engine.materialize(inside))
             to.engine.rows(f"SELECT count(*) FROM {view('rows')}", {"rows": inside})
         delete(to, where)

@@ -30,6 +30,12 @@ def action_of(call: Mapping[str, Any]) -> Action:
     return run
 
 
+def sql_of(call: Mapping[str, Any]) -> str:
+    """All the SQL in a call."""
+    ((verb, arguments),) = call.items()
+    return str(arguments) if verb == "sql" else " ".join([arguments["where"] or "", *arguments["values"].values()])
+
+
 def on_todays_views(engine: Engine, action: Action) -> Action:
     """The action, refusing to run once a temporary view has been given other rows, as a loop over batches does."""
     then = engine.temp_views()

@@ -15,7 +15,8 @@ from spark_ice.changes import SIGN
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.session import view
 from spark_ice.errors import UsageError
-from spark_ice.names import literal, same_keys
+from spark_ice.metadata.state import now_ms
+from spark_ice.names import expression, literal, same_keys
 from spark_ice.publish.branch import Branch
 from spark_ice.publish.ledger import dump
 from spark_ice.tables import definition, writes
@@ -58,7 +59,7 @@ class SideTable:
         definition.create(self.table, filed, properties=properties, if_not_exists=True)
         self.check()
         with self._open(self.table, allow_schema_change=True) as stage:
-            stage.delete(f"{BATCH} = {literal(self._batch)} AND {ROUND} >= {round_number}")
+            stage.delete(self._from(round_number))
             stage.append(filed, evolve=True)
 
     def withdraw(self) -> None:
@@ -69,11 +70,15 @@ class SideTable:
 
     def clear_from(self, round_number: int) -> None:
         """Remove what an earlier run of this batch quarantined and this run did not."""
-        stale = f"{BATCH} = {literal(self._batch)} AND {ROUND} >= {round_number}"
-        found = self.table.find()
+        stale, found = self._from(round_number), self.table.find()
         if found and self.table.engine.rows(f"SELECT 1 FROM {self.table.name.sql} WHERE {stale} LIMIT 1"):
             with self._open(self.table) as stage:
                 stage.delete(stale)
+
+    def _from(self, round_number: int) -> str:
+        # A token may be used again after its span, and rows that old belong to its earlier publish.
+        since = max(0, now_ms() - self._record.token_span_ms) if self._record.tokens else 0
+        return f"{BATCH} = {literal(self._batch)} AND {ROUND} >= {round_number} AND _ice_at > timestamp_millis({since})"
 
 
 def quarantine(
@@ -94,6 +99,9 @@ def quarantine(
     keys = _keys(record, batch)
     if keys is None:
         return "a bad row may be an update, and without merge keys or identifier fields its old version is unknown"
+    deletes = [step.where for step in record.steps if step.verb == "delete"]
+    if keys and None in deletes:
+        return "a bad row may be an update, and it is unknown whether the stage's delete was meant for its old version"
     with engine.materialize(with_reasons(engine, batch.new, audits, failed, auditor.neighbours(failed))) as judged:
         good, bad = partition(judged)
         count, before = batch.count(bad), sum(record.quarantined)
@@ -107,7 +115,7 @@ def quarantine(
             if only_adds:
                 writes.append(to, good)
             else:
-                apply_rows(to, _undoing(batch, bad.drop(REASONS), good, keys))
+                apply_rows(to, _undoing(batch, bad.drop(REASONS), good, keys, list(filter(None, deletes))))
 
         only_adds, base = batch.changes.files.only_adds, record.branch.base
         workspace.redo(base, base if only_adds else batch.head, work, quarantined=(*record.quarantined, count))
@@ -125,12 +133,14 @@ def _keys(record: Record, batch: Batch) -> Sequence[str] | None:
     return batch.loaded.state.identifier_columns or (() if replaces else None)
 
 
-def _undoing(batch: Batch, bad: DataFrame, good: DataFrame, keys: Sequence[str]) -> DataFrame:
-    """Signed rows that take the bad rows out, and put back the versions that they replaced."""
+def _undoing(batch: Batch, bad: DataFrame, good: DataFrame, keys: Sequence[str], deletes: Sequence[str]) -> DataFrame:
+    """Signed rows that take the bad rows out, and put back the versions that they replaced and no delete named."""
     text = f"SELECT *, -1 AS {SIGN} FROM {view('bad')}"
     if keys:
+        deleted = " OR ".join(map(expression, deletes)) or "false"
+        old = f"(SELECT * FROM {view('old')} WHERE NOT coalesce({deleted}, false))"
         text += (
-            f" UNION ALL SELECT *, 1 FROM {view('old')} o LEFT SEMI JOIN {view('bad')} b ON {same_keys(keys, 'o', 'b')}"
+            f" UNION ALL SELECT *, 1 FROM {old} o LEFT SEMI JOIN {view('bad')} b ON {same_keys(keys, 'o', 'b')}"
             f" LEFT ANTI JOIN {view('good')} g ON {same_keys(keys, 'o', 'g')}"
         )
     return batch.engine.sql(text, {"bad": bad, "good": good, "old": batch.removed})

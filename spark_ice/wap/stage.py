@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -15,6 +14,7 @@ from spark_ice.audits import Audit, AuditReport, from_spec
 from spark_ice.audits.model import audit_list
 from spark_ice.audits.specs import to_spec
 from spark_ice.changes import ChangeSet, changelog
+from spark_ice.durations import Age
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.scans import read_snapshot
 from spark_ice.errors import SparkIceError, UsageError
@@ -42,7 +42,7 @@ class Stage(Verbs):
         *,
         audits: Sequence[Audit] = (),
         token: str | Sequence[str] | None = None,
-        token_span: dt.timedelta | None = None,
+        token_span: Age | None = None,
         name: str | None = None,
         target: str = MAIN,
         tag: str | None = None,

@@ -18,13 +18,13 @@ from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import view
 from spark_ice.errors import CommitConflict, PublishConflict, UsageError
 from spark_ice.metadata.state import now_ms
-from spark_ice.names import fill, pick_columns, split
+from spark_ice.names import fill, mentions, pick_columns, quote, split
 from spark_ice.publish.branch import Branch
 from spark_ice.tables import evolution, writes
 from spark_ice.tables.clauses import UPSERT, Clause
 from spark_ice.tables.merge import merge
 from spark_ice.tables.writes import Destination
-from spark_ice.wap.calls import Action, action_of, on_todays_views
+from spark_ice.wap.calls import Action, action_of, on_todays_views, sql_of
 from spark_ice.wap.record import Step
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.workspace import Workspace
@@ -56,7 +56,7 @@ class Verbs:
     def append(self, rows: DataFrame, *, evolve: bool = False) -> None:
         """Add rows. Columns match by name; one that the rows lack is null. `evolve` adds and widens columns."""
         self._make_room(rows, evolve)
-        self.apply(Step("append", "nothing"), lambda to: writes.append(to, rows))
+        self.apply(Step("append", "nothing"), lambda to: writes.append(to, rows), [rows])
 
     @_in_turn
     def merge(
@@ -78,7 +78,7 @@ class Verbs:
         if self._is_live():
             keys = pick_columns(keys, self._workspace.load().state.columns, self._workspace.table.name)
             step = Step("merge", "keys" if tuple(clauses) == UPSERT else "anything", keys=keys)
-            self.apply(step, lambda to: merge(to, rows, keys, clauses, sequence_by, immutable))
+            self.apply(step, lambda to: merge(to, rows, keys, clauses, sequence_by, immutable), [rows])
 
     def delete(self, where: str | Column) -> None:
         self._stated("delete", where=where)
@@ -92,11 +92,11 @@ class Verbs:
         """Replace the rows that match `where`, or all rows. A new row that does not match it is an error."""
         if self._is_live():
             text = None if where is None else as_sql(self._workspace.destination().empty, where)
-            self.apply(self._reading("overwrite", text)[0], lambda to: writes.overwrite(to, rows, text))
+            self.apply(self._reading("overwrite", text)[0], lambda to: writes.overwrite(to, rows, text), [rows])
 
     def overwrite_partitions(self, rows: DataFrame) -> None:
         """Replace the partitions that the rows fall into."""
-        self.apply(Step("overwrite", "anything"), lambda to: writes.overwrite_partitions(to, rows))
+        self.apply(Step("overwrite", "anything"), lambda to: writes.overwrite_partitions(to, rows), [rows])
 
     @_in_turn
     def sql(self, text: str) -> DataFrame | None:
@@ -136,15 +136,18 @@ class Verbs:
             self._evolve(evolution.requested(engine, columns, **changes))
 
     @_in_turn
-    def apply(self, step: Step, action: Action) -> None:
-        """Run any write on the stage's branch. It may be called again, on another branch, if the target moves."""
+    def apply(self, step: Step, action: Action, inputs: Sequence[DataFrame] = ()) -> None:
+        """Run any write on the stage's branch. It may be called again, on another branch, if the target moves.
+
+        That is not done if one of the `inputs` reads this table: a DataFrame may stay at an older snapshot.
+        """
         if not self._is_live():
             return
         space = self._workspace
         loaded = space.load()
         self._require_finished()
         space.notice_outside_writes(loaded.state)
-        if self._was_read:  # the write may carry rows of the old branch, which a rerun would bring back stale
+        if self._was_read or any(space.table.engine.reads(rows, loaded) for rows in inputs):
             step = replace(step, reads="anything", call=None)
         else:
             self._actions[len(space.record.steps)] = action
@@ -215,7 +218,9 @@ class Verbs:
         if self_contained:
             self.apply(replace(step, call=call), action_of(call))
         else:
-            self.apply(step, on_todays_views(self._workspace.table.engine, action_of(call)))
+            engine = self._workspace.table.engine
+            views = [engine.table(quote(name)) for name in engine.temp_views() if mentions(sql_of(call), name)]
+            self.apply(step, on_todays_views(engine, action_of(call)), views)
 
     def _reading(self, verb: str, where: str | None, values: Sequence[str] = ()) -> tuple[Step, bool]:
         """The step, and whether its expressions depend on the row alone."""

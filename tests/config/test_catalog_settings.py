@@ -159,3 +159,23 @@ def test_an_adopted_sessions_file_access_comes_from_the_client_that_it_uses():
     }
     assert io_properties_from_spark(conf, "own") == {"s3.endpoint": "http://new:9000"}
     assert io_properties_from_spark(conf, "aws") == {}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (
+            {"sigv4": True, "signing_name": "glue", "signing_region": "eu-west-1"},
+            {"rest.auth.type": "sigv4", "rest.signing-name": "glue", "rest.signing-region": "eu-west-1"},
+        ),
+        ({"gcs": {"project": "p"}}, {"gcs.project-id": "p"}),
+        ({"azure": {"account": "a", "sas_token": "sig"}}, {"adls.sas-token.a.dfs.core.windows.net": "sig"}),
+        (
+            {"oss": {"endpoint": "http://127.0.0.1:2", "access_key_id": "i", "access_key_secret": "s"}},
+            {"io-impl": "org.apache.iceberg.aliyun.oss.OSSFileIO", "client.access-key-secret": "s"},
+        ),
+    ],
+)
+def test_signing_and_other_clouds_get_icebergs_property_names(options, expected):
+    found = only(config.RestCatalog(uri="http://127.0.0.1:1", **options)).catalog_properties()
+    assert {key: found.get(key) for key in expected} == expected

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyspark
 import pytest
 
-from spark_ice.engine.preflight import check_session, check_spark_version
+from spark_ice.engine.preflight import check_runtime_name, check_session, check_spark_version
 from spark_ice.engine.start_platform import find_java, find_platform
 from spark_ice.engine.start_settings import site_settings
 from spark_ice.errors import ConfigError, UsageError
@@ -93,3 +93,11 @@ os._exit(0)  # A tidy end would keep trying to reach the server.
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.startswith("This is a Spark Connect session"), done.stderr
     assert "spark-submit" in done.stdout
+
+
+def test_an_old_iceberg_is_refused_with_the_cure():
+    check_runtime_name("iceberg-spark-runtime-3.5_2.12-1.10.0.jar", "3.5.6", "2.12")
+    with pytest.raises(
+        ConfigError, match="is Iceberg 1.9.1.*Use org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.12"
+    ):
+        check_runtime_name("iceberg-spark-runtime-3.5_2.12-1.9.1.jar", "3.5.6", "2.12")

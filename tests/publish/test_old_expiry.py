@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pyspark
 
-from spark_ice.config import Jars
-from spark_ice.engine.jars import resolve_jars
+from spark_ice.engine.jar_plan import Artifact
+from spark_ice.engine.jars import _cached_jars, resolve_jars
+from spark_ice.engine.start_platform import find_platform
 from spark_ice.publish.branch import Branch
 from tests.support import assert_sound, ids
 
@@ -19,8 +20,8 @@ def test_a_publish_survives_the_expiry_that_destroys_a_naive_squash(lake, spark,
     ours.append(spark.range(1, 2))
     monkeypatch.setattr(Branch, "_staged", lambda *_: set())
     naive.append(spark.range(1, 2))
-    jars = resolve_jars(profile.model_copy(update={"jars": Jars(packages=[OLD])}))
-    wanted = [str(jar) for jar in jars if "1.9.1" in jar.name or "sqlite" in jar.name]
+    old = _cached_jars([Artifact.of(OLD)], profile.jars, find_platform())
+    wanted = map(str, [*old, *(jar for jar in resolve_jars(profile) if "sqlite" in jar.name)])
     classes = os.pathsep.join([*wanted, str(Path(pyspark.__file__).parent / "jars" / "*")])
     program = ["java", "-XX:TieredStopAtLevel=1"]
     subprocess.run(

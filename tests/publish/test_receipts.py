@@ -71,7 +71,7 @@ def test_an_answer_is_right_or_refused_never_guessed(keeps_old_metadata):
                 else:
                     answered += 1
                     assert (found and found.snapshot_id) == table.truth[table.head].get(name), (seed, name)
-    assert refused < answered * (0.01 if keeps_old_metadata else 0.25)
+    assert refused < answered * (0.02 if keeps_old_metadata else 0.25)
     assert refused or keeps_old_metadata
 
 

@@ -223,7 +223,7 @@ def test_awkward_names(lake, spark, ns):
 
 def test_a_refresh_clears_away_its_own_history_and_small_files(lake, spark, orders):
     made = create(lake, orders, "r", "DIMENSIONS (id) MEASURES (total (SUM))")
-    upkeep, files = Upkeep(every=9, keep_snapshots=2), []
+    upkeep, files = Upkeep(every_commits=9, keep_snapshots=2), []
     for number in range(100, 108):
         spark.sql(f"INSERT INTO {orders} VALUES ({number}, 'r0', 1)")
         files.append(len(spark.table(f"{made.table}.files").select("file_path").collect()))

@@ -158,4 +158,5 @@ def test_the_tables_equal_the_database_after_the_job_is_killed_midway(tmp_path, 
         (2, "always", last.date(), last),
         (2, "never", first.date(), first),
     }
+    assert all(table.verify(depth="rows").ok for table in lake.tables(ns))
     connect.unregister("cdc")

@@ -27,7 +27,7 @@ checkpoint = "checkpoint"
 schema = "id bigint, kind string"
 partition_by = "kind"
 evolve = true
-upkeep = {{ every = 2, keep_snapshots = 1 }}
+upkeep = {{ every_commits = 2, keep_snapshots = 1 }}
 dead_letters = {dead_letters}
 source = {{ type = "kafka", bootstrap_servers = "{servers}", topics = "{topic}", max_records_per_batch = 12 }}
 """
@@ -82,6 +82,8 @@ def test_each_record_becomes_one_row_or_one_dead_letter(lake, ns, kafka, tmp_pat
             (f"{TOPIC}/1/0", b"gone", None, "It has no value."),
         ]
     )
+
+    assert all(each.verify(depth="rows").ok for each in lake.tables(ns))
 
     shutil.rmtree(checkpoint)
     with pytest.raises(CheckpointMismatch, match="another checkpoint"):

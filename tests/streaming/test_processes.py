@@ -83,3 +83,19 @@ def test_two_live_copies_on_one_checkpoint_do_not_double_rows(lake, feed, job):
     feed.add(2)
     run_here(lake, job)
     assert ids(feed.table) == [0, 1, 2]
+
+
+def test_a_stream_on_an_interval_stops_cleanly_when_told_to(lake, feed, job):
+    job.write_text(job.read_text() + 'trigger = "1s"\n')
+    for key in range(2):
+        feed.add(key)
+    command = [sys.executable, "-m", "spark_ice", "run", job]
+    environment = {**os.environ, "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
+    with subprocess.Popen(command, cwd=job.parent, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        assert any('"event": "batch"' in line for line in process.stdout)
+        process.terminate()
+        assert json.loads(process.communicate()[0].splitlines()[-1])["event"] == "finished"
+    assert process.returncode == 0
+    job.write_text(job.read_text().replace('"1s"', '"available_now"'))
+    run_here(lake, job)
+    assert ids(feed.table) == [0, 1]

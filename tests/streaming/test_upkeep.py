@@ -25,7 +25,7 @@ def test_many_batches_leave_few_files_and_keep_what_others_hold(spark, feed):
         stage.append(values(spark, "(99L, 'staged')"))
     for key in range(2, 22):
         feed.add(key)
-    feed.run(feed.frame(maxFilesPerTrigger=1), upkeep=Upkeep(every=9, keep_snapshots=3))
+    feed.run(feed.frame(maxFilesPerTrigger=1), upkeep=Upkeep(every_commits=9, keep_snapshots=3))
 
     assert len(support.metadata(spark, table)["snapshots"]) <= 3 + 9 + 3
     assert len(support.data_files(spark, table)) <= 9 and table.metadata("manifests").count() <= 12

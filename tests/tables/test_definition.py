@@ -4,6 +4,7 @@ from pyspark.sql import types as T
 import spark_ice as ice
 from spark_ice import audits, clauses
 from spark_ice.names import quote
+from spark_ice.streaming import FolderSource
 from tests.support import bag, ids, metadata, values
 
 
@@ -118,3 +119,26 @@ def test_a_table_that_is_not_icebergs_is_named_as_such(lake, spark, ns):
         lake.table(f"{ns}.t.files").append(spark.range(1))
     with pytest.raises(ice.UsageError, match="not a valid name"):
         lake.table("a..b")
+
+
+def test_awkward_names_work_in_streams_changes_and_their_side_tables(lake, spark, ns, tmp_path):
+    streamed, applied = (lake.table(quote(ns, f"my-{name}.it's `ü`")) for name in ("stream", "cdc"))
+    streamed.create("id bigint, v string", partition_by="bucket(2, id)")
+    folder = tmp_path / "in"
+    folder.mkdir()
+    checks = {"audits": [audits.not_null("v")], "on_failure": ice.Quarantine(max_share=1)}
+    for name, text, options in (
+        ("a", '{"id": 1, "v": "a"}\nbroken\n', {}),
+        ("b", '{"id": 2, "v": "b"}\n{"id": 3}\n', checks),
+    ):
+        (folder / f"{name}.json").write_text(text)
+        source, checkpoint = FolderSource(path=str(folder)), tmp_path / "checkpoint"
+        streamed.append_stream(
+            source, checkpoint=checkpoint, trigger="available_now", dead_letters=True, **options
+        ).awaitTermination()
+    streamed.consume(
+        "my.function's",
+        lambda changes: applied.apply_changes(changes, keys="id", sequence_by="id", apply_as_deletes="id = 2"),
+    )
+    assert ids(streamed) == [1, 2] and ids(applied) == [1]
+    assert len(lake.tables(ns)) == 5 and all(table.maintain().ok for table in lake.tables(ns))

@@ -67,12 +67,13 @@ def test_repeated_source_keys_are_refused_or_reduced(lake, spark, ns, table):
         table.merge(values(spark, "(1, 'x', 1), (1, 'y', 1)", "id, v, at"), keys=["id"], sequence_by="at")
 
 
-def test_a_source_that_differs_on_each_read(spark, table):
-    table.merge(
-        spark.sql("SELECT CAST(id AS int) AS id, uuid() AS v FROM range(200) WHERE rand() < 0.5 OR id < 3"), "id"
-    )
-    found = table.read().where("id IS NOT NULL").collect()
-    assert len({row.id for row in found}) == len(found) > 3 and all(len(row.v) == 36 for row in found)
+def test_a_source_that_differs_on_each_read(lake, spark, ns):
+    # Spark fixes the seed of rand(). Were this source read twice, it would match other keys than it was bounded by.
+    table = lake.create_table(f"{ns}.varied", spark.sql("SELECT id, 'old' AS v FROM range(1000)"))
+    drawn = "CAST(CAST(java_method('java.lang.Math', 'random') AS double) * 200 AS bigint)"
+    for _ in range(2):
+        table.merge(spark.sql(f"SELECT id * 200 + {drawn} AS id, 'new' AS v FROM range(5)"), "id")
+    assert ids(table) == list(range(1000)) and 5 <= table.read().where("v = 'new'").count() <= 10
 
 
 def test_new_and_wider_source_columns_evolve_the_table_or_are_refused(spark, table):

@@ -19,7 +19,10 @@ def test_write_audit_and_publish_as_three_commands(lake, table, rows, capsys, mo
         status, out, _ = run_command(lake, capsys, monkeypatch, "wap", *words, "--json", "--warehouse", warehouse)
         return status, json.loads(out or "null")
 
-    (listed,) = command("list", table.name)[1]
+    with monkeypatch.context() as without_spark:
+        without_spark.setattr(ice, "Lake", None, raising=False)
+        (listed,) = command("list", table.name)[1]
+        assert command("show", table.name, "nightly")[1]["state"] == "written"
     assert (listed["name"], listed["state"], listed["owner"], listed["writes"]) == (
         "nightly",
         "written",
@@ -52,6 +55,19 @@ def test_commands_on_a_failing_stage(lake, table, rows, capsys, monkeypatch, war
     assert command("publish", table.name, "bad")[0] == 1 and "FAIL" in command("show", table.name, "bad")[1]
     assert "1 INSERT" in command("diff", table.name, "bad")[1] and "failed" in command("list", table.name)[1]
     assert command("discard", table.name, "bad")[0] == 0 and table.stages() == [] and ids(table) == [1, 2]
+
+
+def test_commands_adopt_a_branch_and_discard_idle_stages(lake, spark, table, rows, capsys, monkeypatch):
+    table.create_branch("flink")
+    spark.sql(f"INSERT INTO {table.name}.branch_flink VALUES (3, 'c')")
+    table.wap(name="waiting").append(rows("(4, 'd')"))
+    for words, stages in (
+        (["adopt", table.name, "flink", "--key", "id"], 1),
+        (["discard", table.name, "--idle", "1h"], 1),
+        (["discard", table.name, "--idle", "1ms"], 0),
+    ):
+        assert run_command(lake, capsys, monkeypatch, "wap", *words)[0] == 0
+        assert ids(table) == [1, 2, 3] and len(table.stages()) == stages
 
 
 def test_a_half_written_stage_cannot_be_published_and_a_rerun_replaces_it(table, rows):

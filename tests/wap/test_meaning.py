@@ -110,3 +110,29 @@ def test_no_column_and_no_digit_is_lost_silently(lake, spark, ns):
     with pytest.raises(ice.UsageError, match="is int and 'key' is string"):
         table.wap(audits=[audits.references("id", spark.sql("SELECT '01' AS key"), "key")])
     assert [str(row.price) for row in table.read().collect()] == ["12.34"]
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("way", ["append", "overwrite", "merge", "view"])
+def test_rows_computed_from_the_table_are_not_published_once_it_has_other_rows(spark, table, rows, way):
+    missing = rows("(2L, 'ours'), (3L, 'ours')").join(table.read(), "id", "left_anti")
+    missing.createOrReplaceTempView("missing")
+    writes = {
+        "append": lambda stage: stage.append(missing),
+        "overwrite": lambda stage: stage.overwrite(table.read().union(missing)),
+        "merge": lambda stage: stage.merge(missing, keys="id"),
+        "view": lambda stage: stage.sql("INSERT INTO {table} SELECT * FROM missing"),
+    }
+    with pytest.raises(ice.PublishConflict, match="can't be run again"), table.wap() as stage:
+        writes[way](stage)
+        spark.sql(f"INSERT INTO {table.name} VALUES (3, 'theirs')")
+    spark.catalog.dropTempView("missing")
+    assert bag(table.read()) == bag([(1, "a"), (2, "b"), (3, "theirs")])
+
+
+def test_an_audit_that_could_not_run_is_refused_before_the_schema_changes(spark, table):
+    wider = spark.sql("SELECT 3L AS id, 'c' AS v, 1 AS extra")
+    with pytest.raises(ice.UsageError, match="extar"):
+        table.append(wider, evolve=True, audits=[audits.not_null("extar")])
+    assert table.schema.names == ["id", "v"]
+    assert table.append(wider, evolve=True, audits=[audits.not_null("extra")]).published

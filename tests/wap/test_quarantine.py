@@ -78,3 +78,17 @@ def test_a_row_goes_with_the_quarantined_row_of_another_table_that_it_refers_to(
         stages[table.name].append(rows("(3, 'c'), (4, NULL)"))
         stages[items.name].append(rows("(3, 'item'), (4, 'item')"))
     assert (ids(table), ids(items)) == ([1, 2, 3], [3])
+
+
+def test_quarantine_does_not_bring_back_a_row_that_the_stage_deleted(table, rows):
+    with table.wap(audits=[audits.holds("v <> 'bad'")], on_failure=ice.Quarantine(max_share=1)) as stage:
+        stage.delete("id = 1")
+        stage.merge(rows("(1L, 'bad'), (2L, 'bad'), (3L, 'c')"), keys="id")
+    assert bag(table.read()) == bag([(2, "b"), (3, "c")])
+
+
+def test_a_token_that_is_used_again_after_its_span_leaves_the_earlier_quarantine_alone(lake, table, rows):
+    options = {"audits": [audits.holds("v <> 'bad'")], "on_failure": ice.Quarantine(max_share=1)}
+    for batch in ("(3L, 'bad'), (4L, 'd')", "(5L, 'bad'), (6L, 'f')"):
+        assert table.append(rows(batch), token="nightly", token_span="1ms", **options).published
+    assert ids(lake.table(f"{table.name}_quarantine")) == [3, 5]
