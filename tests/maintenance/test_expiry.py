@@ -63,7 +63,8 @@ def test_those_who_follow_a_table_go_on_from_where_they_were(spark, lake, ns, tm
     assert copy.maintain(rewrite_all=True, **NOW).ok and not published & snapshots(copy)
     table.reflections.drop("r")
     insert(table, "(4, 'a')")
-    assert table.replicate_to(copy, keys="id").mode == "incremental" and ids(copy) == [2, 3, 4, 99]
+    insert(table, "(6, 'a')")
+    assert table.replicate_to(copy, keys="id").mode == "incremental" and ids(copy) == [2, 3, 4, 6, 99]
     left = status(f"{ns}.t", "--release", "paused", "--json")["consumers"]
     assert [one["name"] for one in left] == [copy.name]
     table.maintain(**NOW)
@@ -73,7 +74,7 @@ def test_those_who_follow_a_table_go_on_from_where_they_were(spark, lake, ns, tm
     feed.forget("commits/0")
     feed.add(5)
     feed.run()
-    assert ids(table) == [2, 3, 4, 5, 99]
+    assert ids(table) == [2, 3, 4, 5, 6, 99]
     support.assert_sound(table)
 
 

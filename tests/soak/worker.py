@@ -1,6 +1,5 @@
 """python -m tests.soak.worker FOLDER ROLE...: runs each role again and again in a thread, and logs each pass."""
 
-import datetime as dt
 import json
 import os
 import sys
@@ -89,11 +88,8 @@ class Roles:
         return {"used": self.lake.explain(DASHBOARD).reflection, "rows": self.lake.sql(DASHBOARD).collect()}
 
     def maintenance(self, _):
-        for table in self.lake.tables("soak"):
-            table.maintain(**EAGER)
-
-
-EAGER = {"keep_for": dt.timedelta(seconds=60)}
+        results = [table.maintain(keep_for="60s", min_input_files=4) for table in self.lake.tables("soak")]
+        return [f"{step.step} {step.status}" for result in results for step in result.steps if step.status != "skipped"]
 
 
 def one_pass(roles, name):

@@ -10,7 +10,10 @@ import pytest
 
 from spark_ice.verify import verify
 
-BREAKERS = ("tests/publish/test_old_expiry.py",)
+BREAKERS = (
+    "tests/publish/test_old_expiry.py",
+    "tests/maintenance/test_rewrites.py::test_the_checksum_catches_a_rewrite_that_changes_a_value",
+)
 _PASSED = pytest.StashKey[bool]()
 
 
