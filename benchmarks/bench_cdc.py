@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import time
 from pathlib import Path
 
 from benchmarks.harness import Bench, checksum
@@ -29,11 +30,11 @@ class Feed:
     """Batches for the newest keys of lineitem. A fifth of the keys change twice, and a twentieth end deleted."""
 
     def __init__(self, bench: Bench) -> None:
-        rows = bench.spark.read.parquet(str(bench.ranged_lineitem()))
+        rows = bench.spark.read.parquet(str(bench.tpch_files()))
         newest = rows.selectExpr("max(l_orderkey)").first()[0]
         recent = rows.where(f"l_orderkey > {newest - 2 * BATCH_KEYS}").orderBy(*KEYS, ascending=False)
         self.recent = recent.limit(BATCH_KEYS).localCheckpoint()
-        self.columns, self.floor = rows.columns, newest - 2 * BATCH_KEYS
+        self.columns, self.floor, self.folder = rows.columns, newest - 2 * BATCH_KEYS, bench.folder
 
     def next(self, number: int) -> None:
         draw = f"pmod(hash(l_orderkey, l_linenumber, {number}), 20)"
@@ -42,7 +43,10 @@ class Feed:
             name if name != "l_comment" else f"concat({name}, version, {number}) AS {name}" for name in self.columns
         ]
         op = f"IF(version = 1 AND {draw} = 0, 'd', 'u') AS op"
-        self.events = versions.selectExpr(*columns, f"{number}L * 2 + version AS lsn", op).localCheckpoint()
+        # Through a file, as a feed comes. A checkpoint would tell Spark's optimizer the filter that chose the keys.
+        path = str(self.folder / f"events-{time.time_ns()}")
+        versions.selectExpr(*columns, f"{number}L * 2 + version AS lsn", op).write.parquet(path)
+        self.events = versions.sparkSession.read.parquet(path)
 
     def apply_to(self, table) -> None:
         options = {"sequence_by": "lsn", "apply_as_deletes": "op = 'd'", "except_column_list": ["op"]}
@@ -66,7 +70,7 @@ def lineitem(bench: Bench, name: str, mode: str, more: Path | None = None):
 
 def nine_times_more(bench: Bench, feed: Feed) -> Path:
     """Links to the files of older orders. Generating and sorting a tenfold lineitem would take many minutes."""
-    ranged, folder = bench.ranged_lineitem(), bench.folder / "older"
+    ranged, folder = bench.tpch_files(), bench.folder / "older"
     files = bench.spark.read.parquet(str(ranged)).groupBy("_metadata.file_name").max("l_orderkey").collect()
     older = itertools.cycle(sorted(name for name, newest in files if newest <= feed.floor))
     folder.mkdir()

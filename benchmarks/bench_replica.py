@@ -81,7 +81,7 @@ def delta_copy(bench: Bench, name: str) -> str:
     """A Delta table over links to the same ranged files."""
     folder = bench.folder / name
     folder.mkdir()
-    for file in bench.ranged_lineitem().glob("*.parquet"):
+    for file in bench.tpch_files().glob("*.parquet"):
         (folder / file.name).hardlink_to(file)
     bench.spark.sql(f"CONVERT TO DELTA spark_catalog.parquet.`{folder}`")
     table = f"spark_catalog.delta.`{folder}`"

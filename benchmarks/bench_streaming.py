@@ -27,8 +27,9 @@ def inbox(bench: Bench, rows: int, files: int) -> Path:
     """A folder with `files` files of lineitem, `rows` rows in each. A small lineitem is used more than once."""
     folder = bench.folder / f"inbox-{rows}-{files}"
     folder.mkdir()
-    source = pq.ParquetFile(bench.tpch().inputFiles()[0].removeprefix("file://"))
-    pieces = itertools.cycle(piece for piece in source.iter_batches(rows) if piece.num_rows == rows)
+    sources = map(pq.ParquetFile, sorted(bench.tpch_files().iterdir()))
+    batches = (piece for source in sources for piece in source.iter_batches(rows))
+    pieces = itertools.cycle(piece for piece in batches if piece.num_rows == rows)
     for number in range(files):
         pq.write_table(pa.Table.from_batches([next(pieces)]), folder / f"{number:04}.parquet")
     return folder

@@ -67,31 +67,26 @@ class Bench:
         return self.lake.spark
 
     def tpch(self, table: str = "lineitem", scale: float | None = None):
-        """A TPC-H table from tpchgen-cli, generated once and kept."""
+        return self.spark.read.parquet(str(self.tpch_files(table, scale)))
+
+    def tpch_files(self, table: str = "lineitem", scale: float | None = None) -> Path:
+        """A folder from tpchgen-cli, made once. All tables share it, so no benchmark may delete data files."""
         scale = scale or self.scale
         folder = OUT / "tpch" / f"scale-{scale:g}"
-        if not (folder / f"{table}.parquet").exists():
+        if not (folder / table).exists():
             tool, partial = Path(sys.executable).with_name("tpchgen-cli"), folder / "partial"
-            options = ["--scale-factor", str(scale), "--tables", table, "--format", "parquet", "--output-dir", partial]
+            parts = max(4, round(FILES_PER_SCALE * scale)) if table == "lineitem" else 1
+            options = [f"--scale-factor={scale}", f"--tables={table}", f"--parts={parts}", f"--output-dir={partial}"]
             shutil.rmtree(partial, ignore_errors=True)
-            subprocess.run([tool, *options], check=True, capture_output=True)
-            (partial / f"{table}.parquet").rename(folder / f"{table}.parquet")
-        return self.spark.read.parquet(str(folder / f"{table}.parquet"))
+            subprocess.run([tool, "parquet", "--quiet", "--compression=ZSTD(3)", *options], check=True)
+            (partial / table).rename(folder / table)
+        return folder / table
 
     def lineitem(self, name: str, scale: float | None = None, **options) -> ice.Table:
         """A new Iceberg table of lineitem, in 48 files per unit of scale, ranged by order key."""
         table = self.lake.create_table(name, self.tpch("lineitem", scale).limit(0), **options)
-        table.procedures.add_files(source_table=f"`parquet`.`{self.ranged_lineitem(scale)}`")
+        table.procedures.add_files(source_table=f"`parquet`.`{self.tpch_files(scale=scale)}`")
         return table
-
-    def ranged_lineitem(self, scale: float | None = None) -> Path:
-        """Those files. They are written once and shared by all tables, so no benchmark may delete data files."""
-        scale = scale or self.scale
-        folder = OUT / "tpch" / f"scale-{scale:g}" / "ranged"
-        if not (folder / "_SUCCESS").exists():
-            rows = self.tpch("lineitem", scale).repartitionByRange(max(4, round(FILES_PER_SCALE * scale)), "l_orderkey")
-            rows.sortWithinPartitions("l_orderkey").write.parquet(str(folder), mode="overwrite", compression="zstd")
-        return folder
 
     def compare(
         self,

@@ -24,23 +24,19 @@ def flagged(engine: Engine, rows: DataFrame, checks: Mapping[int, Check], table:
     for index, check in checks.items():
         if isinstance(check, RowCheck):
             flags.append(f"coalesce({check.violation}, false) AS {flag(index)}")
-        elif isinstance(check, ReferenceCheck | UniqueCheck):
-            found, alias = f"_ice_found{index}", f"_ice_keys{index}"
-            if isinstance(check, UniqueCheck):
-                there, source, having, violation = (
-                    check.columns,
-                    "table",
-                    " HAVING count(*) > 1",
-                    f"{found} IS NOT NULL",
-                )
-            else:
-                there, source, having = check.other_columns, f"other{index}", ""
-                views[source] = views["table"] if check.other is None else check.other
-                violation = " AND ".join([f"{found} IS NULL", *(f"{quote(c)} IS NOT NULL" for c in check.columns)])
+        elif isinstance(check, ReferenceCheck):
+            views[f"other{index}"] = views["table"] if check.other is None else check.other
+            pairs = zip(check.other_columns, check.columns, strict=True)
+            on = " AND ".join(f"{quote('_ice_other', there)} = {quote('_ice_row', here)}" for there, here in pairs)
+            tests = [f"{quote(column)} IS NOT NULL" for column in check.columns]
+            tests.append(f"NOT EXISTS (SELECT 1 FROM {view(f'other{index}')} _ice_other WHERE {on})")
+            flags.append(f"{' AND '.join(tests)} AS {flag(index)}")
+        elif isinstance(check, UniqueCheck):
             # The other side's columns get names of their own, so that users' conditions stay unambiguous.
-            keys = "".join(f"{quote(column)} AS {alias}_{at}, " for at, column in enumerate(there))
+            alias = f"_ice_keys{index}"
+            keys = ", ".join(f"{quote(column)} AS {alias}_{at}" for at, column in enumerate(check.columns))
             on = " AND ".join(f"{quote(column)} = {alias}_{at}" for at, column in enumerate(check.columns))
-            grouped = f"SELECT {keys}true AS {found} FROM {view(source)} GROUP BY {quote_all(there)}{having}"
-            joins.append(f" LEFT JOIN ({grouped}) {alias} ON {on}")
-            flags.append(f"{violation} AS {flag(index)}")
+            repeated = f"SELECT {keys} FROM {view('table')} GROUP BY {quote_all(check.columns)} HAVING count(*) > 1"
+            joins.append(f" LEFT JOIN ({repeated}) {alias} ON {on}")
+            flags.append(f"{alias}_0 IS NOT NULL AS {flag(index)}")
     return engine.sql(f"SELECT {', '.join(['_ice_row.*', *flags])} FROM {view('rows')} _ice_row{''.join(joins)}", views)

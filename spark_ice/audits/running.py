@@ -28,16 +28,17 @@ from spark_ice.names import expression, quote_all
 
 SAMPLE_ROWS = 5
 _BROADCAST_KEYS = 1_000_000
+_ONE_TASK_KEYS = 300_000
 
 
-def prepare(scope: Scope, audits: Sequence[Audit]) -> list[Check]:
-    """Refuses an audit that could not run, without reading a row."""
+def prepare(scope: Scope, audits: Sequence[Audit], *, tried: bool = False) -> list[Check]:
+    """Refuses an audit that could not run, without reading a row. `tried`: Spark accepted them on these columns."""
     checks: list[Check] = []
     try:
         for audit in audits:
             checks.append(audit.prepare(scope))
         try:
-            _analyze(scope, dict(enumerate(checks)))
+            _analyze(scope, {} if tried else dict(enumerate(checks)))
         except UsageError:
             for audit, check in zip(audits, checks, strict=True):  # noqa: B007 - the handler below names it
                 _analyze(scope, {0: check})
@@ -132,14 +133,19 @@ class Auditor:
         return self._from_rows(audit, count, offenders)
 
     def _has_repeats(self, index: int, check: UniqueCheck) -> bool:
-        keys, views = quote_all(check.columns), {"table": self._batch.table, "new": self._batch.new}
-        near = f"SELECT {keys} FROM {view('table')} WHERE {self._span(index).condition(self._measured)}"
-        snapshot, rows = self._batch.loaded.state.snapshots[self._batch.head], self._rows or 0
-        if snapshot.count("total-records") > 2 * rows and rows <= _BROADCAST_KEYS:
+        if not self._rows:
+            return False
+        keys, inside = quote_all(check.columns), self._span(index).condition(self._measured)
+        near = self._engine.sql(f"SELECT {keys} FROM {view('table')} WHERE {inside}", {"table": self._batch.table})
+        views, source, most = {"near": near}, view("near"), self._engine.estimated_rows(near)
+        if most is not None and most <= _ONE_TASK_KEYS:
+            source = f"(SELECT /*+ COALESCE(1) */ * FROM {source})"
+        elif self._rows <= _BROADCAST_KEYS and (most is None or most > 2 * self._rows):
             # Scattered keys bound few files. The join then spares the shuffle of the table's whole key column.
-            near = f"SELECT /*+ BROADCAST(n) */ * FROM ({near}) LEFT SEMI JOIN {view('new')} n USING ({keys})"
-        repeats = f"SELECT count(*) FROM (SELECT 1 FROM ({near}) GROUP BY {keys} HAVING count(*) > 1)"
-        return bool(rows and self._engine.rows(repeats, views)[0][0])
+            views["new"] = self._batch.new
+            source = f"(SELECT /*+ BROADCAST(n) */ * FROM {source} LEFT SEMI JOIN {view('new')} n USING ({keys}))"
+        repeats = f"SELECT count(*) FROM (SELECT 1 FROM {source} GROUP BY {keys} HAVING count(*) > 1)"
+        return bool(self._engine.rows(repeats, views)[0][0])
 
     def _span(self, index: int) -> KeyRange:
         check = self._checks[index]

@@ -24,11 +24,14 @@ from spark_ice.derived.target import (
     mirroring,
     sparing_columns,
 )
+from spark_ice.engine.direct import Written
 from spark_ice.engine.handle import TableHandle, attempts
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, PublishConflict, QueryError, UsageError
 from spark_ice.fields import Field
 from spark_ice.metadata.state import MAIN, TableState
+from spark_ice.publish import direct
+from spark_ice.publish.receipts import Receipts
 from spark_ice.results import Result
 from spark_ice.tables import writes
 from spark_ice.tables.reads import snapshot_at
@@ -72,6 +75,9 @@ class Derivation(Protocol):
     def check(self, snapshot: int | None) -> None: ...
 
     def apply(self, to: Destination, changes: ChangeSet) -> int: ...
+
+    def rewritten(self, target: LoadedTable, changes: ChangeSet) -> DataFrame | None:
+        """All of the target's rows with the changes applied, if writing those is quicker than `apply`."""
 
 
 @dataclass(frozen=True)
@@ -166,11 +172,8 @@ class _Run:
             if whole >= _SMALL_TABLE_BYTES and changes.files.bytes > whole:
                 why = f"a recompute is cheaper: the changes span {changes.files.bytes:,} bytes, the table {whole:,}"
             else:
-                groups: list[int] = []
                 try:
-                    snapshot = self._publish(
-                        target, lambda to: groups.append(self.derivation.apply(to, changes) if changes.files else 0)
-                    )
+                    snapshot, groups = self._apply(target, changes)
                 except QueryError as failure:  # a row that is gone by now can still make an expression fail
                     why = f"the changes could not be applied: {str(failure)[:300]}"
                 else:
@@ -181,32 +184,50 @@ class _Run:
                         "reason": reason,
                         "snapshot_id": snapshot,
                         "files_read": files,
-                        "recomputed_groups": groups[-1],
+                        "recomputed_groups": groups,
                     }
         self.derivation.check(self.head)
         return self._rebuild(target, why)
+
+    def _apply(self, target: LoadedTable, changes: ChangeSet) -> tuple[int | None, int]:
+        """The target's new snapshot, and how many groups were recomputed."""
+        if not changes.files:
+            return self._publish(target, lambda _: None), 0
+        if not self.options.audits and (rows := self.derivation.rewritten(target, changes)) is not None:
+            return self._replace(target, rows), 0
+        groups: list[int] = []
+        return self._publish(target, lambda to: groups.append(self.derivation.apply(to, changes))), groups[-1]
 
     def _rebuild(self, target: LoadedTable, why: str) -> dict[str, Any]:
         snapshot = self._publish(target, lambda to: writes.overwrite(to, self.derivation.compute(self.head), None))
         return {"mode": "full", "reason": why, "snapshot_id": snapshot}
 
-    def _publish(self, target: LoadedTable, write: Callable[[Destination], None]) -> int | None:
+    def _position(self, target: LoadedTable) -> Position:
         state, standing = self.source.table.state, self.standing
         ids = (state.schema["schema-id"], state.raw["last-column-id"], target.state.raw["last-column-id"])
         progress = Progress(state.uuid, self.head, fingerprint(self.derivation.meaning), self.source.used, *ids)
         after = standing.receipt.snapshot_id if standing.receipt else None
-        position = Position(POSITION, progress.to_json(), after, force=standing.unprovable)
+        return Position(POSITION, progress.to_json(), after, force=standing.unprovable)
 
+    def _replace(self, target: LoadedTable, rows: DataFrame) -> int | None:
+        def positions(receipts: Receipts) -> dict[str, Any]:
+            self._require_same(target, receipts.state)
+            return {POSITION: self._position(target).value}
+
+        written = Written(self.target.engine, target, rows, overwrite=True)
+        snapshot = direct.publish(self.target, target, written, positions)
+        return snapshot.id if snapshot else None
+
+    def _publish(self, target: LoadedTable, write: Callable[[Destination], None]) -> int | None:
         def guarded(to: Destination) -> None:
-            self._require_same(target, to.table)
+            self._require_same(target, to.table.state)
             try:
                 write(to)
             finally:
-                self._require_same(target, self.target.load())
+                self._require_same(target, self.target.load().state)
 
-        stage = Stage(
-            self.target, position=position, audits=self.options.audits, on_failure="discard", on_conflict="fail"
-        )
+        position, audits = self._position(target), self.options.audits
+        stage = Stage(self.target, position=position, audits=audits, on_failure="discard", on_conflict="fail")
         try:
             with stage:
                 stage.apply(Step(self.derivation.meaning["kind"], "anything"), guarded)
@@ -236,6 +257,6 @@ class _Run:
             raise CommitConflict(f"Another copy changed {after.name} first.")
         return after
 
-    def _require_same(self, planned: LoadedTable, now: LoadedTable) -> None:
-        if (planned.state.head(), planned.state.schema) != (now.state.head(), now.state.schema):
-            raise PublishConflict(f"{now.name} changed while its next rows were being prepared.")
+    def _require_same(self, planned: LoadedTable, now: TableState) -> None:
+        if (planned.state.head(), planned.state.schema) != (now.head(), now.schema):
+            raise PublishConflict(f"{planned.name} changed while its next rows were being prepared.")

@@ -12,6 +12,7 @@ from spark_ice.derived.following import Options, SyncResult, follow
 from spark_ice.derived.source import Source
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.rowsql import KeyRange, row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import DuplicateKey, UsageError
@@ -77,6 +78,9 @@ class Replica:
                 on = f"{same_keys(self._keys, 'target', 'source')} AND {span.condition(survey, 'target')}"
                 run_merge(to, rows, on, self._clauses(), survey["rows"])
         return 0
+
+    def rewritten(self, target: LoadedTable, changes: ChangeSet) -> None:
+        """It is the MERGE that notices a repeated key."""
 
     def _per_key(self, changes: ChangeSet) -> DataFrame:
         """For each changed key its new row, or else its old one, with how many rows came and went."""

@@ -29,6 +29,7 @@ from spark_ice.tables.writes import Destination
 
 DAY_START = "_ice_start_"
 """Begins the name of a reflection's hidden dimension, which no state column can clash with."""
+_ONE_TASK_BYTES = 128 * 2**20
 
 Dimensions = str | Sequence[str] | Mapping[str, str]
 
@@ -86,6 +87,16 @@ class Summary:
             run_merge(to, kept, same_keys(plan.dimensions, "target", "source"), clauses, None)
         return recomputed
 
+    def rewritten(self, target: LoadedTable, changes: ChangeSet) -> DataFrame | None:
+        """A MERGE into one small file would rewrite all of it too, and take five times the Spark jobs."""
+        head = target.state.snapshots.get(target.state.head() or 0)
+        is_small = head and head.count("total-data-files") == 1 and head.count("total-records") <= BROADCAST_ROWS
+        if not is_small or self.plan.may_go_stale or changes.files.bytes > _ONE_TASK_BYTES:
+            return None
+        text = self.plan.combined(view("stored"), view("deltas"), touched_only=False, one_task=True)
+        stored = read_snapshot(self._engine, target, target.state.head())
+        return self._engine.sql(text, {"stored": stored, "deltas": self._deltas(changes)}).drop(STALE)
+
     def always_known(self) -> Summary:
         """The summary of just those measures whose `current` never rereads the source's groups."""
         narrower = copy.copy(self)
@@ -101,9 +112,7 @@ class Summary:
     ) -> tuple[DataFrame, int]:
         plan, engine, head = self.plan, self._engine, target.state.head()
         stored = read_snapshot(engine, target, head)
-        deltas = engine.sql(
-            plan.deltas(plan.projected(view("rows"), signed=True)), {"rows": self._source.named(changes.signed)}
-        )
+        deltas = self._deltas(changes)
         if touched_only and head and target.state.snapshots[head].count("total-records") > BROADCAST_ROWS:
             deltas = cleanup.enter_context(engine.materialize(deltas))
             stored = self._within(stored, deltas, target.state.fields)[0]
@@ -122,6 +131,10 @@ class Summary:
             return known, 0
         both = f"SELECT * FROM {view('known')} UNION ALL " + plan.fresh(f"SELECT * FROM {view('needed')}")
         return engine.sql(both, {"known": known, "needed": needed}), count
+
+    def _deltas(self, changes: ChangeSet) -> DataFrame:
+        text = self.plan.deltas(self.plan.projected(view("rows"), signed=True))
+        return self._engine.sql(text, {"rows": self._source.named(changes.signed)})
 
     def _within(self, rows: DataFrame, groups: DataFrame, fields: Sequence[Field]) -> tuple[DataFrame, int]:
         """The rows that belong to these groups, with a filter that skips files; and the number of groups."""

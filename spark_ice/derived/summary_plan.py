@@ -95,7 +95,7 @@ class SummaryPlan:
         items += [f"sum({SIGN}) AS {SIGN}", f"bool_or({SIGN} < 0) AS _ice_retracts"]
         return self._grouped(items, f"({projected})", values)
 
-    def combined(self, stored: str, deltas: str, *, touched_only: bool) -> str:
+    def combined(self, stored: str, deltas: str, *, touched_only: bool, one_task: bool = False) -> str:
         """Stored rows with the deltas applied. `STALE` marks the groups that only their source rows can tell."""
         dimensions, names = list(map(quote, self.dimensions)), [quote(kept.measure.name) for kept in self.kept]
         values = self._watched
@@ -108,6 +108,8 @@ class SummaryPlan:
             f"SELECT {', '.join(old)}, 0L AS {SIGN}, false AS _ice_retracts, false AS _ice_touched FROM {stored}"
             f" UNION ALL SELECT {', '.join(new)}, {SIGN}, _ice_retracts, true FROM {deltas}"
         )
+        if one_task:  # which needs no shuffle
+            both = f"SELECT /*+ COALESCE(1) */ * FROM ({both})"
         items = [f"{state.total(state.name)} AS {state.name}" for state in self.additives]
         items += ["bool_or(_ice_retracts) AS _ice_retracts", "bool_or(_ice_touched) AS _ice_touched"]
         outputs, stale = list(dimensions), []

@@ -30,7 +30,7 @@ def without_deletes(table: LoadedTable, delete_files: Any) -> Draft:
         if transaction.startMetadata().metadataFileLocation() != table.state.metadata_location:
             raise CommitConflict(f"{table.name} changed while a commit was being prepared.")
         rewrite = transaction.newRewrite()
-        for file in table.jvm.list_of(delete_files):
+        for file in table.jvm.objects(delete_files):
             rewrite.deleteFile(file)
         java = rewrite.apply()
         return Draft(Snapshot.parse(json.loads(table.jvm.iceberg("SnapshotParser").toJson(java))), java)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from pyspark.sql import DataFrame
 
 from spark_ice.engine import drafts
-from spark_ice.engine.evolve import append_in
+from spark_ice.engine.evolve import write_in
 from spark_ice.engine.failures import translated
 from spark_ice.engine.loaded import Draft, LoadedTable
 from spark_ice.engine.manifests import Comparison
@@ -19,13 +19,13 @@ from spark_ice.metadata.state import MAIN, Snapshot
 class Written:
     """The write leaves a snapshot on the version that it began from. For any later version, one is drafted anew."""
 
-    def __init__(self, engine: Engine, table: LoadedTable, rows: DataFrame) -> None:
+    def __init__(self, engine: Engine, table: LoadedTable, rows: DataFrame, *, overwrite: bool = False) -> None:
         self._table = table
         self._files: Comparison | None = None
         with translated():
             self._transaction = table.java.newTransaction()  # never committed
             self._base = self._transaction.startMetadata().metadataFileLocation()
-            append_in(engine, table.name.catalog, self._transaction, rows)
+            write_in(engine, table.name.catalog, self._transaction, rows, overwrite=overwrite)
             self._java = self._transaction.currentMetadata().currentSnapshot()
             self._raw = json.loads(table.jvm.iceberg("SnapshotParser").toJson(self._java))
         self._snapshot = Snapshot.parse(self._raw)

@@ -83,6 +83,6 @@ def _update(transaction: Any, files: Comparison, parent: int | None) -> Any:
             ("removeDeletes", removed_deletes),
         ]
     for method, items in steps:
-        for file in files.jvm.list_of(items):
+        for file in files.jvm.objects(items):
             getattr(update, method)(file)
     return update

@@ -20,6 +20,8 @@ from spark_ice.terms import Term, column_path, partition_term, sort_term
 
 Path = tuple[str, ...]
 
+_CATALYST = "org.apache.spark.sql.catalyst"
+
 
 @dataclass(frozen=True)
 class Evolution:
@@ -81,18 +83,22 @@ def create_table(
         transaction = builder.createOrReplaceTransaction() if replace else builder.createTransaction()
         _apply(engine, transaction, Evolution(sort_by=sort_by or None, identifier_fields=identifier_fields or None))
         if rows is not None:
-            append_in(engine, name.catalog, transaction, rows)
+            write_in(engine, name.catalog, transaction, rows)
         transaction.commitTransaction()
         catalog.invalidateTable(engine.identifier(name))
 
 
-def append_in(engine: Engine, catalog: str, transaction: Any, rows: DataFrame) -> None:
-    """Write rows as files, and append these inside a transaction that is yet to be committed."""
+def write_in(engine: Engine, catalog: str, transaction: Any, rows: DataFrame, *, overwrite: bool = False) -> None:
+    """Write rows as files, and add these inside a transaction that is yet to be committed."""
     jvm = engine.jvm
     target = relation(engine, jvm.iceberg("spark.source.StagedSparkTable")(transaction), {}, catalog)
     options = jvm.scala("scala.collection.immutable.Map").empty()
     query = engine.adopt(rows)._jdf.queryExecution().analyzed()
-    command = jvm.scala("org.apache.spark.sql.catalyst.plans.logical.AppendData").byName(target, query, options)
+    if overwrite:
+        always = jvm.scala(f"{_CATALYST}.expressions.Literal").TrueLiteral()
+        command = jvm.scala(f"{_CATALYST}.plans.logical.OverwriteByExpression").byName(target, query, always, options)
+    else:
+        command = jvm.scala(f"{_CATALYST}.plans.logical.AppendData").byName(target, query, options)
     engine.frame(command, plain=True)
 
 

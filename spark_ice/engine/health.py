@@ -76,7 +76,7 @@ def survey_deletes(table: LoadedTable) -> Deletes:
         return Deletes()
     with translated():
         io, unused = table.java.io(), jvm.iceberg("util.DeleteFileSet").create()
-        for manifest in table.metadata.snapshot(head).deleteManifests(io):
+        for manifest in jvm.objects(table.metadata.snapshot(head).deleteManifests(io)):
             unused.addAll(
                 _drained(table, jvm.iceberg("ManifestFiles").readDeleteManifest(manifest, io, table.java.specs()))
             )

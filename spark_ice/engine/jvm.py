@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from py4j.java_gateway import JavaClass, JavaObject
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError
 
 _GUAVA = "org.apache.iceberg.relocated.com.google.common."
 _SEPARATOR = "\x1f\x1e"
@@ -19,6 +21,16 @@ class Jvm:
     def __init__(self, spark: Any) -> None:
         self._gateway = spark.sparkContext._gateway
         self._memo: dict[object, Any] = {}
+        self._thread = threading.local()
+
+    def send_at_once(self) -> None:
+        """Turn off Nagle's algorithm on this thread's connection. It holds up each reply over 8 kB for 40 ms."""
+        if not hasattr(self._thread, "is_set"):
+            self._thread.is_set = True
+            with suppress(Py4JError):  # with PYSPARK_PIN_THREAD off, a thread has no connection of its own
+                connection = self._gateway.java_gateway_server.getCallbackClient().getPerThreadConnection()
+                if connection is not None:
+                    connection.getSocket().setTcpNoDelay(True)
 
     def cls(self, name: str) -> Any:
         """A class by its full name. Going through `spark._jvm` would cost a call for each part of the name."""
@@ -36,6 +48,14 @@ class Jvm:
     def list_of(self, iterable: Any) -> Any:
         """A Java Iterable, drained into an ArrayList."""
         return self.cls(_GUAVA + "collect.Lists").newArrayList(iterable)
+
+    def objects(self, iterable: Any) -> list[Any]:
+        """A short Java Iterable, as a Python list.
+
+        Never loop over a Java collection itself: py4j takes any error for its end, and the true end costs 80 calls.
+        """
+        listed = self.list_of(iterable)
+        return [listed.get(index) for index in range(listed.size())]
 
     def chain(self, iterables: Any) -> Any:
         """A Java Iterable of Iterables, as one."""

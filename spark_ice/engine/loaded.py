@@ -39,6 +39,7 @@ class Edit:
 
 class LoadedTable:
     def __init__(self, jvm: Jvm, name: TableName, java: Any, known: TableState | None = None) -> None:
+        jvm.send_at_once()
         self.jvm = jvm
         self.name = name
         self.java = java

@@ -98,7 +98,7 @@ class Comparison:
     def diff(self) -> FileDiff:
         with translated():
             sides = [self._scans(self._unshared(self._data, side), side) for side in (0, 1)]
-            if changed := [file for files in self.delete_files for file in self.jvm.list_of(files)]:
+            if changed := [file for files in self.delete_files for file in self.jvm.objects(files)]:
                 for scans, more in zip(sides, self._shared_targets(changed), strict=True):
                     scans.extend(more)
         old, new = (_by_identity(scans) for scans in sides)
@@ -178,7 +178,7 @@ class Comparison:
         with translated():
             old, new, only_old = (self.jvm.iceberg(set_class).create() for _ in range(3))
             for side, files in enumerate((old, new)):
-                for manifest in self.jvm.list_of(self._unshared(manifests, side)):
+                for manifest in self.jvm.objects(self._unshared(manifests, side)):
                     entries = getattr(self.jvm.iceberg("ManifestFiles"), reader)(manifest, self._io, self._specs)
                     try:
                         files.addAll(self.jvm.list_of(entries))

@@ -46,4 +46,4 @@ def _all_rows(files: Comparison, column: str, condition: Any) -> bool:
         return False
     with translated():
         evaluator = files.jvm.iceberg("expressions.StrictMetricsEvaluator")(files.table.metadata.schema(), condition)
-        return all(evaluator.eval(file) for file in files.jvm.list_of(added))
+        return all(evaluator.eval(file) for file in files.jvm.objects(added))

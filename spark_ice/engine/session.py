@@ -103,6 +103,13 @@ class Engine:
         with translated():
             return self.sql(text, views).collect()
 
+    def estimated_rows(self, rows: DataFrame) -> int | None:
+        """For a filtered table, the rows in the files that the filter leaves. No Spark job runs."""
+        with translated():
+            scan = rows._jdf.queryExecution().optimizedPlan().collectLeaves().head()
+            count = scan.stats().rowCount()
+            return int(count.get()) if count.isDefined() else None
+
     @contextmanager
     def materialize(self, rows: DataFrame) -> Iterator[DataFrame]:
         """The rows, computed once and kept by the executors for the length of the block."""

@@ -1,4 +1,4 @@
-"""An append that needs no audit: its files, main's move and its receipt land in one commit, without a branch."""
+"""A write that needs no audit: its files, main's move and its receipt land in one commit, without a branch."""
 
 from __future__ import annotations
 

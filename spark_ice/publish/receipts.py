@@ -27,7 +27,7 @@ class Evidence(Protocol):
 class Receipts:
     def __init__(self, table: Evidence, ref: str = MAIN) -> None:
         self._table = table
-        self._state = table.state
+        self.state = table.state
         self.ref = ref
         self.ledger = Ledger.read(table.state, ref)
 
@@ -57,7 +57,7 @@ class Receipts:
         _, anchor, commits = self._located
         if anchor is not None and anchor.snapshot_id == receipt.snapshot_id:
             return commits
-        return self._state.between(receipt.snapshot_id, self._state.head(self.ref))
+        return self.state.between(receipt.snapshot_id, self.state.head(self.ref))
 
     def next(self, tokens: Mapping[str, int], positions: Mapping[str, Any]) -> Receipt:
         """The receipt for a commit on top of the branch's head."""
@@ -69,7 +69,7 @@ class Receipts:
         return {LEDGER_PREFIX + self.ref: self.ledger.adding(receipt.at(snapshot), self._located[0]).text()}
 
     def _newest(self, hint: str, wanted: Callable[[Receipt], bool], what: str) -> Receipt | None:
-        for snapshot in self._state.ancestors(self._state.head(self.ref)):
+        for snapshot in self.state.ancestors(self.state.head(self.ref)):
             mentioned = hint in snapshot.summary.get("spark-ice.receipt", "")
             if mentioned and (receipt := Receipt.of(snapshot)) and wanted(receipt):
                 return receipt
@@ -83,7 +83,7 @@ class Receipts:
 
     def _unprovable(self, what: str) -> ReceiptUnprovable:
         return ReceiptUnprovable(
-            f"It can't be proved whether {what} still stands on {self.ref} of the table at {self._state.location}:"
+            f"It can't be proved whether {what} still stands on {self.ref} of the table at {self.state.location}:"
             " the snapshots and metadata files that would show a rollback are gone. Nothing was written. Look whether"
             " the data is in the table; if it is not, write it under a new token or name."
         )
@@ -91,10 +91,10 @@ class Receipts:
     @cached_property
     def _located(self) -> tuple[Place, Receipt | None, list[Snapshot] | None]:
         """The head's place in the ledger, the nearest receipt before it, and the commits since that receipt."""
-        head = at = self._state.head(self.ref)
+        head = at = self.state.head(self.ref)
         listed = {receipt.snapshot_id: receipt for receipt in self.ledger.receipts}
         first = min((line.first_sequence for line in self.ledger.lines.values()), default=None)
-        known, earlier = dict(self._state.snapshots), earlier_states(self._table)
+        known, earlier = dict(self.state.snapshots), earlier_states(self._table)
         commits: list[Snapshot] = []
         while at is not None:
             receipt = listed.get(at) or (Receipt.of(known[at]) if at in known else None)

@@ -46,6 +46,7 @@ class Publisher:
     others: Callable[[], Mapping[TableName, DataFrame]] = field(default=dict)
     replays: int = 0
     reruns: int = 0
+    _tried_schema: int | None = None
 
     @property
     def record(self) -> Record:
@@ -112,8 +113,11 @@ class Publisher:
     def checks(self, loaded: LoadedTable) -> list[Check]:
         if not self.audits:
             return []
-        engine = self.workspace.table.engine
-        return prepare(Scope(engine, read_snapshot(engine, loaded, None), loaded.name, self.others()), self.audits)
+        engine, schema = self.workspace.table.engine, loaded.state.schema["schema-id"]
+        scope = Scope(engine, read_snapshot(engine, loaded, None), loaded.name, self.others())
+        checks = prepare(scope, self.audits, tried=self._tried_schema == schema)
+        self._tried_schema = schema
+        return checks
 
     def finish(self, loaded: LoadedTable, edit: Edit) -> PublishResult:
         self.workspace.table.engine.refresh_cached(loaded.name)

@@ -128,7 +128,7 @@ def test_a_private_repository_serves_two_starts_at_once_and_then_is_not_needed(c
     monkeypatch.setenv("JAVA_HOME", "nowhere")
     assert resolve_jars(profile) == first
     first[0].write_bytes(first[0].read_bytes()[:20])
-    with pytest.raises(ConfigError, match="Java was not found"):  # A damaged jar is fetched again.
+    with pytest.raises(ServiceError, match="could not be downloaded"):  # A damaged jar is fetched again.
         resolve_jars(profile)
 
 

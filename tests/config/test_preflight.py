@@ -97,7 +97,5 @@ os._exit(0)  # A tidy end would keep trying to reach the server.
 
 def test_an_old_iceberg_is_refused_with_the_cure():
     check_runtime_name("iceberg-spark-runtime-3.5_2.12-1.10.0.jar", "3.5.6", "2.12")
-    with pytest.raises(
-        ConfigError, match="is Iceberg 1.9.1.*Use .*iceberg-spark-runtime-3.5_2.12:1.12"
-    ):
+    with pytest.raises(ConfigError, match="is Iceberg 1.9.1.*Use .*iceberg-spark-runtime-3.5_2.12:1.12"):
         check_runtime_name("iceberg-spark-runtime-3.5_2.12-1.9.1.jar", "3.5.6", "2.12")

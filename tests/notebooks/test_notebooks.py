@@ -25,7 +25,7 @@ SHOWN = {
 @pytest.fixture(scope="module")
 def kernel(tmp_path_factory):
     folder, manager = tmp_path_factory.mktemp("kernel"), AsyncKernelManager(kernel_name="python3")
-    added = {"JAVA_TOOL_OPTIONS": JVM_OPTIONS, "TMPDIR": str(folder), "IPYTHONDIR": str(folder / "ipython")}
+    added = {"SPARK_SUBMIT_OPTS": JVM_OPTIONS, "TMPDIR": str(folder), "IPYTHONDIR": str(folder / "ipython")}
     run_sync(manager.start_kernel)(cwd=folder, env=os.environ | added)
     yield manager
     run_sync(manager.shutdown_kernel)()
