@@ -6,6 +6,7 @@ from benchmarks.harness import Bench
 from spark_ice import audits
 
 KEY = ("l_orderkey", "l_linenumber")
+WARM_UP = 60
 FLAGS, MODE = ("A", "N", "R"), "[A-Z ]+"
 AUDITS = [
     audits.not_null("l_orderkey"),
@@ -73,10 +74,11 @@ def audit_costs(bench: Bench) -> None:
     def by_query() -> list[int]:
         return [spark.sql(f"SELECT count(*) FROM {rows.format(branch=branch)}").first()[0] for rows in OFFENDERS]
 
-    for _ in range(10):
+    work, baseline = "Nine audits of a 1% append", "a query per audit on the branch"
+    bench.compare(f"{work}, in a young JVM", ours, baseline, by_query, at_least=None, runs=1, note="the second run")
+    for _ in range(WARM_UP):  # most of our time is Spark's planner, which the JVM compiles only after many queries
         ours()
-    work = "Nine audits of a 1% append"
-    bench.compare(work, ours, "a query per audit on the branch", by_query, at_least=15)
+    bench.compare(work, ours, baseline, by_query, at_least=15, note=f"after {WARM_UP} runs")
     bench.compare(
         work,
         ours,

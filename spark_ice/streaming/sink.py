@@ -95,10 +95,10 @@ class Appending(Sink):
         decoded = self.decoder.fitted(self.decoder.decode(records, batch, cleanup), loaded.state.columns)
         if self.decoder.extra == "add" or self.decoder.format:
             loaded = self.table.load()
-        rows = Destination(engine, loaded, "main").aligned(decoded.rows)
-        # In the table's order, which Spark does not arrange under accept-any-schema.
-        if (ordered := [name for name in loaded.state.columns if name in rows.columns]) != rows.columns:
-            rows = rows.selectExpr(*map(quote, ordered))
+        to = Destination(engine, loaded, "main")
+        rows = to.aligned(decoded.rows)
+        if (columns := to.select_list(rows)) != list(map(quote, rows.columns)):
+            rows = engine.sql(f"SELECT {', '.join(columns)} FROM {view('rows')}", {"rows": rows})
         written = Written(engine, loaded, rows)
         return self._publish(loaded, written, _aged(batch, decoded), written.rows, decoded.dead_letters)
 

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 from spark_ice.engine.expressions import checked
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.rowsql import row_text
+from spark_ice.engine.rowsql import row_text, type_sql
 from spark_ice.engine.scans import read_snapshot, spark_schema
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import DataError, UsageError
@@ -60,6 +60,20 @@ class Destination:
         if not tests:
             return rows
         return self.engine.sql(f"SELECT * FROM {view('rows')} WHERE {' AND '.join(tests)}", {"rows": rows})
+
+    def select_list(self, rows: DataFrame) -> list[str]:
+        """Aligned rows in the table's order, with nulls for the columns that they lack.
+
+        Spark does not arrange columns under accept-any-schema, and Spark 3.5 fills none in.
+        """
+        items = []
+        for field in self.table.state.fields:
+            if field["name"] in rows.columns:
+                items.append(quote(field["name"]))
+            elif not field["required"] and field.get("write-default") is None:
+                kind = type_sql(spark_schema(self.table)[field["name"]].dataType)
+                items.append(f"CAST(NULL AS {kind}) AS {quote(field['name'])}")
+        return items
 
     def require_row_level(self) -> None:
         if self.table.state.properties.get("write.spark.accept-any-schema", "").lower() == "true":
@@ -126,9 +140,7 @@ def assignments(to: Destination, values: Mapping[str, str]) -> str:
 
 
 def _insert(to: Destination, verb: str, rows: DataFrame, mode: str | None = None) -> None:
-    # In the table's order, which Spark does not arrange under accept-any-schema.
-    fields = [f for f in to.table.state.fields if f["name"] in rows.columns]
-    columns = ", ".join(quote(field["name"]) for field in fields)
+    columns = ", ".join(to.select_list(rows))
     key = "spark.sql.sources.partitionOverwriteMode"
     settings = {key: mode} if mode and (to.engine.setting(key) or "static").lower() != mode else None
     to.engine.sql(f"INSERT {verb} {to.sql} BY NAME SELECT {columns} FROM {view('rows')}", {"rows": rows}, settings)

@@ -31,7 +31,7 @@ def report_of(table, checks, write):
 @pytest.mark.core
 def test_every_audit_passes_and_fails_where_it_should(lake, spark, ns):
     table = lake.create_table(f"{ns}.t", COLUMNS)
-    spark.sql(f"INSERT INTO {table.name} (id, total) VALUES (1, -5), (2, 0), (2, 0), (3, 0)")
+    table.append(values(spark, "(1, -5), (2, 0), (2, 0), (3, 0)", "id, total"))
     codes = lake.create_table(f"{ns}.codes", values(spark, "('AB'), ('AB'), (NULL)", "name"))
     hour = dt.timedelta(hours=1)
     expected = [  # an audit, whether it passes, and its offending rows
