@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
 
 from spark_ice.engine.expressions import checked
 from spark_ice.engine.failures import raise_sql
@@ -31,6 +32,10 @@ class Destination:
         return self.table.name.child(f"branch_{self.branch}")
 
     @cached_property
+    def schema(self) -> StructType:
+        return spark_schema(self.table)
+
+    @cached_property
     def empty(self) -> DataFrame:
         """No rows, in the table's schema."""
         return read_snapshot(self.engine, self.table, None)
@@ -51,7 +56,7 @@ class Destination:
 
     def exact(self, rows: DataFrame) -> DataFrame:
         """The rows, failing at a value that its column would round or cut."""
-        stored, tests = spark_schema(self.table), []
+        stored, tests = self.schema, []
         for field in (field for field in rows.schema if field.name in stored.names):
             if test := loses(quote(field.name), field.dataType, kind := stored[field.name].dataType):
                 advice = f" exactly, as it is {kind.simpleString()} there. Nothing was written. Round or cast it first."
@@ -71,7 +76,7 @@ class Destination:
             if field["name"] in rows.columns:
                 items.append(quote(field["name"]))
             elif not field["required"] and field.get("write-default") is None:
-                kind = type_sql(spark_schema(self.table)[field["name"]].dataType)
+                kind = type_sql(self.schema[field["name"]].dataType)
                 items.append(f"CAST(NULL AS {kind}) AS {quote(field['name'])}")
         return items
 

@@ -9,6 +9,7 @@ import pytest
 from tests.support import MODES, bag, compact, equality_delete, expire, metadata, rollback
 
 MEASURES = {"n": "count(*)", "total": "sum(x)", "mean": "avg(f)", "low": "min(x)", "high": "max(f)"}
+TOTALS = {"n": "count(*)", "total": "sum(x)", "mean": "avg(x)"}  # these are written anew, and not merged
 SEEDS = range(int(os.environ.get("SPARK_ICE_SEEDS", "1")))
 
 
@@ -57,24 +58,25 @@ class Player:
         self.partitioned = not self.partitioned
 
     def upkeep(self):
-        for table in (self.source, self.lake.table(f"{self.ns}.{self.chance.choice(['copy', 'summary'])}")):
+        for table in (self.source, self.lake.table(f"{self.ns}.{self.chance.choice(['copy', 'summary', 'totals'])}")):
             compact(self.spark, table)
             expire(self.spark, table)
 
     def roll_back_a_target(self):
-        target = self.lake.table(f"{self.ns}.{self.chance.choice(['copy', 'summary'])}")
+        target = self.lake.table(f"{self.ns}.{self.chance.choice(['copy', 'summary', 'totals'])}")
         rollback(self.spark, target, self.chance.choice(metadata(self.spark, target)["snapshots"])["snapshot-id"])
 
     def catch_up(self):
         modes = [self.source.replicate_to(f"{self.ns}.copy", keys=["id"]).mode]
-        modes.append(self.source.summarize_to(f"{self.ns}.summary", by=["g"], measures=MEASURES).mode)
         rows = self.spark.table(self.name).collect()
         assert bag(self.spark.table(f"{self.ns}.copy")) == bag(rows)
         oracle = duckdb.connect().execute("CREATE TABLE t (g varchar, x int, f double)")
         for row in rows:
             oracle.execute("INSERT INTO t VALUES (?, ?, ?)", [row.g, row.x, row.f])
-        expected = oracle.execute(f"SELECT g, {', '.join(MEASURES.values())} FROM t GROUP BY g").fetchall()
-        assert bag(self.spark.table(f"{self.ns}.summary").select("g", *MEASURES)) == bag(expected)
+        for name, measures in ((f"{self.ns}.summary", MEASURES), (f"{self.ns}.totals", TOTALS)):
+            modes.append(self.source.summarize_to(name, by=["g"], measures=measures).mode)
+            expected = oracle.execute(f"SELECT g, {', '.join(measures.values())} FROM t GROUP BY g").fetchall()
+            assert bag(self.spark.table(name).select("g", *measures)) == bag(expected)
         return modes
 
 
@@ -101,5 +103,5 @@ def test_derived_tables_equal_a_recompute_after_every_step(lake, spark, ns, mode
     for step in steps:
         getattr(player, step)()
         assert "full" not in player.catch_up() or step == "roll_back_a_target", step
-    for name in ("source", "copy", "summary"):
+    for name in ("source", "copy", "summary", "totals"):
         assert lake.table(f"{ns}.{name}").verify(depth="rows").ok

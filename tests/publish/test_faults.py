@@ -64,22 +64,42 @@ def test_a_publish_killed_at_any_step_lands_once_and_whole(lake, spark, ns, monk
     assert bag(table.read()) == before
 
 
-def test_a_summary_killed_at_any_step_counts_each_row_once(lake, spark, ns, monkeypatch):
+@pytest.mark.parametrize(
+    ("measures", "steps"), [({"n": "count(*)"}, 6), ({"n": "count(*)", "top": "max(id)"}, 9)], ids=["anew", "merged"]
+)
+def test_a_summary_killed_at_any_step_counts_each_row_once(lake, spark, ns, monkeypatch, measures, steps):
     source = lake.create_table(f"{ns}.source", "id bigint")
-    source.summarize_to(f"{ns}.summary", by=[], measures={"n": "count(*)"})
+    source.summarize_to(f"{ns}.summary", by=[], measures=measures)
     written = set()
 
     def job(number):
         if number not in written:
             written.add(number)
             spark.sql(f"INSERT INTO {source.name} VALUES ({number})")
-        assert source.summarize_to(f"{ns}.summary", by=[], measures={"n": "count(*)"}).mode != "full"
+        assert source.summarize_to(f"{ns}.summary", by=[], measures=measures).mode != "full"
 
     def check(number, finished):
         assert spark.table(f"{ns}.summary").first().n in (number + 1, number)[: 1 if finished else 2]
         expire(spark, source)
 
-    assert faults(monkeypatch, job, check) >= 9
+    assert faults(monkeypatch, job, check) >= steps
+
+
+@pytest.mark.parametrize("way", ["replays", "reruns"])
+def test_a_publish_killed_while_it_catches_up_lands_once(lake, spark, ns, monkeypatch, way):
+    table, rivals = lake.create_table(f"{ns}.t", values(spark, "(0L, 0)", "id, n")), itertools.count(1)
+
+    def job(number):
+        with table.wap(audits=[audits.unique("id")], token=str(number)) as stage:
+            stage.update({"n": "n + 1"}, where="id = 0" if way == "replays" else None)
+            spark.sql(f"INSERT INTO {table.name} VALUES ({next(rivals)}, 0)")
+        assert stage.already_published or getattr(stage.result, way) == 1
+
+    def check(number, finished):
+        assert table.read().where("id = 0").first().n in (number + 1, number)[: 1 if finished else 2]
+
+    assert faults(monkeypatch, job, check) >= 7
+    assert table.read().count() == next(rivals)
 
 
 @pytest.mark.parametrize("reported", [ice.CommitStateUnknown, ice.CommitConflict])
