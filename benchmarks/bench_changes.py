@@ -66,17 +66,15 @@ def changed_rows(bench: Bench) -> None:
         came, went = (rows.selectExpr("*", f"'{kind}' AS _change_type") for kind, rows in sides)
         return checksum(came.union(went))
 
-    for _ in range(WARM_UP):
-        checksum(table.changes(start=start))
     bench.compare(
         f"Changed rows after {UPDATED_ROWS:,} recent rows change, merge-on-read",
         lambda: checksum(table.changes(start=start)),
         "EXCEPT ALL of the two snapshots",
         by_except_all,
         at_least=30,
-        warm_up=0,
-        runs=1,
-        note="both directions; one run",
+        warm_up=WARM_UP,
+        baseline_once=True,
+        note="both directions",
     )
 
 

@@ -74,6 +74,7 @@ def dashboards(bench: Bench) -> None:
             "the same query on the table",
             lambda query=query: spark.sql(query).collect(),
             at_least=target,
+            baseline_once=bench.scale >= 10,
             note=f"from {used}; planning included; no plan or result is cached",
         )
 
@@ -110,6 +111,8 @@ def refresh(bench: Bench, table) -> None:
         at_least=10 if bench.scale >= 10 else None,
         before=update,
         same=same,
+        warm_up=3,
+        baseline_once=True,
     )
     reflections.drop("rebuilt")
     query = QUERIES["TPC-H Q1"]
@@ -120,4 +123,5 @@ def refresh(bench: Bench, table) -> None:
         lambda: bench.spark.sql(query).collect(),
         at_least=None,
         before=update,
+        baseline_once=True,
     )

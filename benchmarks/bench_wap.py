@@ -85,6 +85,7 @@ def audit_costs(bench: Bench) -> None:
         "cuallee on the branch",
         lambda: with_cuallee(spark.table(branch)),
         at_least=1,
+        baseline_once=True,
         same=lambda found, theirs: found[:8] == theirs,
         note="cuallee runs eight of them: it has no check of references",
     )

@@ -100,20 +100,27 @@ class Bench:
         same: Callable[[object, object], bool] = lambda left, right: left == right,
         runs: int | None = None,
         warm_up: int = 1,
+        baseline_once: bool = False,
         note: str | Callable[[object], str] = "",
     ) -> Measurement:
-        """Time both in turn, after `before(round)`, and record the medians. `same` gets both answers, untimed."""
+        """Time both in turn, after `before(round)`, and record the medians. `same` gets both answers, untimed.
+
+        `baseline_once` runs a slow baseline only in the last round.
+        """
         times: tuple[list[float], list[float]] = ([], [])
-        for round_number in range(warm_up + (runs or self.runs)):
+        rounds = warm_up + (runs or self.runs)
+        for round_number in range(rounds):
             before(round_number)
             answers = {}
             for side in (0, 1) if round_number % 2 else (1, 0):
-                seconds, answers[side] = timed((ours, baseline)[side])
-                if round_number >= warm_up:
-                    times[side].append(seconds)
-            if not same(answers[0], answers[1]):
+                if side == 0 or not baseline_once or round_number == rounds - 1:
+                    seconds, answers[side] = timed((ours, baseline)[side])
+                    if round_number >= warm_up:
+                        times[side].append(seconds)
+            if len(answers) == 2 and not same(answers[0], answers[1]):
                 raise AssertionError(f"{work}: the answers differ: {str(answers)[:2000]}")
         words = note(answers[0]) if callable(note) else note
+        words = "; ".join(filter(None, (words, "one run of the baseline" if baseline_once else "")))
         return self.record(Measurement(work, baseline_name, *map(statistics.median, times), at_least, note=words))
 
     def record(self, found: Measurement) -> Measurement:
