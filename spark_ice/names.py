@@ -126,9 +126,7 @@ def pick_columns(wanted: str | Iterable[str], available: Iterable[str], owner: o
     for name in [wanted] if isinstance(wanted, str) else wanted:
         found = find_column(name, known)
         if found is None:
-            close = difflib.get_close_matches(str(name), known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Its columns are: {', '.join(known)}."
-            raise UsageError(f"{owner} has no column {name!r}. {hint}")
+            raise UsageError(f"{owner} has no column {name!r}. {suggestion(name, known, 'Its columns are')}")
         if found in picked:
             raise UsageError(f"The column {found!r} is named twice.")
         picked.append(found)
@@ -138,6 +136,12 @@ def pick_columns(wanted: str | Iterable[str], available: Iterable[str], owner: o
 def mentions(sql: str, name: str) -> bool:
     """Whether the name occurs as a word of the text, in whatever role."""
     return bool(re.search(rf"(?<!\w){re.escape(name.replace('`', '``'))}(?!\w)", sql, re.IGNORECASE))
+
+
+def suggestion(word: object, known: Sequence[str], listing: str) -> str:
+    """A sentence with the nearest of the known words, or else with all of them after `listing`."""
+    close = difflib.get_close_matches(str(word), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"{listing}: {', '.join(known)}."
 
 
 def find_column(name: str, known: Sequence[str]) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 import decimal
-import difflib
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,6 +13,7 @@ from spark_ice.audits import key_audits, row_audits, table_audits
 from spark_ice.audits.model import Audit
 from spark_ice.durations import parse_duration
 from spark_ice.errors import UsageError
+from spark_ice.names import suggestion
 
 KINDS: dict[str, Callable[..., Audit]] = {
     name: function
@@ -35,11 +35,7 @@ def from_spec(spec: Mapping[str, Any]) -> Audit:
     options = {key: _untag(value) for key, value in spec.items()}
     kind = str(options.pop("kind", ""))
     if kind not in KINDS:
-        close = difflib.get_close_matches(kind, KINDS, n=1)
-        raise UsageError(
-            f"{kind!r} is no kind of audit. "
-            + (f"Did you mean {close[0]!r}?" if close else f"Kinds: {', '.join(KINDS)}.")
-        )
+        raise UsageError(f"{kind!r} is no kind of audit. {suggestion(kind, list(KINDS), 'Kinds')}")
     parameters = inspect.signature(KINDS[kind]).parameters
     positional = []
     if kind in ("not_null", "unique"):

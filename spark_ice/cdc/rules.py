@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -13,6 +12,7 @@ from pyspark.sql import Column
 from spark_ice.audits import Audit
 from spark_ice.durations import parse_duration
 from spark_ice.errors import UsageError
+from spark_ice.names import suggestion
 
 Names = str | Sequence[str]
 Expression = str | Column
@@ -90,8 +90,7 @@ class Rules:
     def of(cls, options: Mapping[str, Any]) -> Rules:
         known = [option.name for option in fields(cls)]
         for name in options.keys() - set(known):
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(known)}."
+            hint = suggestion(name, known, "The options are")
             raise UsageError(f"There is no option {name!r} for applying changes. {hint}")
         return cls(**options)
 

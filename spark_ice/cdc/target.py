@@ -19,7 +19,7 @@ from spark_ice.engine.scans import spark_schema
 from spark_ice.errors import UsageError
 from spark_ice.metadata.state import TableState
 from spark_ice.names import find_column, pick_columns, quote
-from spark_ice.publish.ledger import dump, parse
+from spark_ice.stored import dump, parse
 from spark_ice.tables import definition, evolution
 
 SETTINGS = "spark-ice.cdc"

@@ -15,8 +15,8 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import PublishConflict, SnapshotNotFound, UsageError
 from spark_ice.metadata.state import MAIN, TableState
-from spark_ice.publish.ledger import parse
 from spark_ice.publish.receipts import Receipts
+from spark_ice.stored import parse
 from spark_ice.wap import Position, Stage
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol
 from pyspark.sql import DataFrame
 
 from spark_ice.audits import Audit
-from spark_ice.changes import ChangeSet
+from spark_ice.changes import SMALL_TABLE_BYTES, ChangeSet
 from spark_ice.derived.pins import PIN_AGE, Pin
 from spark_ice.derived.source import Source
 from spark_ice.derived.target import (
@@ -41,7 +41,6 @@ from spark_ice.wap import Position, Stage
 from spark_ice.wap.record import Step
 
 Mode = Literal["noop", "incremental", "full"]
-_SMALL_TABLE_BYTES = 32 * 2**20
 _RUN_ATTEMPTS = 20
 
 
@@ -169,7 +168,7 @@ class _Run:
         source, start = self.source.table, self.standing.progress.snapshot
         whole = source.state.snapshots[self.head].count("total-files-size") if self.head else 0
         with ChangeSet(self.source.engine, source, start, self.head) as changes:
-            if whole >= _SMALL_TABLE_BYTES and changes.files.bytes > whole:
+            if whole >= SMALL_TABLE_BYTES and changes.files.bytes > whole:
                 why = f"a recompute is cheaper: the changes span {changes.files.bytes:,} bytes, the table {whole:,}"
             else:
                 try:

@@ -11,8 +11,8 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.errors import SparkIceError, UsageError
 from spark_ice.metadata.state import MAIN, Ref, TableState, instant, millis, now_ms
-from spark_ice.publish.ledger import digest, dump, parse
 from spark_ice.results import Result
+from spark_ice.stored import digest, dump, parse
 from spark_ice.tables.refs import retained_for
 
 log = logging.getLogger(__name__)

@@ -15,8 +15,9 @@ from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import ReceiptUnprovable, UsageError
 from spark_ice.fields import Field, can_become, walk
 from spark_ice.metadata.state import TableState
-from spark_ice.publish.ledger import Receipt, digest, dump, parse
+from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
+from spark_ice.stored import digest, dump, parse
 from spark_ice.tables import definition
 
 OWNER_PROPERTY = "spark-ice.derived"

@@ -11,13 +11,12 @@ from spark_ice.derived.pins import CONSUMER_PREFIX
 from spark_ice.durations import duration_text
 from spark_ice.maintenance.planner import number
 from spark_ice.maintenance.policy import Policy
-from spark_ice.metadata.state import FOREVER_MS, MAIN, Ref, Snapshot, TableState, millis
+from spark_ice.metadata.state import DEFAULT_SNAPSHOT_AGE_MS, FOREVER_MS, MAIN, Ref, Snapshot, TableState, millis
 from spark_ice.publish.branch import PREFIX as STAGE_PREFIX
-from spark_ice.publish.ledger import Ledger, Receipt, parse
+from spark_ice.publish.ledger import Ledger, Receipt
 from spark_ice.results import counted
+from spark_ice.stored import parse
 from spark_ice.wap.record import Record, records
-
-_ICEBERG_AGE_MS = millis(dt.timedelta(days=5))
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Expiry:
 def plan_expiry(state: TableState, policy: Policy, now_ms: int, without_stages: Collection[str] = ()) -> Expiry:
     """`without_stages` names stages to take as gone, which is what a dry run has instead of discarding them."""
     least = policy.keep_snapshots or number(state, "history.expire.min-snapshots-to-keep", 1)
-    age = number(state, "history.expire.max-snapshot-age-ms", _ICEBERG_AGE_MS)
+    age = number(state, "history.expire.max-snapshot-age-ms", DEFAULT_SNAPSHOT_AGE_MS)
     age = age if policy.keep_for is None else millis(policy.keep_for)
     refs = {name: ref for name, ref in state.refs.items() if not name.startswith(STAGE_PREFIX)}
     lapsed = _lapsed(state, refs, now_ms)
@@ -83,7 +82,7 @@ def _retained(state: TableState, refs: Mapping[str, Ref], least: int, age_ms: in
         on_a_branch.update(snapshot.id for snapshot in history)
     for snapshot in state.snapshots.values():
         # Iceberg's own write-audit-publish stages a snapshot without any ref.
-        span = max(age_ms, _ICEBERG_AGE_MS) if "wap.id" in snapshot.summary else age_ms
+        span = max(age_ms, DEFAULT_SNAPSHOT_AGE_MS) if "wap.id" in snapshot.summary else age_ms
         if snapshot.id not in on_a_branch and snapshot.timestamp_ms > now_ms - span:
             kept.add(snapshot.id)
     return kept

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 MAIN = "main"
+DEFAULT_SNAPSHOT_AGE_MS = 5 * 86_400_000  # Iceberg's own
 FOREVER_MS = 2**63 - 1
 
 

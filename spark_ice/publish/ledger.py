@@ -6,41 +6,18 @@ on it, so the place of one receipt says which others lie before it, however many
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from spark_ice.errors import ConfigError
 from spark_ice.metadata.state import Snapshot, TableState
+from spark_ice.stored import dump, parse
 
-VERSION = 1
 RECEIPT_KEY = "spark-ice.receipt"
 LEDGER_PREFIX = "spark-ice.receipts."
 _KEPT_RECEIPTS = 3
 _KEPT_LINES = 200
-
-
-def digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()[:24]
-
-
-def dump(value: Mapping[str, Any]) -> str:
-    """Any of the kit's stored records as text, with the format version."""
-    return json.dumps({"v": VERSION, **value}, separators=(",", ":"))
-
-
-def parse(text: str, what: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-        version = value.pop("v")
-    except (ValueError, KeyError, AttributeError, TypeError):
-        raise ConfigError(f"{what} is damaged. Restore it from an earlier metadata file of the table.") from None
-    if version != VERSION:
-        raise ConfigError(f"{what} has format version {version}, and this release reads {VERSION}. Upgrade spark-ice.")
-    return dict(value)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 from spark_ice.errors import ReceiptUnprovable
 from spark_ice.metadata.state import MAIN, Snapshot, TableState, now_ms
-from spark_ice.publish.ledger import LEDGER_PREFIX, Ledger, Place, Receipt, digest
+from spark_ice.publish.ledger import LEDGER_PREFIX, Ledger, Place, Receipt
+from spark_ice.stored import digest
 
 _MOST_FILES_OPENED = 40
 

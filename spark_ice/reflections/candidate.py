@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pyspark.sql import DataFrame
 
-from spark_ice.changes import ChangeSet
+from spark_ice.changes import SMALL_TABLE_BYTES, ChangeSet
 from spark_ice.derived.measures import APPROXIMATE
 from spark_ice.derived.target import Standing
 from spark_ice.engine.failures import translated
@@ -32,8 +32,6 @@ Mode = Literal["fresh", "combined", "stale"]
 # Below this size one task reads the whole reflection, which spares the query every shuffle.
 _ONE_TASK_BYTES = 4 * 2**20
 _ONE_TASK_ROWS = 200_000
-# Below this size any way of answering is quick, so costs are not weighed.
-_SMALL_TABLE_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class Candidate:
         if changed is None:
             return Reading(source, snapshot, target, position, "fresh")
         whole, own = size(source.state, snapshot)[1], size(target.state, target.state.head())[1]
-        if whole >= _SMALL_TABLE_BYTES and 2 * (changed + own) > whole:
+        if whole >= SMALL_TABLE_BYTES and 2 * (changed + own) > whole:
             raise NoFit(
                 f"it is so far behind that the table is quicker: the changes span {changed:,} bytes of {whole:,}"
             )

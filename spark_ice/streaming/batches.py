@@ -14,7 +14,7 @@ from typing import Any
 
 from spark_ice.engine.streams import Offsets, Planned
 from spark_ice.metadata.state import now_ms
-from spark_ice.publish.ledger import digest
+from spark_ice.stored import digest
 
 POSITION_PREFIX = "stream "
 

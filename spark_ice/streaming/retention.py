@@ -5,11 +5,10 @@ from __future__ import annotations
 import datetime as dt
 from dataclasses import dataclass
 
-from spark_ice.metadata.state import MAIN, Ref, Snapshot, TableState, millis
+from spark_ice.metadata.state import DEFAULT_SNAPSHOT_AGE_MS, MAIN, Ref, Snapshot, TableState, millis
 from spark_ice.publish.ledger import Receipt
 
 HISTORY_TAG = "ice_history_"
-_ICEBERG_AGE_MS = millis(dt.timedelta(days=5))
 _MOST_HISTORY_TAGS = 20
 
 
@@ -39,7 +38,7 @@ def plan_retention(state: TableState, keep_last: int, keep_for: dt.timedelta | N
         if snapshot.id in on_main:
             return True
         if "wap.id" in snapshot.summary:  # staged by Iceberg's own write-audit-publish, which holds no ref
-            return snapshot.timestamp_ms < now_ms - _ICEBERG_AGE_MS
+            return snapshot.timestamp_ms < now_ms - DEFAULT_SNAPSHOT_AGE_MS
         return len(recent) >= keep_last and snapshot.timestamp_ms < recent[-1].timestamp_ms
 
     return Retention(frozenset(s.id for s in state.snapshots.values() if s.id not in kept and may_go(s)), refs)
@@ -62,8 +61,10 @@ def _history_tags(state: TableState, going: list[Snapshot], now_ms: int) -> dict
     """Others' commits are not the job's to hurry away: tags keep the newest for as long as Iceberg would."""
     tagged = [state.snapshots[ref.snapshot_id] for name, ref in state.refs.items() if name.startswith(HISTORY_TAG)]
     others = {s.id: s.timestamp_ms for s in (*tagged, *going) if s.operation != "replace" and not _has_position(s)}
-    young = sorted((at, key) for key, at in others.items() if at > now_ms - _ICEBERG_AGE_MS)[-_MOST_HISTORY_TAGS:]
-    wanted = {f"{HISTORY_TAG}{key}": Ref(key, "tag", _ICEBERG_AGE_MS) for _, key in young}
+    young = sorted((at, key) for key, at in others.items() if at > now_ms - DEFAULT_SNAPSHOT_AGE_MS)[
+        -_MOST_HISTORY_TAGS:
+    ]
+    wanted = {f"{HISTORY_TAG}{key}": Ref(key, "tag", DEFAULT_SNAPSHOT_AGE_MS) for _, key in young}
     dropped = {name: None for name in state.refs if name.startswith(HISTORY_TAG) and name not in wanted}
     return {**dropped, **{name: ref for name, ref in wanted.items() if name not in state.refs}}
 

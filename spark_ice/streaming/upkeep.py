@@ -18,8 +18,8 @@ from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import SparkIceError
 from spark_ice.metadata.state import TableState, now_ms
 from spark_ice.procedures import Procedures
-from spark_ice.publish.ledger import dump, parse
 from spark_ice.results import Result
+from spark_ice.stored import dump, parse
 from spark_ice.streaming.retention import Retention, plan_retention
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 
 from spark_ice.metadata.model import Snapshot, TableMetadata
+from spark_ice.results import counted
 from spark_ice.verify.fragments import text
-from spark_ice.verify.outline import counted, time_text
+from spark_ice.verify.outline import time_text
 
 _MOST = 100
 _ROW, _LANE, _LETTER = 26, 18, 8  # pixels

@@ -14,7 +14,7 @@ from spark_ice.metadata.manifests import ADDED, DELETED, EXISTING, Entry, ListRo
 from spark_ice.metadata.model import Layout, Snapshot, show_partition
 from spark_ice.metadata.storage import Storage
 from spark_ice.metadata.values import decode_bound, show
-from spark_ice.results import Result
+from spark_ice.results import Result, counted
 from spark_ice.verify.entry_rules import PATH_COLUMN, POSITION_COLUMN
 from spark_ice.verify.inventory import Inventory
 from spark_ice.verify.report import Finding, Note
@@ -88,10 +88,6 @@ def time_text(milliseconds: int | None) -> str:
         return f"{dt.datetime.fromtimestamp((milliseconds or 0) / 1000, dt.timezone.utc):%Y-%m-%d %H:%M:%S}Z"
     except (ValueError, OverflowError, OSError):
         return f"{milliseconds} ms"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _problem(note: Note) -> Node:

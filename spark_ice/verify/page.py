@@ -12,11 +12,12 @@ from typing import Any
 from spark_ice.metadata.faults import FileFault
 from spark_ice.metadata.model import Snapshot, show_partition
 from spark_ice.metadata.storage import Storage
+from spark_ice.results import counted
 from spark_ice.verify.delete_rules import live_data
 from spark_ice.verify.fragments import findings_html, style, text, tree_html, verdict_html
 from spark_ice.verify.graph import graph_html
 from spark_ice.verify.inventory import Inventory
-from spark_ice.verify.outline import Tree, counted, size_text
+from spark_ice.verify.outline import Tree, size_text
 from spark_ice.verify.report import Report
 from spark_ice.verify.subject import Access, Subject, open_subject
 

@@ -132,7 +132,7 @@ class _Spare:
 
 
 _spare = _Spare()
-stop_idle_workers = atexit.register(_spare.stop)
+atexit.register(_spare.stop)
 
 
 class Processes:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from spark_ice.audits import AuditReport
 from spark_ice.metadata.state import TableState, instant
-from spark_ice.publish.ledger import parse
 from spark_ice.results import Result
+from spark_ice.stored import parse
 from spark_ice.wap.record import NOTE_KEY
 
 

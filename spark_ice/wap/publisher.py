@@ -24,7 +24,7 @@ from spark_ice.fields import breaks_files
 from spark_ice.metadata.state import FOREVER_MS, Ref, now_ms
 from spark_ice.names import TableName
 from spark_ice.publish.branch import Branch, kept, land
-from spark_ice.publish.ledger import digest, dump
+from spark_ice.stored import digest, dump
 from spark_ice.wap.opening import earlier_publish
 from spark_ice.wap.quarantine import SideTable, quarantine
 from spark_ice.wap.record import NOTE_KEY, Record

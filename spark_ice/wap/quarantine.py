@@ -18,7 +18,7 @@ from spark_ice.errors import UsageError
 from spark_ice.metadata.state import now_ms
 from spark_ice.names import expression, literal, same_keys
 from spark_ice.publish.branch import Branch
-from spark_ice.publish.ledger import dump
+from spark_ice.stored import dump
 from spark_ice.tables import definition, writes
 from spark_ice.tables.writes import Destination
 from spark_ice.wap.options import Quarantine

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from spark_ice.metadata.state import TableState, instant, now_ms
 from spark_ice.publish.branch import Branch
-from spark_ice.publish.ledger import dump, parse
 from spark_ice.results import Result
+from spark_ice.stored import dump, parse
 
 RECORD_PREFIX = "spark-ice.stage."
 NOTE_KEY = "spark-ice.publish"

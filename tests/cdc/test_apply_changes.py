@@ -103,7 +103,7 @@ def test_settings_that_would_corrupt_the_table_are_refused(table, apply):
         ({"sequence_by": ["lsn", "op"]}, "can't be compared"),
         ({"keys": ["lsn"]}, "must go to the table"),
         ({"keys": ["idd"]}, "Did you mean 'id'"),
-        ({"apply_as_delete": "true"}, "Did you mean apply_as_deletes"),
+        ({"apply_as_delete": "true"}, "Did you mean 'apply_as_deletes'"),
         ({"stored_as_scd_type": 3}, "is 1 or 2"),
         ({"track_history_column_list": ["colour"]}, "Only stored_as_scd_type=2"),
     ):

@@ -6,8 +6,9 @@ import pytest
 
 import spark_ice as ice
 from spark_ice.metadata.state import Snapshot, TableState, now_ms
-from spark_ice.publish.ledger import Ledger, digest
+from spark_ice.publish.ledger import Ledger
 from spark_ice.publish.receipts import Receipts
+from spark_ice.stored import digest
 
 
 class Table:
