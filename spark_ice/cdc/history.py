@@ -56,7 +56,10 @@ def truncated_keys(layout: Layout, target: str, truncates: str) -> str:
 def timeline(
     layout: Layout, events: str | None, memory: str | None, truncates: str | None, stored: str, keys: str
 ) -> str:
-    """Each key's distinct events, with the columns that they leave unset filled in from earlier ones."""
+    """Each key's distinct events, with the columns that they leave unset filled in from earlier ones.
+
+    A column that no event has set so far keeps the stored version's value, which a backfill or a default put there.
+    """
     columns, changes = listed(layout.columns), f"kind IN ({UPSERT}, {DELETE})"
     known = [f"SELECT *, true AS fresh FROM {events} WHERE {changes}"] if events else []
     if memory:
@@ -65,20 +68,24 @@ def timeline(
     parts = [_stand_ins(layout, stored)]
     if known:
         checked = layout.untied(" UNION ALL ".join(known))
-        parts.append(f"SELECT {columns}, kind, seq, unset, true FROM ({checked}) WHERE place > 0")
+        parts.append(f"SELECT {columns}, kind, seq, unset, true, false FROM ({checked}) WHERE place > 0")
     if truncates:
         ends = f"SELECT {layout.keyed('k', TRUNCATE, 't.seq')} FROM {keys} k CROSS JOIN {truncates} t"
-        parts.append(f"SELECT {columns}, kind, seq, unset, true FROM ({ends})")
+        parts.append(f"SELECT {columns}, kind, seq, unset, true, false FROM ({ends})")
     # Of events that tie, the digest picks the same one in every batch.
     digest = f"xxhash64({listed(['0', *(comparable(str(c), c.type) for c in layout.values)])})"
     copies = f"row_number() OVER (PARTITION BY {layout.key}, seq, kind ORDER BY real DESC, size(unset), {digest})"
-    distinct = f"SELECT * FROM (SELECT *, {copies} AS copy FROM ({' UNION ALL '.join(parts)})) WHERE copy = 1"
-    lives = f"SELECT *, count_if(kind <> {UPSERT}) {_so_far(layout.key)} AS life FROM ({distinct})"
-    within = _so_far(f"{layout.key}, life")
-    filled = []
-    for column in layout.values:
-        given = f"IF(kind = {UPSERT} AND NOT array_contains(unset, {column.id}), named_struct('v', {column}), NULL)"
-        filled.append(f"(last({given}, true) {within}).v AS {column}")
+    within, alike = _so_far(f"{layout.key}, life"), f"OVER (PARTITION BY {layout.key}, seq, kind)"
+    marks, counts, filled = [f"{copies} AS copy"], [f"count_if(kind <> {UPSERT}) {_so_far(layout.key)} AS life"], []
+    for c in layout.values:
+        value, sets = f"named_struct('v', {c})", f"kind = {UPSERT} AND NOT array_contains(unset, {c.id})"
+        shows = f"NOT real AND kind = {UPSERT}" if c in layout.tracked else "closes"
+        marks.append(f"first(IF({shows}, {value}, NULL), true) {alike} AS was{c}")
+        counts.append(f"count_if({sets}) {_so_far(layout.key)} AS set{c}")
+        stored_value = f"IF(set{c} = 0, last(was{c}, true) {within}, NULL)"
+        filled.append(f"coalesce(last(IF({sets}, {value}, NULL), true) {within}, {stored_value}).v AS {c}")
+    distinct = f"SELECT * FROM (SELECT *, {listed(marks)} FROM ({' UNION ALL '.join(parts)})) WHERE copy = 1"
+    lives = f"SELECT *, {listed(counts)} FROM ({distinct})"
     return f"SELECT {listed([layout.key, *filled])}, kind, seq FROM ({lives})"
 
 
@@ -88,8 +95,10 @@ def _stand_ins(layout: Layout, stored: str) -> str:
     points = listed(f"named_struct('kind', {kind}, 'seq', {seq})" for kind, seq in marks)
     columns = listed(layout.columns)
     return f"""
-        SELECT {columns}, inline(filter(array({points}), p -> p.seq IS NOT NULL)), {NONE_UNSET} AS unset, false AS real
-        FROM (SELECT {columns}, since, until, seq AS latest, {following} AS following FROM ({stored}))"""
+        SELECT {columns}, kind, seq, {NONE_UNSET} AS unset, false AS real, kind = {UPSERT} AND seq = latest AS closes
+        FROM (
+            SELECT {columns}, latest, inline(filter(array({points}), p -> p.seq IS NOT NULL))
+            FROM (SELECT {columns}, since, until, seq AS latest, {following} AS following FROM ({stored})))"""
 
 
 def _versions(layout: Layout, events: str) -> str:

@@ -39,7 +39,6 @@ _FAN_IN = 16
 _TOP_LEVEL = 99
 _ROWS_A_TASK = 2_000_000
 _PROPERTIES = {
-    "format-version": "2",
     "write.metadata.delete-after-commit.enabled": "true",
     "write.metadata.previous-versions-max": "10",
     "commit.manifest.min-count-to-merge": str(_FAN_IN),
@@ -89,7 +88,9 @@ class Memory:
             f"{converted(str(c), types[str(c)], c.type, repr(c.name)) if str(c) in types else c.null} AS {c}"
             for c in layout.columns
         ]
-        rest = f"kind, CAST(seq AS {type_sql(layout.sequence_type)}) AS seq, unset, move, remembered_ms, level"
+        later = f"filter(CAST(array({listed(c.id for c in layout.values)}) AS array<int>), id -> id > last_id)"
+        unset = f"IF(kind = {UPSERT}, concat(unset, {later}), unset) AS unset"  # an event sets no younger column
+        rest = f"kind, CAST(seq AS {type_sql(layout.sequence_type)}) AS seq, {unset}, move, remembered_ms, level"
         return engine.sql(f"SELECT {listed(columns)}, {rest} FROM {view('rows')}", {"rows": stored})
 
     def events(self, where: str = "true") -> DataFrame | None:
@@ -130,7 +131,8 @@ class Memory:
             below = "true" if cutoff is not None else f"level < {level}"
             rows += f" UNION ALL SELECT {columns} FROM {old} WHERE {below}"
         hint, order = ("", f"ORDER BY {layout.key}") if level else (f"/*+ COALESCE({count // _ROWS_A_TASK + 1}) */", "")
-        return self.target.engine.sql(f"SELECT {hint} {columns}, {level} AS level FROM ({rows}) {order}", views)
+        marks = f"{level} AS level, {max(column.id for column in layout.columns)} AS last_id"
+        return self.target.engine.sql(f"SELECT {hint} {columns}, {marks} FROM ({rows}) {order}", views)
 
     def _create(self, state: TableState, rows: DataFrame) -> TableHandle:
         # A table that is dropped and made again, or renamed, must not share its memory with its namesake.
@@ -139,6 +141,7 @@ class Memory:
         name = self.target.name
         side = self._handle((*name.namespace, f"{name.name}_ice_cdc_{suffix}"))
         properties = {**_PROPERTIES, "comment": f"What apply_changes remembers for {name}"}
+        properties["format-version"] = str(max(2, state.format_version))  # a variant needs 3
         definition.create(side, rows, properties=properties, if_not_exists=True)
         return side
 

@@ -42,13 +42,13 @@ class Facts:
 class Statement:
     """`target` is the name that a write goes to. `appends` is true of an INSERT that overwrites nothing.
 
-    `reads_others` is true of a write that names any table or view but its target.
+    `others` are the tables, views and CTEs that a write names besides its target; an empty name is a computed one.
     """
 
     is_query: bool
     target: tuple[str, ...] | None
     appends: bool = False
-    reads_others: bool = False
+    others: tuple[tuple[str, ...], ...] = ()
     evolves: bool = False
 
 
@@ -115,7 +115,7 @@ def statement(engine: Engine, text: str) -> Statement:
                 False,
                 target,
                 appends=kind == "InsertIntoStatement" and not plan.overwrite(),
-                reads_others=bool(named - {", ".join(target or ())}),
+                others=tuple(tuple(filter(None, name.split(", "))) for name in named - {", ".join(target or ())}),
                 evolves=kind == "MergeIntoTable" and engine.version >= (4, 0) and plan.withSchemaEvolution(),
             )
         commands = ("catalyst.plans.logical.Command", "catalyst.plans.logical.ParsedStatement")

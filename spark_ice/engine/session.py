@@ -73,10 +73,13 @@ class Engine:
             self.catalog(resolved.catalog).invalidateTable(self.identifier(resolved))
         return self.table(quote(*split(name)))
 
-    def temp_views(self) -> dict[str, Any]:
-        """The user's temporary views, each with the JVM's object for its present definition."""
+    def temp_views(self) -> dict[tuple[str, ...], Any]:
+        """The user's temporary views, global ones too, each with the JVM's object for its present definition."""
         names = [name for name in self.jvm.items(self._views.getTempViewNames()) if not name.startswith("_ice_")]
-        return {name: self._views.getRawTempView(name) for name in names}
+        found: dict[tuple[str, ...], Any] = {(name,): self._views.getRawTempView(name) for name in names}
+        shared = self.java.sharedState().globalTempViewManager()
+        database = self.setting("spark.sql.globalTempDatabase") or "global_temp"
+        return found | {(database, name): shared.get(name) for name in self.jvm.items(shared.listViewNames("*"))}
 
     def reads(self, rows: DataFrame, table: LoadedTable) -> bool:
         """Whether the rows are read from any branch or snapshot of that table, also through views and subqueries."""

@@ -129,19 +129,46 @@ def _expand(path: str, store: LocalFiles | HadoopFiles, notes: list[str]) -> Ite
             raise UsageError(f"Spark can't read {path}, because its name starts with _ or a dot. Rename it.")
         yield InputFile(named, store)
         return
-    for file in _walk(store.children(path) if named else store.glob(path), store, notes):
+    for file in _walk(store.children(path) if named else _matches(path, store, notes), store, notes):
         yield InputFile(file, store)
+
+
+def _matches(pattern: str, store: LocalFiles | HadoopFiles, notes: list[str]) -> list[FileStatus]:
+    """What a glob names, under the rules for the folders that it leads through."""
+    fixed = os.path.dirname(re.split(r"[*?\[{]", pattern)[0])
+    root = store.status(fixed or ".")
+    depth, kept, seen = len(root.path.rstrip("/")) if root and fixed else 0, [], set[str]()
+    for entry in store.glob(pattern):
+        folders = list(itertools.accumulate(entry.path[depth:].strip("/").split("/")[:-1], os.path.join))
+        if any(_is_hidden(os.path.basename(folder), is_folder=True) for folder in folders):
+            notes.append(f"{entry.path}: left out, because the name of a folder above it starts with _ or a dot.")
+            continue
+        for folder in {fixed or ".", *(os.path.join(fixed, folder) for folder in folders)} - seen:
+            seen.add(folder)
+            for marker in filter(None, (store.status(os.path.join(folder, name)) for name in _TABLE_FOLDERS)):
+                _refuse_table(marker)
+        kept.append(entry)
+    return kept
+
+
+def _is_hidden(name: str, *, is_folder: bool) -> bool:
+    return name.startswith(("_", ".")) and not (is_folder and "=" in name)
+
+
+def _refuse_table(entry: FileStatus) -> None:
+    base = os.path.basename(entry.path.rstrip("/"))
+    if base in _TABLE_FOLDERS or base.endswith(".metadata.json"):
+        raise UsageError(
+            f"{entry.path} belongs to a table, whose folder may hold deleted or uncommitted rows. "
+            "Read that table with Spark and append the DataFrame."
+        )
 
 
 def _walk(entries: list[FileStatus], store: LocalFiles | HadoopFiles, notes: list[str]) -> Iterator[FileStatus]:
     for entry in sorted(entries, key=lambda entry: entry.path):
         base = os.path.basename(entry.path.rstrip("/"))
-        if base in _TABLE_FOLDERS or base.endswith(".metadata.json"):
-            raise UsageError(
-                f"{entry.path} belongs to a table, whose folder may hold deleted or uncommitted rows. "
-                "Read that table with Spark and append the DataFrame."
-            )
-        if base.startswith(("_", ".")) and not (entry.is_folder and "=" in base):
+        _refuse_table(entry)
+        if _is_hidden(base, is_folder=entry.is_folder):
             if not _BOOKKEEPING.fullmatch(base):
                 notes.append(f"{entry.path}: left out, because its name starts with _.")
         elif entry.is_folder:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from spark_ice.engine.session import Engine
-from spark_ice.errors import UsageError
-from spark_ice.names import fill
+from spark_ice.errors import TableNotFound, UsageError
+from spark_ice.names import fill, quote
 from spark_ice.tables import writes
 from spark_ice.tables.writes import Destination
 
@@ -36,6 +36,14 @@ def sql_of(call: Mapping[str, Any]) -> str:
     return str(arguments) if verb == "sql" else " ".join([arguments["where"] or "", *arguments["values"].values()])
 
 
+def leads_to(to: Destination, name: tuple[str, ...]) -> bool:
+    """Whether a name in a statement may stand for the destination's table, or for a view that reads it."""
+    try:
+        return not name or to.engine.reads(to.engine.table(quote(*name)), to.table)
+    except TableNotFound:  # a CTE, whose own tables are among the statement's names
+        return False
+
+
 def on_todays_views(engine: Engine, action: Action) -> Action:
     """The action, refusing to run once a temporary view has been given other rows, as a loop over batches does."""
     then = engine.temp_views()
@@ -44,7 +52,9 @@ def on_todays_views(engine: Engine, action: Action) -> Action:
         now = engine.temp_views()
         for name, definition in then.items():
             if name not in now or not definition.equals(now[name]):
-                raise UsageError(f"The temporary view {name!r}, which it may read, was replaced or dropped since.")
+                raise UsageError(
+                    f"The temporary view {'.'.join(name)!r}, which it may read, was replaced or dropped since."
+                )
         action(to)
 
     return run

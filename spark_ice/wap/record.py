@@ -24,7 +24,8 @@ class Step:
 
     `reads` is what its outcome depends on: nothing, the rows that match `where`, the rows with the `keys` that it
     wrote, or anything. `call` is the method and arguments that run it again, if they hold no DataFrame.
-    `zone` is the session's time zone, where the text's meaning may depend on it.
+    `zone` is the session's time zone, where the text's meaning may depend on it. `deletes` marks a merge or a
+    statement that may delete rows.
     """
 
     verb: str
@@ -33,6 +34,7 @@ class Step:
     keys: Sequence[str] = ()
     call: Mapping[str, Any] | None = None
     zone: str | None = None
+    deletes: bool = False
 
 
 @dataclass(frozen=True)

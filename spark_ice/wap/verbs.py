@@ -24,7 +24,7 @@ from spark_ice.tables import evolution, writes
 from spark_ice.tables.clauses import UPSERT, Clause
 from spark_ice.tables.merge import merge
 from spark_ice.tables.writes import Destination
-from spark_ice.wap.calls import Action, action_of, on_todays_views, sql_of
+from spark_ice.wap.calls import Action, action_of, leads_to, on_todays_views, sql_of
 from spark_ice.wap.record import Step
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.workspace import Workspace
@@ -78,6 +78,7 @@ class Verbs:
         if self._is_live():
             keys = pick_columns(keys, self._workspace.load().state.columns, self._workspace.table.name)
             step = Step("merge", "keys" if tuple(clauses) == UPSERT else "anything", keys=keys)
+            step = replace(step, deletes=any(clause.action == "DELETE" for clause in clauses))
             self.apply(step, lambda to: merge(to, rows, keys, clauses, sequence_by, immutable), [rows])
 
     def delete(self, where: str | Column) -> None:
@@ -119,13 +120,12 @@ class Verbs:
             )
         if parsed.evolves:
             raise UsageError(f"This may change the schema of {table.name}. Use stage.merge(..., evolve=True) for that.")
-        blind = (
-            parsed.appends
-            and filled.count(branch.name) == 1
-            and table.name.name.lower() not in text.lower().replace("{table}", "")
+        blind = parsed.appends and filled.count(branch.name) == 1 and not any(leads_to(to, n) for n in parsed.others)
+        step = Step(
+            "append" if parsed.appends else "sql", "nothing" if blind else "anything", zone=table.engine.time_zone
         )
-        step = Step("append" if parsed.appends else "sql", "nothing" if blind else "anything")
-        self._call(replace(step, zone=table.engine.time_zone), {"sql": text}, self_contained=not parsed.reads_others)
+        step = replace(step, deletes=not parsed.appends and mentions(text, "delete"))
+        self._call(step, {"sql": text}, self_contained=not parsed.others)
         return None
 
     @_in_turn
@@ -219,7 +219,7 @@ class Verbs:
             self.apply(replace(step, call=call), action_of(call))
         else:
             engine = self._workspace.table.engine
-            views = [engine.table(quote(name)) for name in engine.temp_views() if mentions(sql_of(call), name)]
+            views = [engine.table(quote(*name)) for name in engine.temp_views() if mentions(sql_of(call), name[-1])]
             self.apply(step, on_todays_views(engine, action_of(call)), views)
 
     def _reading(self, verb: str, where: str | None, values: Sequence[str] = ()) -> tuple[Step, bool]:

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from spark_ice import audits
 from spark_ice.errors import AuditFailed, DataError, DuplicateKey, UsageError
 from tests.cdc.frames import contents, frame
+from tests.support import bag, values
 
 SCHEMA = "id int, colour string, lsn bigint, op string"
 OPTIONS = {"keys": ["id"], "sequence_by": "lsn", "apply_as_deletes": "op = 'd'", "except_column_list": ["op", "lsn"]}
@@ -136,3 +137,25 @@ def test_a_batch_that_fails_an_audit_leaves_no_trace_in_the_table_or_its_memory(
         apply((1, None, 20, "d"), (2, None, 1, "c"), audits=[audits.not_null("colour")])
     apply((1, "a", 10, "c"), (3, None, 1, "d"))
     assert contents(table) == [(1, "a")]
+
+
+@pytest.mark.core
+def test_history_keeps_a_backfilled_column_that_no_event_has_set(lake, spark, ns):
+    table = lake.table(f"{ns}.history")
+
+    def apply(text, columns="id, v, seq"):
+        table.apply_changes(values(spark, text, columns), keys="id", sequence_by="seq", stored_as_scd_type=2)
+
+    apply("(1, 'a', 1)")
+    table.evolve(add={"region": "string"})
+    table.update({"region": "'EU'"})
+    apply("(1, 'b', 2)")
+    apply("(1, 'c', 3, 'US')", "id, v, seq, region")
+    assert bag(table.read().select("v", "region")) == bag([("a", "EU"), ("b", "EU"), ("c", "US")])
+
+
+def test_a_variant_column_survives_a_delete(lake, spark, ns):
+    table = lake.create_table(f"{ns}.variants", "id int, v variant", format_version=3)
+    events = spark.sql("SELECT id, parse_json('[1]') AS v FROM VALUES (1), (2) t(id)")
+    table.apply_changes(events, keys="id", sequence_by="1", apply_as_deletes="id = 2")
+    assert bag(table.read().selectExpr("id", "to_json(v)")) == bag([(1, "[1]")])

@@ -162,3 +162,15 @@ def test_one_odd_value_does_not_turn_numbers_into_text(kind, value, message):
     tallies = [Tally("whole", 50, Sighting("f", 2, "1")), Tally(kind, 1, Sighting("f", 9, value))]
     with pytest.raises(DataError, match=f"f, line 9, column 'n': '{value}'.*{message}.*--type n=string"):
         infer.text_type("n", tallies, LoadOptions())
+
+
+def test_a_glob_skips_uncommitted_files_and_refuses_a_tables_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("out/day/a.csv", "out/_temporary/0/b.csv", "delta/c.parquet", "delta/_delta_log/0.json"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("x")
+    for pattern in ("out/**/*.csv", "*/**/*.csv", f"{tmp_path}/out/**/*.csv", "./out/**/*.csv"):
+        notes = []
+        assert [file.base for file in find_files([pattern], None, notes)] == ["a.csv"] and "b.csv" in notes[0]
+    with pytest.raises(UsageError, match="belongs to a table"):
+        find_files(["delta/*.parquet"], None, [])

@@ -113,15 +113,17 @@ def test_no_column_and_no_digit_is_lost_silently(lake, spark, ns):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("way", ["append", "overwrite", "merge", "view"])
+@pytest.mark.parametrize("way", ["append", "overwrite", "merge", "view", "global"])
 def test_rows_computed_from_the_table_are_not_published_once_it_has_other_rows(spark, table, rows, way):
     missing = rows("(2L, 'ours'), (3L, 'ours')").join(table.read(), "id", "left_anti")
     missing.createOrReplaceTempView("missing")
+    missing.createOrReplaceGlobalTempView("shared")
     writes = {
         "append": lambda stage: stage.append(missing),
         "overwrite": lambda stage: stage.overwrite(table.read().union(missing)),
         "merge": lambda stage: stage.merge(missing, keys="id"),
         "view": lambda stage: stage.sql("INSERT INTO {table} SELECT * FROM missing"),
+        "global": lambda stage: stage.sql("INSERT INTO {table} SELECT * FROM global_temp.shared"),
     }
     with pytest.raises(ice.PublishConflict, match="can't be run again"), table.wap() as stage:
         writes[way](stage)
@@ -136,3 +138,12 @@ def test_an_audit_that_could_not_run_is_refused_before_the_schema_changes(spark,
         table.append(wider, evolve=True, audits=[audits.not_null("extar")])
     assert table.schema.names == ["id", "v"]
     assert table.append(wider, evolve=True, audits=[audits.not_null("extra")]).published
+
+
+@pytest.mark.core
+def test_an_insert_from_a_stored_view_of_the_table_is_run_again(lake, spark, ns, table):
+    lake.create_view(f"{ns}.pending", f"SELECT * FROM VALUES (3L, 'ours') v(id, v) ANTI JOIN {table.name} USING (id)")
+    with table.wap() as stage:
+        stage.sql(f"INSERT INTO {{table}} WITH new AS (SELECT * FROM {ns}.pending) SELECT * FROM new")
+        spark.sql(f"INSERT INTO {table.name} VALUES (3, 'theirs')")
+    assert stage.result.reruns == 1 and bag(table.read()) == bag([(1, "a"), (2, "b"), (3, "theirs")])

@@ -92,3 +92,11 @@ def test_a_token_that_is_used_again_after_its_span_leaves_the_earlier_quarantine
     for batch in ("(3L, 'bad'), (4L, 'd')", "(5L, 'bad'), (6L, 'f')"):
         assert table.append(rows(batch), token="nightly", token_span="1ms", **options).published
     assert ids(lake.table(f"{table.name}_quarantine")) == [3, 5]
+
+
+def test_quarantine_is_refused_where_it_could_undo_a_delete_that_it_cannot_see(table, rows):
+    options = {"audits": [audits.holds("v <> 'bad'")], "on_failure": ice.Quarantine(max_share=1)}
+    with pytest.raises(ice.AuditFailed, match="the stage's delete"), table.wap(**options) as stage:
+        stage.merge(rows("(1L, 'gone')"), keys="id", clauses=[ice.clauses.matched_delete()])
+        stage.append(rows("(1L, 'bad')"))
+    assert ids(table) == [1, 2]
