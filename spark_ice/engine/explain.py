@@ -155,9 +155,12 @@ _RULES = (
         "The Hive Metastore can't be reached. Check that it is running, and the catalog's uri.",
     ),
     _Rule(
-        rf"{_NETWORK}|Communications link failure|Connection to \S+ refused|Socket fail to connect",
+        rf"{_NETWORK}|Communications link failure|Connection to \S+ refused|Socket fail to connect"
+        r"|The connection attempt failed|An I/O error occurred while sending|[Cc]onnection (?:has been|is) closed"
+        r"|the database system is (?:starting up|shutting down|in recovery|not yet accepting)|terminating connection"
+        r"|SQL(?:Non)?TransientConnectionException",
         ServiceError,
-        "The database can't be reached. Check that it is running, and the catalog's uri.",
+        "The database can't be reached, or dropped the connection. Check that it is running, and the catalog's uri.",
         context=r"SQL\w*Exception|CommunicationsException",
     ),
     _Rule(

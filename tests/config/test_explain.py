@@ -18,6 +18,11 @@ REFUSED = "\njava.net.ConnectException: Connection refused"
             ConfigError,
             "Hive 4.*hive4 = true",
         ),
+        (
+            "org.postgresql.util.PSQLException: An I/O error occurred while sending to the backend.",
+            ServiceError,
+            "dropped the connection",
+        ),
         ("java.lang.UnsupportedClassVersionError: org/apache/iceberg/X", ConfigError, "Java 17"),
         (
             "java.lang.IncompatibleClassChangeError: class org.apache.iceberg.spark.source.SparkView",

@@ -66,7 +66,11 @@ class Soak:
     def _await_progress(self):
         """A fault counts only if it meets jobs at work."""
         seen = len(self.passes())
-        self._await("any job", lambda passes: len(self._succeeded(passes[seen:]) - {"wap"}) >= 1)
+
+        def has_worked(passes):
+            return self._succeeded(entry for entry in passes[seen:] if entry.get("result") != "noop") - {"wap"}
+
+        self._await("any job", has_worked)
         time.sleep(self.random.uniform(0, 2))
 
     def _inject(self, fault):

@@ -111,11 +111,20 @@ def repeat(roles, name):
         one_pass(roles, name)
 
 
+def start(folder):
+    """As a scheduler would, try again if the start falls into an outage."""
+    while True:
+        try:
+            return Roles(ice.connect("soak"), folder)
+        except ice.ServiceError:
+            time.sleep(1)
+
+
 def main(folder, *names):
     if os.environ.get("SOAK_FENCE") == "off":
         # A stage then no longer asks, as it commits, whether another copy has published the same work.
         Publisher._done_elsewhere = lambda *_: None
-    roles = Roles(ice.connect("soak"), Path(folder))
+    roles = start(Path(folder))
     for name in names:
         if name == "setup":
             one_pass(roles, name)
