@@ -66,7 +66,7 @@ def test_a_filter_prunes_under_the_old_and_the_new_partitioning(lake, spark, ns)
     others = [path for path in data_files(spark, table) if "1970-02" not in path]
     with hidden(others):
         assert ids(table.read().where("ts = TIMESTAMP '1970-02-10 00:00:00'")) == [2, 2]
-    assert len(others) == 4
+    assert len(others) == 5  # two months and three days
 
 
 @pytest.mark.core
