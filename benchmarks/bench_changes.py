@@ -6,6 +6,7 @@ from benchmarks import lineitem
 from benchmarks.harness import Bench, checksum
 from benchmarks.lineitem import BY, UPDATED_ROWS, WARM_UP
 
+LONG_WARM_UP = 25  # a job that follows a table runs for days, and both sides gain as the JVM compiles them
 MERGE = f"""
     MERGE INTO tpch.by_hand t
     USING (
@@ -43,16 +44,11 @@ def summary(bench: Bench) -> None:
         sides = (spark.table(ours.target), by_hand.read())
         return ours.mode == "incremental" and lineitem.summary_rows(sides[0]) == lineitem.summary_rows(sides[1])
 
-    bench.compare(
-        f"Summary after {UPDATED_ROWS:,} recent rows change, copy-on-write",
-        lambda: lineitem.summarize(table),
-        "create_changelog_view and MERGE INTO by hand",
-        with_changelog_view,
-        at_least=3,
-        before=update,
-        same=same,
-        warm_up=WARM_UP,
-    )
+    work = f"Summary after {UPDATED_ROWS:,} recent rows change, copy-on-write"
+    sides = (lambda: lineitem.summarize(table), "create_changelog_view and MERGE INTO by hand", with_changelog_view)
+    options = {"before": update, "same": same}
+    bench.compare(f"{work}, in a young JVM", *sides, at_least=None, note="rounds 2 to 4", **options)
+    bench.compare(work, *sides, at_least=3, warm_up=LONG_WARM_UP, runs=7, note="rounds 30 to 36", **options)
 
 
 def changed_rows(bench: Bench) -> None:

@@ -15,7 +15,7 @@ from spark_ice.engine.session import Engine, view
 from spark_ice.errors import SnapshotNotFound
 from spark_ice.metadata.state import TableState
 
-SMALL_TABLE_BYTES = 32 * 2**20
+SMALL_TABLE_ROWS = 1_000_000
 """Below this size any way to a result is quick, so the changes are not weighed against a full read."""
 _MOST_STRETCHES = 16
 

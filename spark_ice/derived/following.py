@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol
 from pyspark.sql import DataFrame
 
 from spark_ice.audits import Audit
-from spark_ice.changes import SMALL_TABLE_BYTES, ChangeSet
+from spark_ice.changes import SMALL_TABLE_ROWS, ChangeSet
 from spark_ice.derived.pins import PIN_AGE, Pin
 from spark_ice.derived.source import Source
 from spark_ice.derived.target import (
@@ -27,6 +27,7 @@ from spark_ice.derived.target import (
 from spark_ice.engine.direct import Written
 from spark_ice.engine.handle import TableHandle, attempts
 from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.manifests import FileDiff
 from spark_ice.errors import CommitConflict, PublishConflict, QueryError, UsageError
 from spark_ice.fields import Field
 from spark_ice.metadata.state import MAIN, TableState
@@ -42,6 +43,7 @@ from spark_ice.wap.record import Step
 
 Mode = Literal["noop", "incremental", "full"]
 _RUN_ATTEMPTS = 20
+_RECOMPUTE_BEYOND = 1.2
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,9 @@ class Derivation(Protocol):
     def compute(self, snapshot: int | None) -> DataFrame: ...
 
     def check(self, snapshot: int | None) -> None: ...
+
+    def cost(self, files: FileDiff) -> int:
+        """What applying these changes takes, as the number of rows that a rebuild would handle in that time."""
 
     def apply(self, to: Destination, changes: ChangeSet) -> int: ...
 
@@ -166,10 +171,10 @@ class _Run:
     def _advance(self, target: LoadedTable) -> dict[str, Any]:
         assert self.standing.progress is not None
         source, start = self.source.table, self.standing.progress.snapshot
-        whole = source.state.snapshots[self.head].count("total-files-size") if self.head else 0
+        whole = source.state.snapshots[self.head].count("total-records") if self.head else 0
         with ChangeSet(self.source.engine, source, start, self.head) as changes:
-            if whole >= SMALL_TABLE_BYTES and changes.files.bytes > whole:
-                why = f"a recompute is cheaper: the changes span {changes.files.bytes:,} bytes, the table {whole:,}"
+            if whole >= SMALL_TABLE_ROWS and (cost := self.derivation.cost(changes.files)) > _RECOMPUTE_BEYOND * whole:
+                why = f"a recompute is cheaper: the changed files hold {cost:,} rows, and the table {whole:,}"
             else:
                 try:
                     snapshot, groups = self._apply(target, changes)

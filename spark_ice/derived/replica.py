@@ -13,6 +13,7 @@ from spark_ice.derived.source import Source
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.manifests import FileDiff
 from spark_ice.engine.rowsql import KeyRange, row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import DuplicateKey, UsageError
@@ -66,6 +67,10 @@ class Replica:
         keys = quote_all(self._keys)
         repeated = f"SELECT {row_text(self._keys)} FROM {view('rows')} GROUP BY {keys} HAVING count(*) > 1"
         self._refuse(self._engine.rows(f"SELECT min(k) FROM ({repeated}) t(k)", {"rows": self.compute(snapshot)})[0][0])
+
+    def cost(self, files: FileDiff) -> int:
+        """A search for deleted rows is cheap beside writing a copy, so only rewritten files count."""
+        return sum(scan.records for scan in (*files.added, *files.removed))
 
     def apply(self, to: Destination, changes: ChangeSet) -> int:
         with self._engine.materialize(self._per_key(changes)) as rows:

@@ -17,6 +17,7 @@ from spark_ice.derived.source import Source
 from spark_ice.derived.summary_plan import STALE, SummaryPlan
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.manifests import FileDiff
 from spark_ice.engine.rowsql import KeyRange
 from spark_ice.engine.scans import iceberg_fields, read_snapshot
 from spark_ice.engine.session import view
@@ -72,6 +73,9 @@ class Summary:
 
     def check(self, snapshot: int | None) -> None:
         """Any rows can be summarized."""
+
+    def cost(self, files: FileDiff) -> int:
+        return files.records
 
     def apply(self, to: Destination, changes: ChangeSet) -> int:
         plan, columns = self.plan, to.table.state.columns

@@ -67,8 +67,16 @@ class FileDiff:
     @property
     def bytes(self) -> int:
         """How much must be read to get the changed rows."""
-        reads = (*self.added, *self.removed, *(scan for scan in (*self.before, *self.after) if scan.deletes))
-        return sum(scan.size for scan in reads)
+        return sum(scan.size for scan in self._reads)
+
+    @property
+    def records(self) -> int:
+        """The same in rows, by which it can be weighed against a table: `add_files` records no total size."""
+        return sum(scan.records for scan in self._reads)
+
+    @property
+    def _reads(self) -> list[FileScan]:
+        return [*self.added, *self.removed, *(scan for scan in (*self.before, *self.after) if scan.deletes)]
 
 
 class Comparison:

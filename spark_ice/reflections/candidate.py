@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pyspark.sql import DataFrame
 
-from spark_ice.changes import SMALL_TABLE_BYTES, ChangeSet
+from spark_ice.changes import SMALL_TABLE_ROWS, ChangeSet
 from spark_ice.derived.measures import APPROXIMATE
 from spark_ice.derived.target import Standing
 from spark_ice.engine.failures import translated
@@ -90,13 +90,13 @@ class Candidate:
             return Reading(source, snapshot, target, position, "fresh")
         if staleness is not None and (behind := lag(source.state, position)) and behind <= staleness:
             return Reading(source, snapshot, target, position, "stale")
-        changed = self._changed_bytes(source, position, snapshot)
+        changed = self._changed_rows(source, position, snapshot)
         if changed is None:
             return Reading(source, snapshot, target, position, "fresh")
-        whole, own = size(source.state, snapshot)[1], size(target.state, target.state.head())[1]
-        if whole >= SMALL_TABLE_BYTES and 2 * (changed + own) > whole:
+        whole, own = size(source.state, snapshot)[0], size(target.state, target.state.head())[0]
+        if whole >= SMALL_TABLE_ROWS and 2 * (changed + own) > whole:
             raise NoFit(
-                f"it is so far behind that the table is quicker: the changes span {changed:,} bytes of {whole:,}"
+                f"it is so far behind that the table is quicker: the changed files hold {changed:,} rows of {whole:,}"
             )
         return Reading(source, snapshot, target, position, "combined")
 
@@ -117,12 +117,12 @@ class Candidate:
             stored = stored.coalesce(1)
         return self._last.put(slot, version, self.shape.scan(stored, samples=samples))
 
-    def _changed_bytes(self, source: LoadedTable, position: int | None, snapshot: int | None) -> int | None:
+    def _changed_rows(self, source: LoadedTable, position: int | None, snapshot: int | None) -> int | None:
         """None if no row changed."""
         if (known := self._last.get("changes", (position, snapshot))) is None:
             with ChangeSet(self._engine, source, position, snapshot) as changes:
                 known = self._last.put(
-                    "changes", (position, snapshot), [changes.files.bytes if changes.files else None]
+                    "changes", (position, snapshot), [changes.files.records if changes.files else None]
                 )
         found: int | None = known[0]
         return found

@@ -193,3 +193,14 @@ def test_a_rebuild_that_is_refused_leaves_the_old_columns(lake, spark, ns):
     assert summary.read().first().n == 3
     assert source.summarize_to(summary, by=[], measures={"top": "max(id)"}).mode == "full"
     assert summary.read().first().top == 2 and "n" not in summary.schema.names
+
+
+def test_a_recompute_is_chosen_when_most_files_were_rewritten(lake, spark, ns, monkeypatch):
+    monkeypatch.setattr("spark_ice.derived.following.SMALL_TABLE_ROWS", 10)
+    source = lake.create_table(f"{ns}.source", spark.range(0, 100, 1, 4).selectExpr("id", "1 AS x"))
+    for where, mode in ((None, "full"), ("id = 0", "incremental"), ("id % 10 = 1", "full")):
+        if where:
+            spark.sql(f"UPDATE {source.name} SET x = 2 WHERE {where}")
+        result = source.summarize_to(f"{ns}.summary", by=[], measures={"total": "sum(x)"})
+        assert result.mode == mode
+    assert "cheaper" in result.reason and spark.table(f"{ns}.summary").first().total == 111
