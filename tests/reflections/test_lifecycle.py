@@ -222,7 +222,7 @@ def test_awkward_names(lake, spark, ns):
 
 
 def test_a_refresh_clears_away_its_own_history_and_small_files(lake, spark, orders):
-    made = create(lake, orders, "r", "DIMENSIONS (id) MEASURES (total (SUM))")
+    made = create(lake, orders, "r", "DIMENSIONS (id) MEASURES (total (SUM, MAX))")  # MAX makes it merge
     upkeep, files = Upkeep(every_commits=9, keep_snapshots=2), []
     for number in range(100, 108):
         spark.sql(f"INSERT INTO {orders} VALUES ({number}, 'r0', 1)")
