@@ -107,7 +107,8 @@ def service_errors(name: str) -> Iterator[None]:
     except Exception as error:
         missing = next((e for e in (error, error.__cause__) if isinstance(e, ImportError)), None)
         if missing and (extra := _EXTRAS.get((missing.name or "").split(".")[0])):
-            raise ConfigError(f"The catalog {name!r} needs a client: pip install 'spark-ice[{extra}]'") from error
+            cure = f"pip install '/path/to/spark-ice[{extra}]'"
+            raise ConfigError(f"The catalog {name!r} needs a client: {cure}") from error
         told = f"{type(error).__name__}: {getattr(error, 'orig', None) or error}".strip()
         raise ServiceError(
             f"The catalog {name!r} could not be read: {redact(told)}\nCheck its address and credentials in the profile."
