@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from spark_ice.engine.failures import translated
+from spark_ice.engine.drafts import draft_of
 from spark_ice.engine.loaded import Draft, LoadedTable
 from spark_ice.engine.manifests import Comparison, FileScan
 from spark_ice.engine.rowsql import comparable
 from spark_ice.engine.scans import FileReader
 from spark_ice.engine.session import Engine, view
-from spark_ice.errors import CommitConflict
 from spark_ice.metadata.state import Snapshot
 from spark_ice.names import quote
 
@@ -25,15 +23,14 @@ def without_deletes(table: LoadedTable, delete_files: Any) -> Draft:
 
     Iceberg's own commit would replay the removal after a rollback, onto a snapshot that still needs them.
     """
-    with translated():
-        transaction = table.java.newTransaction()  # never committed: it only lends Iceberg's snapshot writer
-        if transaction.startMetadata().metadataFileLocation() != table.state.metadata_location:
-            raise CommitConflict(f"{table.name} changed while a commit was being prepared.")
+
+    def prepare(transaction: Any) -> Any:
         rewrite = transaction.newRewrite()
         for file in table.jvm.objects(delete_files):
             rewrite.deleteFile(file)
-        java = rewrite.apply()
-        return Draft(Snapshot.parse(json.loads(table.jvm.iceberg("SnapshotParser").toJson(java))), java)
+        return rewrite
+
+    return draft_of(table, prepare)
 
 
 def checksums(engine: Engine, table: LoadedTable, snapshot: Snapshot) -> list[tuple[int, int]]:

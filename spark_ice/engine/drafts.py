@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from spark_ice.engine.failures import translated
@@ -19,15 +19,24 @@ _MANIFEST = "org.apache.iceberg.ManifestFile"
 
 def draft(table: LoadedTable, branch: str, files: Comparison | None, summary: Mapping[str, str]) -> Draft:
     """A child of the branch's head that adds and removes what `files` does; with None, one that changes nothing."""
-    with translated():
-        transaction = table.java.newTransaction()  # never committed: it only lends Iceberg's snapshot writer
-        if transaction.startMetadata().metadataFileLocation() != table.state.metadata_location:
-            raise CommitConflict(f"{table.name} changed while a commit was being prepared.")
+
+    def prepare(transaction: Any) -> Any:
         update = transaction.newAppend() if files is None else _update(transaction, files, table.state.head(branch))
         update.toBranch(branch)
         for key, value in summary.items():
             update.set(key, value)
-        java = update.apply()
+        return update
+
+    return draft_of(table, prepare)
+
+
+def draft_of(table: LoadedTable, prepare: Callable[[Any], Any]) -> Draft:
+    """The snapshot of the update that `prepare` makes in a transaction on exactly this version of the table."""
+    with translated():
+        transaction = table.java.newTransaction()  # never committed: it only lends Iceberg's snapshot writer
+        if transaction.startMetadata().metadataFileLocation() != table.state.metadata_location:
+            raise CommitConflict(f"{table.name} changed while a commit was being prepared.")
+        java = prepare(transaction).apply()
         return Draft(Snapshot.parse(json.loads(table.jvm.iceberg("SnapshotParser").toJson(java))), java)
 
 
