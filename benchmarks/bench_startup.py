@@ -14,7 +14,7 @@ import tempfile
 
 from benchmarks.harness import Bench, Measurement, timed
 from spark_ice.config import Profile
-from spark_ice.engine.jars import resolve_jars
+from spark_ice.launch.jars import resolve_jars
 
 BY_HAND = """
 from pyspark.sql import SparkSession

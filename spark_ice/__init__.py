@@ -25,18 +25,20 @@ from spark_ice.errors import (
     ServiceError,
     SnapshotNotFound,
     SparkIceError,
+    SparkStopped,
     TableExists,
     TableNotFound,
+    UnknownOption,
     UsageError,
+    WrongCall,
 )
 
 if TYPE_CHECKING:
-    from spark_ice import audits
+    from spark_ice import audits, clauses
     from spark_ice.config import Profile
     from spark_ice.derived import SyncResult
     from spark_ice.lake import Lake, connect
     from spark_ice.table import Table
-    from spark_ice.tables import clauses
     from spark_ice.wap import PublishResult, Quarantine, Stage
 
 __version__ = "0.1.0"
@@ -59,12 +61,15 @@ __all__ = [
     "ServiceError",
     "SnapshotNotFound",
     "SparkIceError",
+    "SparkStopped",
     "Stage",
     "SyncResult",
     "Table",
     "TableExists",
     "TableNotFound",
+    "UnknownOption",
     "UsageError",
+    "WrongCall",
     "audits",
     "clauses",
     "connect",
@@ -81,7 +86,7 @@ _LAZY = {
     "Quarantine": "wap",
     "Stage": "wap",
 }
-_LAZY_MODULES = {"audits": "audits", "clauses": "tables.clauses"}
+_LAZY_MODULES = {"audits": "audits", "clauses": "clauses"}
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -13,11 +13,11 @@ from spark_ice import reflections
 from spark_ice.audits import Audit
 from spark_ice.config import Profile, load_profile
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.preflight import check_session
 from spark_ice.engine.session import Engine
-from spark_ice.engine.start import start_session
+from spark_ice.launch.preflight import check_session
+from spark_ice.launch.start import start_session
+from spark_ice.operations import catalog
 from spark_ice.table import Table
-from spark_ice.tables import catalog
 from spark_ice.wap.together import StageGroup
 
 

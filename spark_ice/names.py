@@ -138,10 +138,18 @@ def mentions(sql: str, name: str) -> bool:
     return bool(re.search(rf"(?<!\w){re.escape(name.replace('`', '``'))}(?!\w)", sql, re.IGNORECASE))
 
 
-def suggestion(word: object, known: Sequence[str], listing: str) -> str:
+def nearest(word: object, known: Iterable[str]) -> str | None:
+    """The known word that was probably meant. Case, and the marks between the parts of a word, do not count."""
+    by_form = {re.sub(r"[-. ]", "_", choice.lower()): choice for choice in known}
+    close = difflib.get_close_matches(re.sub(r"[-. ]", "_", str(word).lower()), by_form, n=1, cutoff=0.65)
+    return by_form[close[0]] if close else None
+
+
+def suggestion(word: object, known: Iterable[str], listing: str = "The choices are") -> str:
     """A sentence with the nearest of the known words, or else with all of them after `listing`."""
-    close = difflib.get_close_matches(str(word), known, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"{listing}: {', '.join(known)}."
+    choices = list(known)
+    near = nearest(word, choices)
+    return f"Did you mean {near!r}?" if near else f"{listing}: {', '.join(choices) or 'none'}."
 
 
 def find_column(name: str, known: Sequence[str]) -> str | None:

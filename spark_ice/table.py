@@ -12,16 +12,17 @@ from pyspark.sql.streaming.query import StreamingQuery
 from spark_ice import cdc, derived, maintenance, streaming
 from spark_ice.audits import Audit
 from spark_ice.changes import ChangeSet, changelog
-from spark_ice.derived import SyncResult, pins
+from spark_ice.common.durations import Age, parse_duration
+from spark_ice.consumers import pins
+from spark_ice.derived import SyncResult
 from spark_ice.derived.consuming import consume
-from spark_ice.durations import Age, parse_duration
 from spark_ice.engine.handle import TableHandle
-from spark_ice.metadata.state import MAIN
+from spark_ice.iceberg.state import MAIN
+from spark_ice.operations.reads import Point, snapshot_at
 from spark_ice.procedures import Procedures
 from spark_ice.publish.receipts import Receipts
 from spark_ice.reflections import Reflections
 from spark_ice.table_basics import TableBasics
-from spark_ice.tables.reads import Point, snapshot_at
 from spark_ice.wap import PublishResult, Quarantine, Stage, StageInfo, promotion
 from spark_ice.wap.record import list_stages
 from spark_ice.wap.workspace import discard_abandoned

@@ -9,20 +9,20 @@ from typing import Any, Literal
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from spark_ice.audits.auditor import prepare
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.model import audit_list
-from spark_ice.audits.running import prepare
-from spark_ice.durations import Age
-from spark_ice.engine.evolve import evolve
+from spark_ice.clauses import UPSERT, Clause
+from spark_ice.common.durations import Age
 from spark_ice.engine.failures import translated
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.scans import read_snapshot, spark_schema
+from spark_ice.engine.jvm.evolve import evolve
+from spark_ice.engine.jvm.scans import read_snapshot, spark_schema
 from spark_ice.errors import PublishConflict
-from spark_ice.metadata.state import MAIN
-from spark_ice.tables import definition, evolution, reads, refs
-from spark_ice.tables.clauses import UPSERT, Clause
-from spark_ice.tables.reads import Point
-from spark_ice.tables.refs import RefInfo, RollbackResult
+from spark_ice.iceberg.state import MAIN
+from spark_ice.operations import definition, evolution, reads, refs
+from spark_ice.operations.reads import Point
+from spark_ice.operations.refs import RefInfo, RollbackResult
 from spark_ice.wap import PublishResult, Stage
 from spark_ice.wap.history import Commit, history
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spark_ice import names
-from spark_ice.durations import parse_duration
+from spark_ice.common.durations import parse_duration
 from spark_ice.errors import UsageError
 
 

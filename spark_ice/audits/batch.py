@@ -10,9 +10,9 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 
 from spark_ice.changes import SIGN, ChangeSet
+from spark_ice.engine.jvm.manifests import Comparison
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.manifests import Comparison
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import Engine, view
 from spark_ice.names import TableName, pick_columns
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pyspark.sql import DataFrame
 
 from spark_ice.audits.batch import Batch, Scope
-from spark_ice.engine.manifests import Comparison
+from spark_ice.engine.jvm.manifests import Comparison
 from spark_ice.errors import UsageError
 
 Severity = Literal["block", "warn"]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from spark_ice.results import Result
+from spark_ice.common.results import Result
 
 Status = Literal["passed", "failed", "error"]
 

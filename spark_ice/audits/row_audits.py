@@ -12,11 +12,11 @@ from pyspark.sql import Column
 
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.model import Audit, RowCheck, Severity, column_list, require_bounds
-from spark_ice.engine import proofs
-from spark_ice.engine.expressions import as_sql, checked, facts
+from spark_ice.engine.catalyst.analysis import as_sql, checked, facts
+from spark_ice.engine.jvm import proofs
 from spark_ice.errors import UsageError
+from spark_ice.iceberg.terms import column_path
 from spark_ice.names import literal, quote
-from spark_ice.terms import column_path
 
 
 def not_null(

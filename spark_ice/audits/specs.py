@@ -11,7 +11,7 @@ from typing import Any
 
 from spark_ice.audits import key_audits, row_audits, table_audits
 from spark_ice.audits.model import Audit
-from spark_ice.durations import parse_duration
+from spark_ice.common.durations import parse_duration
 from spark_ice.errors import UsageError
 from spark_ice.names import suggestion
 

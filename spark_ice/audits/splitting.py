@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from pyspark.sql import DataFrame
 
+from spark_ice.audits.auditor import prepare
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.flags import flag, flagged
 from spark_ice.audits.model import Audit, BatchCheck, Check, MeasureCheck, audit_list
-from spark_ice.audits.running import prepare
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
 from spark_ice.names import literal, quote_all

@@ -20,11 +20,11 @@ from spark_ice.audits.model import (
     require_bounds,
     require_share,
 )
-from spark_ice.durations import Age, parse_duration
-from spark_ice.engine.expressions import checked, parse_schema, statement
+from spark_ice.common.durations import Age, parse_duration
+from spark_ice.engine.catalyst.analysis import checked, parse_schema, statement
 from spark_ice.engine.session import view
 from spark_ice.errors import UsageError
-from spark_ice.metadata.state import instant, millis, now_ms
+from spark_ice.iceberg.state import instant, millis, now_ms
 from spark_ice.names import fill, pick_columns, quote, same_keys
 
 Over = Literal["new", "table"]

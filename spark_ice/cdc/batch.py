@@ -16,8 +16,8 @@ from spark_ice.cdc.rules import Rules
 from spark_ice.cdc.source import Source
 from spark_ice.cdc.writing import Survey, Writer
 from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.errors import CommitConflict, PublishConflict, ReceiptUnprovable, SparkIceError
 from spark_ice.publish.receipts import Receipts
 from spark_ice.wap import Position, Stage

@@ -19,18 +19,18 @@ from pyspark.sql import DataFrame
 
 from spark_ice.cdc.layout import SNAPSHOT, TRUNCATE, UPSERT, Layout, listed
 from spark_ice.cdc.source import converted
-from spark_ice.engine.direct import expire
-from spark_ice.engine.evolve import evolve
 from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.jvm.evolve import evolve
+from spark_ice.engine.jvm.scans import read_snapshot, spark_schema
+from spark_ice.engine.jvm.uncommitted import expire
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.rowsql import type_sql
-from spark_ice.engine.scans import read_snapshot, spark_schema
 from spark_ice.engine.session import view
 from spark_ice.errors import CommitConflict, ReceiptUnprovable, SparkIceError
-from spark_ice.metadata.state import MAIN, Ref, TableState, millis, now_ms
+from spark_ice.iceberg.state import MAIN, Ref, TableState, millis, now_ms
+from spark_ice.operations import definition, evolution, writes
 from spark_ice.publish.branch import kept
 from spark_ice.publish.ledger import LEDGER_PREFIX, RECEIPT_KEY
-from spark_ice.tables import definition, evolution, writes
 
 log = logging.getLogger(__name__)
 

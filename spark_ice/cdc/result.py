@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from spark_ice.audits import AuditReport
-from spark_ice.results import Result
+from spark_ice.common.results import Result
 
 
 @dataclass(frozen=True)

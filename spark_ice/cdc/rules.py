@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pyspark.sql import Column
 
 from spark_ice.audits import Audit
-from spark_ice.durations import parse_duration
+from spark_ice.common.durations import parse_duration
 from spark_ice.errors import UsageError
 from spark_ice.names import suggestion
 

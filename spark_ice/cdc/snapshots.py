@@ -11,8 +11,8 @@ from spark_ice.cdc.layout import DELETE, END_AT, NONE_UNSET, SNAPSHOT, TRUNCATE,
 from spark_ice.cdc.memory import Memory
 from spark_ice.cdc.target import Target
 from spark_ice.engine.failures import raise_sql
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.rowsql import type_sql
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import DataError, DuplicateKey
 from spark_ice.names import literal, quote

@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 from spark_ice.cdc.layout import DELETE, NONE_UNSET, TRUNCATE, UPSERT, Column, Layout, listed
 from spark_ice.cdc.rules import Expression, Rules
-from spark_ice.engine.expressions import as_sql, checked
+from spark_ice.engine.catalyst.analysis import as_sql, checked
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.rowsql import row_text, type_sql
 from spark_ice.engine.session import Engine, view

@@ -11,16 +11,16 @@ from pyspark.sql import types as T
 from spark_ice.cdc.layout import COLUMN_SEQUENCES, DELETED_AT, END_AT, SEQUENCE, START_AT, Column, Layout, listed
 from spark_ice.cdc.rules import Rules
 from spark_ice.cdc.source import Source, converted
-from spark_ice.engine.evolve import evolve
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.jvm.evolve import evolve
+from spark_ice.engine.jvm.scans import spark_schema
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.rowsql import type_sql
-from spark_ice.engine.scans import spark_schema
 from spark_ice.errors import UsageError
-from spark_ice.metadata.state import TableState
+from spark_ice.iceberg.state import TableState
 from spark_ice.names import find_column, pick_columns, quote
-from spark_ice.stored import dump, parse
-from spark_ice.tables import definition, evolution
+from spark_ice.operations import definition, evolution
+from spark_ice.records.model import dump, parse
 
 SETTINGS = "spark-ice.cdc"
 

@@ -9,12 +9,12 @@ from pyspark.sql import DataFrame
 from spark_ice.cdc import history, latest
 from spark_ice.cdc.layout import DELETE, TRUNCATE, UPSERT, Layout, Merge
 from spark_ice.cdc.memory import Memory, remembered
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.rowsql import KeyRange
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import Engine, view
-from spark_ice.metadata.state import TableState
-from spark_ice.tables import writes
-from spark_ice.tables.merge import run_merge
+from spark_ice.iceberg.state import TableState
+from spark_ice.operations import writes
+from spark_ice.operations.merge import run_merge
 
 _KEYED = f"kind IN ({UPSERT}, {DELETE})"
 

@@ -8,12 +8,12 @@ from pyspark.sql import DataFrame
 
 from spark_ice.changes.netting import SIGN, expand, net
 from spark_ice.engine.failures import translated
+from spark_ice.engine.jvm.manifests import Comparison, FileDiff
+from spark_ice.engine.jvm.scans import FileReader, read_snapshot
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.manifests import Comparison, FileDiff
-from spark_ice.engine.scans import FileReader, read_snapshot
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import SnapshotNotFound
-from spark_ice.metadata.state import TableState
+from spark_ice.iceberg.state import TableState
 
 SMALL_TABLE_ROWS = 1_000_000
 """Below this size any way to a result is quick, so the changes are not weighed against a full read."""

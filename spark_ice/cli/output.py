@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from spark_ice.results import plain
+from spark_ice.common.results import plain
 
 
 def print_json(value: Any) -> None:

@@ -11,8 +11,9 @@ from pydantic import Field, ValidationError
 from spark_ice.config.model import Settings
 from spark_ice.config.profile import Profile
 from spark_ice.config.toml import expand_variables, read_toml
-from spark_ice.config.validation import config_error, suggest
+from spark_ice.config.validation import config_error
 from spark_ice.errors import ConfigError, UsageError
+from spark_ice.names import suggestion
 
 FILE_NAME = "spark-ice.toml"
 FORMAT_VERSION = 1
@@ -86,7 +87,7 @@ def _from_file(path: Path, name: str | None) -> Profile:
         )
     name = name or ("default" if "default" in file.profiles else next(iter(file.profiles)))
     if name not in file.profiles:
-        raise ConfigError(f"{path} has no profile {name!r}. {suggest(name, file.profiles)}")
+        raise ConfigError(f"{path} has no profile {name!r}. {suggestion(name, file.profiles)}")
     values = expand_variables(file.profiles[name], path, f"profiles.{name}")
     try:
         return Profile.model_validate({**values, "name": name}, context={"folder": path.absolute().parent})

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from spark_ice import names
 from spark_ice.config import lookups
+from spark_ice.config.connectivity import check_reachable
 from spark_ice.config.file_access import io_properties
 from spark_ice.config.hadoop_tables import HadoopLookup
 from spark_ice.config.profile import Profile
 from spark_ice.config.python_catalog import service_errors
-from spark_ice.config.reach import check_reachable
 from spark_ice.config.secrets import remember_secrets
 from spark_ice.errors import TableNotFound, UsageError
 from spark_ice.names import TableName

@@ -15,8 +15,7 @@ from spark_ice.config.file_access import IO_PREFIXES
 from spark_ice.config.jdbc import BUSY_TIMEOUT_SECONDS, JdbcUri
 from spark_ice.config.profile import Profile
 from spark_ice.config.python_catalog import pyiceberg_catalog, pyiceberg_properties, require_sqlite_file
-from spark_ice.config.validation import closest
-from spark_ice.names import TableName
+from spark_ice.names import TableName, nearest
 
 
 class Lookup:
@@ -72,7 +71,7 @@ class JdbcLookup(Lookup):
                 f"The same database has it under the catalog name {others[0]!r}. A JDBC catalog stores its name "
                 f"with each table, so call the catalog {others[0]!r} in the profile."
             )
-        near = closest(table.name, [row["table_name"] for row in rows if row["catalog_name"] == self.catalog])
+        near = nearest(table.name, [row["table_name"] for row in rows if row["catalog_name"] == self.catalog])
         return f"Did you mean {table.sibling(near)}?" if near else super().hint(table)
 
     def stored_names(self) -> set[str]:

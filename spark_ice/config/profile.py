@@ -10,8 +10,8 @@ from pydantic import Field, field_validator, model_validator
 
 from spark_ice.config.catalogs import Catalog, HiveCatalog, JdbcCatalog
 from spark_ice.config.model import LocalPath, Properties, Settings, check_local_path, present, scheme
-from spark_ice.config.validation import suggest
 from spark_ice.errors import ConfigError, UsageError
+from spark_ice.names import suggestion
 
 ICEBERG_VERSION = "1.12.0"
 OLDEST_ICEBERG = (1, 10)
@@ -83,7 +83,9 @@ class Profile(Settings):
             if not re.fullmatch(r"[\w-]+", name):
                 raise ValueError(f"{name!r} can't name a catalog. Use letters, digits, _ and -")
         if self.default_catalog not in (None, *self.catalogs, SESSION_CATALOG):
-            raise ValueError(f"default_catalog names no catalog. {suggest(str(self.default_catalog), self.catalogs)}")
+            raise ValueError(
+                f"default_catalog names no catalog. {suggestion(str(self.default_catalog), self.catalogs)}"
+            )
         for key in self.spark:
             if not key.startswith("spark."):
                 raise ValueError(f"Spark would ignore the setting {key!r} under spark. Did you mean 'spark.{key}'?")
@@ -109,7 +111,7 @@ class Profile(Settings):
         """The name, checked; or the default catalog's."""
         name = name or self.default_catalog or next(iter(self.catalogs))
         if name not in self.catalogs:
-            raise UsageError(f"The profile {self.name!r} has no catalog {name!r}. {suggest(name, self.catalogs)}")
+            raise UsageError(f"The profile {self.name!r} has no catalog {name!r}. {suggestion(name, self.catalogs)}")
         return name
 
     def catalog_properties(self, name: str | None = None, *, sdk_v1: bool = False) -> dict[str, str]:

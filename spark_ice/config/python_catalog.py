@@ -11,11 +11,11 @@ from urllib.parse import quote, urlencode
 
 from spark_ice.config.catalog_base import BaseCatalog
 from spark_ice.config.catalogs import HiveCatalog, JdbcCatalog
+from spark_ice.config.connectivity import check_reachable
 from spark_ice.config.file_access import io_properties
 from spark_ice.config.jdbc import BUSY_TIMEOUT_SECONDS, CONNECT_TIMEOUT_SECONDS, JdbcUri
 from spark_ice.config.model import present
 from spark_ice.config.profile import Profile
-from spark_ice.config.reach import check_reachable
 from spark_ice.config.secrets import redact
 from spark_ice.errors import ConfigError, ServiceError, SparkIceError
 

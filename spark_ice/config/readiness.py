@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from spark_ice.config.catalogs import HadoopCatalog, HiveCatalog, JdbcCatalog
+from spark_ice.config.connectivity import check_reachable
 from spark_ice.config.lookups import JdbcLookup
 from spark_ice.config.profile import Profile
-from spark_ice.config.reach import check_reachable
 from spark_ice.errors import ConfigError
 
 _log = logging.getLogger(__name__)

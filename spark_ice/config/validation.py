@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from spark_ice.config.secrets import redact
 from spark_ice.errors import ConfigError
+from spark_ice.names import nearest, suggestion
 
 _EXPECTED = {
     "string": "text in quotes",
@@ -36,7 +36,7 @@ def config_error(
     """
     found = [(item, *_follow(model, item["loc"])) for item in error.errors()]
     meant = {
-        (*keys[:-1], closest(keys[-1], owner.model_fields))
+        (*keys[:-1], nearest(keys[-1], owner.model_fields))
         for item, keys, owner in found
         if item["type"] == "extra_forbidden" and owner
     }
@@ -49,35 +49,21 @@ def config_error(
     return ConfigError(redact(f"{source}:{separator}{separator.join(dict.fromkeys(lines))}"))
 
 
-def closest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that was probably meant."""
-    by_form = {re.sub(r"[-. ]", "_", choice.lower()): choice for choice in choices}
-    matches = difflib.get_close_matches(re.sub(r"[-. ]", "_", word.lower()), by_form, n=1, cutoff=0.7)
-    return by_form[matches[0]] if matches else None
-
-
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or else all of them."""
-    choices = list(choices)
-    near = closest(word, choices)
-    return f"Did you mean {near!r}?" if near else f"The choices are: {', '.join(choices) or 'none'}."
-
-
 def _describe(item: Mapping[str, Any], keys: tuple[str, ...], owner: type[BaseModel] | None) -> str:
     kind, context = item["type"], item.get("ctx", {})
     if kind == "extra_forbidden":
         known = [field.alias or name for name, field in owner.model_fields.items()] if owner else []
         raw = " A raw Iceberg property goes under 'properties'." if "properties" in known else ""
-        return f"unknown key. {suggest(keys[-1], known)}{raw}" if known else "unknown key. Check its spelling."
+        return f"unknown key. {suggestion(keys[-1], known)}{raw}" if known else "unknown key. Check its spelling."
     if kind == "missing":
         return "this key is required. Add it."
     if kind == "union_tag_not_found":
         return f"the key {context['discriminator']} is required. Add it."
     if kind == "union_tag_invalid":
         choices = re.findall(r"'([^']*)'", context["expected_tags"])
-        return f"{context['discriminator']} can't be {context['tag']!r}. {suggest(context['tag'], choices)}"
+        return f"{context['discriminator']} can't be {context['tag']!r}. {suggestion(context['tag'], choices)}"
     if kind in ("literal_error", "enum") and (choices := re.findall(r"'([^']*)'", context["expected"])):
-        return f"{item['input']!r} is not allowed. {suggest(str(item['input']), choices)}"
+        return f"{item['input']!r} is not allowed. {suggestion(str(item['input']), choices)}"
     if kind.endswith(("_type", "_parsing")) and (expected := _EXPECTED.get(kind.split("_")[0])):
         return f"write {expected} here."
     return str(item["msg"]).removeprefix("Value error, ").rstrip(".?") + ("?" if item["msg"].endswith("?") else ".")

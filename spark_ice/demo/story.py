@@ -12,11 +12,11 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice import audits
+from spark_ice.common.results import Result
 from spark_ice.config import load_profile, locate_table
 from spark_ice.demo.data import data_folder, read_airports, read_flights
 from spark_ice.errors import AuditFailed, UsageError
 from spark_ice.lake import Lake, connect
-from spark_ice.results import Result
 from spark_ice.verify import verify
 
 FLIGHTS, AIRPORTS, SUMMARY, REPLICA = (f"demo.{name}" for name in ("flights", "airports", "by_carrier", "replica"))
@@ -100,7 +100,7 @@ class _Story:
                 f"   Main is unchanged: its snapshot is {self.flights.snapshot_id}. Adding the 4 missing airports."
             )
             self.lake.table(AIRPORTS).append(self.lake.sql(_MISSING_AIRPORTS))
-            return int(outcome.offending)
+            return outcome.offending or 0
         return 0
 
     def load(self, source: DataFrame) -> int:

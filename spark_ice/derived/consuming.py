@@ -9,14 +9,14 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice.changes import ChangeSet, changelog
+from spark_ice.consumers.pins import PIN_AGE, Pin
 from spark_ice.derived.following import Mode, SyncResult
-from spark_ice.derived.pins import PIN_AGE, Pin
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import PublishConflict, SnapshotNotFound, UsageError
-from spark_ice.metadata.state import MAIN, TableState
+from spark_ice.iceberg.state import MAIN, TableState
 from spark_ice.publish.receipts import Receipts
-from spark_ice.stored import parse
+from spark_ice.records.model import parse
 from spark_ice.wap import Position, Stage
 
 

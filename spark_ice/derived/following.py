@@ -12,7 +12,8 @@ from pyspark.sql import DataFrame
 
 from spark_ice.audits import Audit
 from spark_ice.changes import SMALL_TABLE_ROWS, ChangeSet
-from spark_ice.derived.pins import PIN_AGE, Pin
+from spark_ice.common.results import Result
+from spark_ice.consumers.pins import PIN_AGE, Pin
 from spark_ice.derived.source import Source
 from spark_ice.derived.target import (
     POSITION,
@@ -24,20 +25,19 @@ from spark_ice.derived.target import (
     mirroring,
     sparing_columns,
 )
-from spark_ice.engine.direct import Written
 from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.jvm.manifests import FileDiff
+from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import Edit, LoadedTable
-from spark_ice.engine.manifests import FileDiff
 from spark_ice.errors import CommitConflict, PublishConflict, QueryError, UsageError
-from spark_ice.fields import Field
-from spark_ice.metadata.state import MAIN, TableState
+from spark_ice.iceberg.fields import Field
+from spark_ice.iceberg.state import MAIN, TableState
+from spark_ice.operations import writes
+from spark_ice.operations.reads import snapshot_at
+from spark_ice.operations.refs import positive_ms
+from spark_ice.operations.writes import Destination
 from spark_ice.publish import direct
 from spark_ice.publish.receipts import Receipts
-from spark_ice.results import Result
-from spark_ice.tables import writes
-from spark_ice.tables.reads import snapshot_at
-from spark_ice.tables.refs import positive_ms
-from spark_ice.tables.writes import Destination
 from spark_ice.wap import Position, Stage
 from spark_ice.wap.record import Step
 

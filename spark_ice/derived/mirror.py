@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from spark_ice.fields import Field, can_become, members, shape, walk
+from spark_ice.iceberg.fields import Field, can_become, members, shape, walk
 
 
 def as_spark_writes(kind: Any) -> Any:

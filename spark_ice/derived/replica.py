@@ -12,15 +12,15 @@ from spark_ice.derived.following import Options, SyncResult, follow
 from spark_ice.derived.source import Source
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.manifests import FileDiff
 from spark_ice.engine.rowsql import KeyRange, row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import DuplicateKey, UsageError
-from spark_ice.fields import Field
+from spark_ice.iceberg.fields import Field
 from spark_ice.names import expression, literal, quote, quote_all, same_keys
-from spark_ice.tables.merge import run_merge
-from spark_ice.tables.writes import Destination
+from spark_ice.operations.merge import run_merge
+from spark_ice.operations.writes import Destination
 
 
 def replicate(

@@ -8,12 +8,12 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from spark_ice.engine.expressions import Facts, facts
+from spark_ice.engine.catalyst.analysis import Facts, facts
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
-from spark_ice.fields import Field, shape, walk
+from spark_ice.iceberg.fields import Field, shape, walk
 from spark_ice.names import find_column, pick_columns, quote
 
 

@@ -16,17 +16,17 @@ from spark_ice.derived.measures import ROWS, Argument, Measure
 from spark_ice.derived.source import Source
 from spark_ice.derived.summary_plan import STALE, SummaryPlan
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.jvm.manifests import FileDiff
+from spark_ice.engine.jvm.scans import iceberg_fields, read_snapshot
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.manifests import FileDiff
 from spark_ice.engine.rowsql import KeyRange
-from spark_ice.engine.scans import iceberg_fields, read_snapshot
 from spark_ice.engine.session import view
 from spark_ice.errors import UsageError
-from spark_ice.fields import Field
+from spark_ice.iceberg.fields import Field
 from spark_ice.names import find_column, quote, quote_all, same_keys
-from spark_ice.tables.definition import optional
-from spark_ice.tables.merge import BROADCAST_ROWS, run_merge
-from spark_ice.tables.writes import Destination
+from spark_ice.operations.definition import optional
+from spark_ice.operations.merge import BROADCAST_ROWS, run_merge
+from spark_ice.operations.writes import Destination
 
 DAY_START = "_ice_start_"
 """Begins the name of a reflection's hidden dimension, which no state column can clash with."""

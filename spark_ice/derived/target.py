@@ -13,12 +13,12 @@ from spark_ice.derived.mirror import Mirror, differences
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import ReceiptUnprovable, UsageError
-from spark_ice.fields import Field, can_become, walk
-from spark_ice.metadata.state import TableState
+from spark_ice.iceberg.fields import Field, can_become, walk
+from spark_ice.iceberg.state import TableState
+from spark_ice.operations import definition
 from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
-from spark_ice.stored import digest, dump, parse
-from spark_ice.tables import definition
+from spark_ice.records.model import digest, dump, parse
 
 OWNER_PROPERTY = "spark-ice.derived"
 POSITION = "source"

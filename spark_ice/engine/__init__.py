@@ -1,1 +1,1 @@
-"""Starts Spark, runs SQL and translates JVM errors: the only home of py4j and of version differences."""
+"""Runs SQL and translates errors. Once Spark runs, the only home of JVM objects and of version differences."""

@@ -11,7 +11,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
 from spark_ice import errors
-from spark_ice.engine.explain import explain_failure, redact
+from spark_ice.launch.setup_errors import explain_failure, redact
 from spark_ice.names import literal
 
 _RAISED = re.compile(r"<spark-ice (\w+)>(.*?)</spark-ice>", re.DOTALL)

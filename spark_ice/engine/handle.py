@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import CommitConflict, PublishConflict
-from spark_ice.metadata.state import TableState
+from spark_ice.iceberg.state import TableState
 from spark_ice.names import TableName
 
 ATTEMPTS = 60

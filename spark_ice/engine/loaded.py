@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from spark_ice.engine.bridge import Jvm
 from spark_ice.engine.failures import translated
-from spark_ice.engine.jvm import Jvm
 from spark_ice.errors import CommitConflict, CommitStateUnknown, SparkIceError, UsageError
-from spark_ice.metadata.state import Ref, Snapshot, TableState
+from spark_ice.iceberg.state import Ref, Snapshot, TableState
 from spark_ice.names import TableName
 
 

@@ -10,12 +10,12 @@ from typing import Any
 from pyspark.sql import DataFrame, Row, SparkSession
 
 from spark_ice.config import io_properties_from_spark
-from spark_ice.engine.explain import remember_secrets
+from spark_ice.engine.bridge import Jvm
 from spark_ice.engine.failures import translated
-from spark_ice.engine.jvm import Jvm
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.errors import SparkIceError, TableNotFound, UsageError
-from spark_ice.metadata.state import TableState
+from spark_ice.iceberg.state import TableState
+from spark_ice.launch.setup_errors import remember_secrets
 from spark_ice.names import TableName, quote, split
 
 _WAP_SETTINGS = ("spark.wap.branch", "spark.wap.id")

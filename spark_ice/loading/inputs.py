@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
-from spark_ice.engine.files import FileStatus, HadoopFiles
+from spark_ice.engine.jvm.hadoop_files import FileStatus, HadoopFiles
 from spark_ice.errors import DataError, UsageError
 
 if TYPE_CHECKING:

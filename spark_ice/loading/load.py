@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from spark_ice.common.results import Result
 from spark_ice.errors import AuditFailed, DataError, PublishConflict, QueryError, TableExists, TableNotFound, UsageError
 from spark_ice.loading.inputs import find_files
 from spark_ice.loading.options import LoadOptions
 from spark_ice.loading.prepare import Prepared, prepare
 from spark_ice.loading.survey import Survey, survey
 from spark_ice.names import display
-from spark_ice.results import Result
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from spark_ice.common.results import counted
 from spark_ice.engine.handle import attempts
-from spark_ice.engine.listing import Store
 from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.maintenance.listing import Store
 from spark_ice.errors import CommitConflict, SparkIceError
+from spark_ice.iceberg.state import now_ms
 from spark_ice.maintenance import planner
 from spark_ice.maintenance.planner import Decision
-from spark_ice.maintenance.reach import freed_files, read_latest
+from spark_ice.maintenance.reachable_files import freed_files, read_latest
 from spark_ice.maintenance.results import StepResult
 from spark_ice.maintenance.retention import Expiry, plan_expiry
 from spark_ice.maintenance.run import Run, deleting, unexecuted
-from spark_ice.metadata.state import now_ms
 from spark_ice.publish.direct import publish
-from spark_ice.results import counted
 from spark_ice.wap.record import list_stages
 from spark_ice.wap.workspace import discard_abandoned
 

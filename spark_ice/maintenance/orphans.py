@@ -6,18 +6,18 @@ import itertools
 from collections.abc import Iterable, Sequence
 from urllib.parse import unquote
 
-from spark_ice.durations import duration_text
-from spark_ice.engine.listing import Store, StoredFile
+from spark_ice.common.durations import duration_text
+from spark_ice.common.results import counted
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.maintenance.listing import Store, StoredFile
+from spark_ice.iceberg.state import TableState, millis, now_ms
 from spark_ice.maintenance.planner import Decision
-from spark_ice.maintenance.reach import place, read_latest, used_files
+from spark_ice.maintenance.reachable_files import place, read_latest, used_files
 from spark_ice.maintenance.results import StepResult
 from spark_ice.maintenance.run import Run, deleting, unexecuted
 from spark_ice.metadata.discovery import HINT_NAMES, is_metadata_file
 from spark_ice.metadata.locations import absolute, base_name, below
-from spark_ice.metadata.state import TableState, millis, now_ms
 from spark_ice.procedures.neighbours import find_neighbour
-from spark_ice.results import counted
 
 
 def orphans(run: Run) -> StepResult:

@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from spark_ice.durations import duration_text
-from spark_ice.engine.health import Candidates, Deletes, ManifestInfo
+from spark_ice.common.durations import duration_text
+from spark_ice.common.results import counted
+from spark_ice.engine.maintenance.health import Candidates, Deletes, ManifestInfo
 from spark_ice.errors import ConfigError, UsageError
+from spark_ice.iceberg.state import MAIN, TableState
+from spark_ice.iceberg.terms import sort_term
 from spark_ice.maintenance.policy import Policy
-from spark_ice.metadata.state import MAIN, TableState
 from spark_ice.names import find_column, pick_columns, quote, quote_all
-from spark_ice.results import counted
-from spark_ice.terms import sort_term
 from spark_ice.wap.record import StageInfo, records
 
 CLEAN_METADATA = "write.metadata.delete-after-commit.enabled"

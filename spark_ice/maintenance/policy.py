@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer, ValidationError
 
+from spark_ice.common.durations import duration_text, parse_duration
 from spark_ice.config import config_error
 from spark_ice.config.model import Settings
-from spark_ice.durations import duration_text, parse_duration
-from spark_ice.metadata.state import TableState
-from spark_ice.stored import dump, parse
+from spark_ice.iceberg.state import TableState
+from spark_ice.records.model import dump, parse
 
 POLICY_PROPERTY = "spark-ice.maintenance"
 StepName = Literal[

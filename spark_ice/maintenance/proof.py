@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from spark_ice.engine.actions import checksums
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
+from spark_ice.engine.maintenance.actions import checksums
 from spark_ice.errors import SnapshotNotFound, SparkIceError
+from spark_ice.iceberg.state import Snapshot
 from spark_ice.maintenance.results import StepResult
-from spark_ice.metadata.state import Snapshot
 from spark_ice.publish.branch import kept
 
 

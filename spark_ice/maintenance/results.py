@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from spark_ice.common.results import Result, counted
 from spark_ice.errors import SparkIceError
-from spark_ice.results import Result, counted
 
 Status = Literal["skipped", "planned", "done", "partial", "failed", "refused"]
 

@@ -7,15 +7,15 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from spark_ice.derived.pins import CONSUMER_PREFIX
-from spark_ice.durations import duration_text
+from spark_ice.common.durations import duration_text
+from spark_ice.common.results import counted
+from spark_ice.consumers.pins import CONSUMER_PREFIX
+from spark_ice.iceberg.state import DEFAULT_SNAPSHOT_AGE_MS, FOREVER_MS, MAIN, Ref, Snapshot, TableState, millis
 from spark_ice.maintenance.planner import number
 from spark_ice.maintenance.policy import Policy
-from spark_ice.metadata.state import DEFAULT_SNAPSHOT_AGE_MS, FOREVER_MS, MAIN, Ref, Snapshot, TableState, millis
 from spark_ice.publish.branch import PREFIX as STAGE_PREFIX
 from spark_ice.publish.ledger import Ledger, Receipt
-from spark_ice.results import counted
-from spark_ice.stored import parse
+from spark_ice.records.model import parse
 from spark_ice.wap.record import Record, records
 
 

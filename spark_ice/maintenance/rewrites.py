@@ -5,21 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import ClassVar
 
-from spark_ice.engine import health
-from spark_ice.engine.actions import without_deletes
+from spark_ice.common.results import counted
 from spark_ice.engine.handle import attempts
 from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.maintenance import health
+from spark_ice.engine.maintenance.actions import without_deletes
 from spark_ice.errors import CommitConflict, SparkIceError, UsageError
+from spark_ice.iceberg.state import MAIN
 from spark_ice.maintenance import planner
 from spark_ice.maintenance.planner import Decision
 from spark_ice.maintenance.policy import StepName
 from spark_ice.maintenance.proof import proved
 from spark_ice.maintenance.results import StepResult
 from spark_ice.maintenance.run import Run, unexecuted
-from spark_ice.metadata.state import MAIN
 from spark_ice.procedures import Procedures
 from spark_ice.publish.branch import land
-from spark_ice.results import counted
 
 
 class Rewrite:

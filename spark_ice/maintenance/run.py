@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from spark_ice.common.results import counted
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.health import Deletes, survey_deletes
-from spark_ice.engine.listing import Store
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.maintenance.health import Deletes, survey_deletes
+from spark_ice.engine.maintenance.listing import Store
 from spark_ice.maintenance.planner import Decision
 from spark_ice.maintenance.policy import Policy, StepName
 from spark_ice.maintenance.results import StepResult
-from spark_ice.results import counted
 
 
 @dataclass

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.health import file_filter
 from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.maintenance.health import file_filter
 from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError, TableNotFound
+from spark_ice.iceberg.state import TableState
 from spark_ice.maintenance import cleanup, planner, rewrites
 from spark_ice.maintenance.orphans import orphans
 from spark_ice.maintenance.policy import STEPS, Policy, StepName
 from spark_ice.maintenance.results import MaintenanceResult, StepResult
 from spark_ice.maintenance.run import Run
-from spark_ice.metadata.state import TableState
-from spark_ice.tables.catalog import list_tables
+from spark_ice.operations.catalog import list_tables
 
 _ACTIONS: dict[StepName, Callable[[Run], StepResult]] = {
     "metadata": cleanup.metadata,

@@ -6,9 +6,9 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from spark_ice.common.results import Result
 from spark_ice.notebook.display import frame_html, list_html, result_html
 from spark_ice.notebook.magic import SqlMagic
-from spark_ice.results import Result
 
 
 def load(shell: Any) -> None:

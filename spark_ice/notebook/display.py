@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_ice.common.results import Result, counted
 from spark_ice.engine.failures import translated
-from spark_ice.results import Result, counted
 from spark_ice.verify.fragments import notebook, text
 
 SHOWN_ROWS = 20

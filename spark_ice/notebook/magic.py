@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from IPython.core.error import UsageError as CellError
 
-from spark_ice.durations import parse_duration
+from spark_ice.common.durations import parse_duration
 from spark_ice.errors import SparkIceError, UsageError
 from spark_ice.lake import Lake
 from spark_ice.names import split_statements

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from spark_ice.engine.failures import translated
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.listing import Store
+from spark_ice.engine.maintenance.listing import Store
 from spark_ice.errors import UsageError
 from spark_ice.metadata.locations import is_remote
 from spark_ice.procedures.arguments import call_sql

@@ -6,10 +6,10 @@ import re
 import zlib
 from collections.abc import Sequence
 
-from spark_ice.engine.listing import Store, StoredFile
+from spark_ice.engine.maintenance.listing import Store, StoredFile
+from spark_ice.iceberg.state import TableState
 from spark_ice.metadata.discovery import is_metadata_file, version_of
 from spark_ice.metadata.locations import below, canonical, parent
-from spark_ice.metadata.state import TableState
 
 _SIGNS = {
     "a stream's checkpoint": re.compile(r"/(?:offsets|commits)/\d+$|/metadata$|/chk-\d+/_metadata$"),

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spark_ice.engine import drafts
+from spark_ice.engine.jvm import drafts
+from spark_ice.engine.jvm.manifests import SEQUENCE, Comparison
 from spark_ice.engine.loaded import Edit, LoadedTable
-from spark_ice.engine.manifests import SEQUENCE, Comparison
 from spark_ice.engine.session import Engine
 from spark_ice.errors import CommitConflict, CommitStateUnknown, PublishConflict, SparkIceError
-from spark_ice.metadata.state import FOREVER_MS, MAIN, Ref, TableState
+from spark_ice.iceberg.state import FOREVER_MS, MAIN, Ref, TableState
 from spark_ice.publish.receipts import Receipts
 
 PREFIX = "ice_stage_"

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from spark_ice.engine import drafts
-from spark_ice.engine.direct import Written
 from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.jvm import drafts
+from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, PublishConflict
-from spark_ice.fields import breaks_files
-from spark_ice.metadata.state import MAIN, Ref, Snapshot
+from spark_ice.iceberg.fields import breaks_files
+from spark_ice.iceberg.state import MAIN, Ref, Snapshot
 from spark_ice.publish.branch import land
 from spark_ice.publish.receipts import Receipts
 

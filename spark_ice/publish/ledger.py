@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from spark_ice.metadata.state import Snapshot, TableState
-from spark_ice.stored import dump, parse
+from spark_ice.iceberg.state import Snapshot, TableState
+from spark_ice.records.model import dump, parse
 
 RECEIPT_KEY = "spark-ice.receipt"
 LEDGER_PREFIX = "spark-ice.receipts."

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from spark_ice.errors import ReceiptUnprovable
-from spark_ice.metadata.state import MAIN, Snapshot, TableState, now_ms
+from spark_ice.iceberg.state import MAIN, Snapshot, TableState, now_ms
 from spark_ice.publish.ledger import LEDGER_PREFIX, Ledger, Place, Receipt
-from spark_ice.stored import digest
+from spark_ice.records.model import digest
 
 _MOST_FILES_OPENED = 40
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from spark_ice.derived.source import Source
 from spark_ice.derived.summary import Summary
 from spark_ice.derived.target import Standing, mirroring
+from spark_ice.engine.catalyst.plans import with_settings
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.plans import with_settings
 from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
 from spark_ice.reflections.definition import Definition

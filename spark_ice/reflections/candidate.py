@@ -13,14 +13,14 @@ from pyspark.sql import DataFrame
 from spark_ice.changes import SMALL_TABLE_ROWS, ChangeSet
 from spark_ice.derived.measures import APPROXIMATE
 from spark_ice.derived.target import Standing
+from spark_ice.engine.catalyst.expressions import Catalyst
+from spark_ice.engine.catalyst.plans import is_intact
 from spark_ice.engine.failures import translated
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.plan_expressions import Catalyst
-from spark_ice.engine.plans import is_intact
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import Engine
 from spark_ice.errors import DataError, QueryError
-from spark_ice.metadata.state import TableState
+from spark_ice.iceberg.state import TableState
 from spark_ice.reflections.bound import Bound
 from spark_ice.reflections.definition import UNTRACEABLE, Definition
 from spark_ice.reflections.lag import lag

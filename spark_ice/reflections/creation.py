@@ -11,9 +11,9 @@ from pyspark.sql import types as T
 
 from spark_ice.derived import measures
 from spark_ice.derived.source import Source
+from spark_ice.engine.catalyst.expressions import Catalyst
+from spark_ice.engine.catalyst.plans import has_variables, user_functions, view_exists
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.plan_expressions import Catalyst
-from spark_ice.engine.plans import has_variables, user_functions, view_exists
 from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
 from spark_ice.names import TableName

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from spark_ice.engine.plan_expressions import Catalyst, Expr, Index, days_are_unbroken
+from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Index, days_are_unbroken
 
 _LONGER_THAN_A_DAY = ("WEEK", "MONTH", "MON", "MM", "QUARTER", "YEAR", "YYYY", "YY")
 _A_DAY = ("DAY", "DD")

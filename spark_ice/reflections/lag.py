@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 
-from spark_ice.metadata.state import TableState, now_ms
+from spark_ice.iceberg.state import TableState, now_ms
 
 
 def is_current(source: TableState, position: int | None) -> bool:

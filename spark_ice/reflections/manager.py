@@ -9,7 +9,7 @@ from contextlib import suppress
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.errors import PublishConflict, SparkIceError, UsageError
-from spark_ice.metadata.state import TableState
+from spark_ice.iceberg.state import TableState
 from spark_ice.reflections import storage
 from spark_ice.reflections.arguments import draft_of
 from spark_ice.reflections.bound import Bound, Broken, read_definition

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from spark_ice.engine.plan_blocks import Block
-from spark_ice.engine.plan_expressions import Expr
+from spark_ice.engine.catalyst.blocks import Block
+from spark_ice.engine.catalyst.expressions import Expr
 from spark_ice.names import display
 from spark_ice.reflections.definition import FUNCTIONS
 from spark_ice.reflections.rollups import Answer

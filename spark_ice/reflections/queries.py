@@ -8,8 +8,8 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from spark_ice.durations import Age, parse_duration
-from spark_ice.engine.expressions import statement
+from spark_ice.common.durations import Age, parse_duration
+from spark_ice.engine.catalyst.analysis import statement
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError

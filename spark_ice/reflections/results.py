@@ -6,7 +6,7 @@ import datetime as dt
 from dataclasses import dataclass
 from typing import Literal
 
-from spark_ice.results import Result
+from spark_ice.common.results import Result
 
 Status = Literal["fresh", "behind", "needs_refresh", "broken"]
 

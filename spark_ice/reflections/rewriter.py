@@ -8,14 +8,14 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from spark_ice.engine.catalyst.blocks import Block
+from spark_ice.engine.catalyst.expressions import Catalyst
+from spark_ice.engine.catalyst.plans import Plan
+from spark_ice.engine.catalyst.relations import Relation
 from spark_ice.engine.failures import translated
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.plan_blocks import Block
-from spark_ice.engine.plan_expressions import Catalyst
-from spark_ice.engine.plan_relations import Relation
-from spark_ice.engine.plans import Plan
 from spark_ice.engine.session import Engine
-from spark_ice.metadata.state import TableState
+from spark_ice.iceberg.state import TableState
 from spark_ice.names import TableName
 from spark_ice.reflections.bound import Broken, read_definition
 from spark_ice.reflections.candidate import Candidate, Reading, size

@@ -8,9 +8,9 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice.derived.summary_plan import SummaryPlan
-from spark_ice.engine.plan_blocks import Block
-from spark_ice.engine.plan_expressions import Catalyst, Expr, Index
-from spark_ice.engine.plans import Plan
+from spark_ice.engine.catalyst.blocks import Block
+from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Index
+from spark_ice.engine.catalyst.plans import Plan
 from spark_ice.engine.session import Engine, view
 from spark_ice.names import expression
 from spark_ice.reflections.days import Days

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
 
+from spark_ice.common.results import Result
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.session import Engine
 from spark_ice.names import literal, quote
 from spark_ice.reflections import ddl
 from spark_ice.reflections.manager import Reflections
-from spark_ice.results import Result
 
 _LISTED = {
     **dict.fromkeys(("name", "source", "status", "reason"), "string"),

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from spark_ice.derived.target import Standing
+from spark_ice.engine.catalyst.plans import view_exists
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.plans import view_exists
 from spark_ice.engine.session import Engine
 from spark_ice.reflections.bound import Bound, Broken, read_definition
 from spark_ice.reflections.candidate import size

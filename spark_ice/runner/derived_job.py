@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from spark_ice.config.model import Properties
-from spark_ice.derived.pins import PIN_AGE
+from spark_ice.consumers.pins import PIN_AGE
 from spark_ice.runner.job import AuditSpec, Duration, Job, Names, build_audits
 
 

@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from spark_ice.config import config_error, expand_variables, read_toml
-from spark_ice.config.validation import suggest
 from spark_ice.errors import ConfigError
+from spark_ice.names import suggestion
 from spark_ice.runner import kinds
 from spark_ice.runner.job import Job
 
@@ -31,7 +31,7 @@ def _job(content: Any, path: Path, at: str) -> Job:
     known = [module.name for module in pkgutil.iter_modules(kinds.__path__)]
     kind = content.get("kind") if isinstance(content, dict) else None
     if kind not in known:
-        raise ConfigError(f"{path}: {at}kind must name a kind of job. {suggest(str(kind or ''), known)}")
+        raise ConfigError(f"{path}: {at}kind must name a kind of job. {suggestion(str(kind or ''), known)}")
     if at and (misplaced := [key for key in _TOP_LEVEL_ONLY if key in content]):
         raise ConfigError(f"{path}: {at}{misplaced[0]} belongs at the top of the file, above the first [[then]].")
     chained = content.get("then", [])

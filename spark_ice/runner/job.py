@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from spark_ice import audits as auditing
+from spark_ice.common.durations import parse_duration
+from spark_ice.common.results import plain
 from spark_ice.config import redact
 from spark_ice.config.model import Settings, absolute, scheme
-from spark_ice.durations import parse_duration
 from spark_ice.engine.failures import translated
-from spark_ice.results import plain
 
 if TYPE_CHECKING:
     from pyspark.sql.streaming.query import StreamingQuery

@@ -13,8 +13,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from spark_ice.engine.streams import Offsets, Planned
-from spark_ice.metadata.state import now_ms
-from spark_ice.stored import digest
+from spark_ice.iceberg.state import now_ms
+from spark_ice.records.model import digest
 
 POSITION_PREFIX = "stream "
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from spark_ice.config.model import scheme
-from spark_ice.engine.files import HadoopFiles
+from spark_ice.engine.jvm.hadoop_files import HadoopFiles
 from spark_ice.engine.session import Engine
 from spark_ice.engine.streams import qualified
 from spark_ice.errors import ConfigError

@@ -9,19 +9,19 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from spark_ice.engine import streams
-from spark_ice.engine.evolve import Evolution, evolve
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.jvm.evolve import Evolution, evolve
+from spark_ice.engine.jvm.scans import spark_schema
 from spark_ice.engine.rowsql import type_sql
-from spark_ice.engine.scans import spark_schema
 from spark_ice.engine.session import view
 from spark_ice.errors import DataError
 from spark_ice.names import find_column, literal, quote, quote_all
+from spark_ice.operations.evolution import describe, to_hold
 from spark_ice.streaming import folder_files, json_records
 from spark_ice.streaming.batches import Batch
 from spark_ice.streaming.dead_letters import KAFKA_ORIGIN, DeadLetters, stop_at
 from spark_ice.streaming.json_records import Extra
 from spark_ice.streaming.sources import FolderSource
-from spark_ice.tables.evolution import describe, to_hold
 
 SPARK_CORRUPT = "_corrupt_record"
 _VERDICT = ("_ice_reason", "_ice_origin", "_ice_key", "_ice_value", "_ice_ms")

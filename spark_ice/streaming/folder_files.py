@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from spark_ice.engine.failures import translated
-from spark_ice.engine.files import HadoopFiles
+from spark_ice.engine.jvm.hadoop_files import HadoopFiles
 from spark_ice.engine.session import Engine, view
 from spark_ice.names import find_column, quote
 from spark_ice.streaming.json_records import CORRUPT, rounds, unfit_text

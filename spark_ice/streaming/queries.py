@@ -13,14 +13,15 @@ from pyspark.sql import types as T
 from pyspark.sql.streaming.query import StreamingQuery
 
 from spark_ice.audits import Audit
+from spark_ice.audits.auditor import prepare
 from spark_ice.audits.batch import Scope
-from spark_ice.audits.running import prepare
-from spark_ice.config.validation import suggest
-from spark_ice.durations import parse_duration
+from spark_ice.common.durations import parse_duration
 from spark_ice.engine import streams
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.scans import read_snapshot
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import TableNotFound, UsageError
+from spark_ice.names import suggestion
+from spark_ice.operations import definition
 from spark_ice.streaming.batches import Batch
 from spark_ice.streaming.checkpoints import Checkpoint
 from spark_ice.streaming.dead_letters import DeadLetters
@@ -30,7 +31,6 @@ from spark_ice.streaming.json_records import Extra
 from spark_ice.streaming.sink import Appending, OnBatch, Sink, Staging, Tracking
 from spark_ice.streaming.sources import FolderSource, KafkaSource
 from spark_ice.streaming.upkeep import Upkeep
-from spark_ice.tables import definition
 from spark_ice.wap import Quarantine, Stage
 
 Stream = DataFrame | KafkaSource | FolderSource
@@ -59,7 +59,7 @@ class Options:
     def of(cls, given: Mapping[str, Any]) -> Options:
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in given if name not in known]:
-            raise UsageError(f"A stream has no option {unknown[0]!r}. {suggest(unknown[0], known)}")
+            raise UsageError(f"A stream has no option {unknown[0]!r}. {suggestion(unknown[0], known)}")
         return cls(**given)
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from dataclasses import dataclass
 
-from spark_ice.metadata.state import DEFAULT_SNAPSHOT_AGE_MS, MAIN, Ref, Snapshot, TableState, millis
+from spark_ice.iceberg.state import DEFAULT_SNAPSHOT_AGE_MS, MAIN, Ref, Snapshot, TableState, millis
 from spark_ice.publish.ledger import Receipt
 
 HISTORY_TAG = "ice_history_"

@@ -11,13 +11,14 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice.engine import streams
-from spark_ice.engine.direct import Written
 from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import view
 from spark_ice.errors import PublishConflict, SparkIceError
-from spark_ice.metadata.state import now_ms
+from spark_ice.iceberg.state import now_ms
 from spark_ice.names import quote
+from spark_ice.operations.writes import Destination
 from spark_ice.publish import direct
 from spark_ice.publish.receipts import Receipts
 from spark_ice.streaming.batches import POSITION_PREFIX, Batch, Mark
@@ -25,7 +26,6 @@ from spark_ice.streaming.decoding import Decoded, Decoder
 from spark_ice.streaming.guard import Guard
 from spark_ice.streaming.status import StreamStatus
 from spark_ice.streaming.upkeep import Upkeep, try_upkeep
-from spark_ice.tables.writes import Destination
 from spark_ice.wap import Position, Stage
 
 log = logging.getLogger(__name__)

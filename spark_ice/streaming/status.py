@@ -5,10 +5,10 @@ from __future__ import annotations
 import datetime as dt
 from dataclasses import dataclass
 
+from spark_ice.common.results import Result
 from spark_ice.errors import ReceiptUnprovable
-from spark_ice.metadata.state import TableState, instant
+from spark_ice.iceberg.state import TableState, instant
 from spark_ice.publish.receipts import Receipts
-from spark_ice.results import Result
 from spark_ice.streaming.batches import POSITION_PREFIX, Mark
 
 

@@ -9,17 +9,17 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from spark_ice.common.durations import parse_duration
+from spark_ice.common.results import Result
 from spark_ice.config.model import Settings
-from spark_ice.durations import parse_duration
-from spark_ice.engine.direct import expire
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.listing import Store
+from spark_ice.engine.jvm.uncommitted import expire
 from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.maintenance.listing import Store
 from spark_ice.errors import SparkIceError
-from spark_ice.metadata.state import TableState, now_ms
+from spark_ice.iceberg.state import TableState, now_ms
 from spark_ice.procedures import Procedures
-from spark_ice.results import Result
-from spark_ice.stored import dump, parse
+from spark_ice.records.model import dump, parse
 from spark_ice.streaming.retention import Retention, plan_retention
 
 log = logging.getLogger(__name__)

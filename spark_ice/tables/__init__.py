@@ -1,1 +1,1 @@
-"""Single operations on one table: definition, evolution, refs, reads and writes."""
+"""Keeps the released path `spark_ice.tables.clauses` importable."""

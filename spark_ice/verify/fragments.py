@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 
-from spark_ice.results import counted
+from spark_ice.common.results import counted
 from spark_ice.verify.outline import Node
 from spark_ice.verify.report import Finding, Report
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from spark_ice.common.results import counted
 from spark_ice.metadata.model import Snapshot, TableMetadata
-from spark_ice.results import counted
 from spark_ice.verify.fragments import text
 from spark_ice.verify.outline import time_text
 

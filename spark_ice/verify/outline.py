@@ -8,13 +8,13 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from spark_ice.common.results import Result, counted
 from spark_ice.errors import DataError, UsageError
 from spark_ice.metadata.locations import base_name
 from spark_ice.metadata.manifests import ADDED, DELETED, EXISTING, Entry, ListRow
 from spark_ice.metadata.model import Layout, Snapshot, show_partition
 from spark_ice.metadata.storage import Storage
 from spark_ice.metadata.values import decode_bound, show
-from spark_ice.results import Result, counted
 from spark_ice.verify.entry_rules import PATH_COLUMN, POSITION_COLUMN
 from spark_ice.verify.inventory import Inventory
 from spark_ice.verify.report import Finding, Note

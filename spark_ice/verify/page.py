@@ -9,10 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from spark_ice.common.results import counted
 from spark_ice.metadata.faults import FileFault
 from spark_ice.metadata.model import Snapshot, show_partition
 from spark_ice.metadata.storage import Storage
-from spark_ice.results import counted
 from spark_ice.verify.delete_rules import live_data
 from spark_ice.verify.fragments import findings_html, style, text, tree_html, verdict_html
 from spark_ice.verify.graph import graph_html

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from spark_ice.common.results import Result
 from spark_ice.metadata.faults import brief
 from spark_ice.metadata.manifests import Entry
 from spark_ice.metadata.types import Schema
-from spark_ice.results import Result
 from spark_ice.verify.rules import RULES
 
 SEVERITIES = ("error", "warning", "info")

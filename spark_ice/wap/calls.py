@@ -8,8 +8,8 @@ from typing import Any
 from spark_ice.engine.session import Engine
 from spark_ice.errors import TableNotFound, UsageError
 from spark_ice.names import fill, quote
-from spark_ice.tables import writes
-from spark_ice.tables.writes import Destination
+from spark_ice.operations import writes
+from spark_ice.operations.writes import Destination
 
 Action = Callable[[Destination], None]
 

@@ -6,9 +6,9 @@ import datetime as dt
 from dataclasses import dataclass
 
 from spark_ice.audits import AuditReport
-from spark_ice.metadata.state import TableState, instant
-from spark_ice.results import Result
-from spark_ice.stored import parse
+from spark_ice.common.results import Result
+from spark_ice.iceberg.state import TableState, instant
+from spark_ice.records.model import parse
 from spark_ice.wap.record import NOTE_KEY
 
 

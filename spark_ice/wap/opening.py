@@ -10,11 +10,11 @@ from dataclasses import replace
 from spark_ice.engine.handle import TableHandle, attempts
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, PublishConflict, UsageError
-from spark_ice.metadata.state import MAIN, Ref, TableState
+from spark_ice.iceberg.state import MAIN, Ref, TableState
+from spark_ice.operations.refs import check_name
 from spark_ice.publish.branch import Branch, land
 from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
-from spark_ice.tables.refs import check_name
 from spark_ice.wap.options import Position
 from spark_ice.wap.record import Record, records
 

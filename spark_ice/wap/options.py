@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from spark_ice.audits.model import require_share
-from spark_ice.durations import parse_duration
-from spark_ice.metadata.state import TableState
+from spark_ice.common.durations import parse_duration
+from spark_ice.iceberg.state import TableState
 
 TOKEN_SPAN_PROPERTY = "spark-ice.token-span"
 _TOKEN_SPAN = dt.timedelta(days=30)

@@ -11,16 +11,16 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.engine.session import view
 from spark_ice.errors import CommitConflict, SnapshotNotFound, UsageError
-from spark_ice.metadata.state import MAIN
+from spark_ice.iceberg.state import MAIN
 from spark_ice.names import pick_columns, quote_all
+from spark_ice.operations import writes
+from spark_ice.operations.reads import Point, snapshot_at
+from spark_ice.operations.refs import adoption_pin
+from spark_ice.operations.writes import Destination
 from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
-from spark_ice.tables import writes
-from spark_ice.tables.reads import Point, snapshot_at
-from spark_ice.tables.refs import adoption_pin
-from spark_ice.tables.writes import Destination
+from spark_ice.wap.merge_base import new_work_begins, require_one_route
 from spark_ice.wap.options import Position
-from spark_ice.wap.parting import new_work_begins, require_one_route
 from spark_ice.wap.record import Step
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.row_delta import apply_by_key, apply_rows

@@ -11,20 +11,20 @@ from typing import Any, NoReturn
 from pyspark.sql import DataFrame
 
 from spark_ice.audits import Audit, AuditReport, Batch
+from spark_ice.audits.auditor import Auditor, prepare
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.model import Check, reads_table
-from spark_ice.audits.running import Auditor, prepare
-from spark_ice.engine import drafts
 from spark_ice.engine.handle import ATTEMPTS, attempts
+from spark_ice.engine.jvm import drafts
+from spark_ice.engine.jvm.manifests import Comparison
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import Edit, LoadedTable
-from spark_ice.engine.manifests import Comparison
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.errors import AuditFailed, CommitConflict, PublishConflict
-from spark_ice.fields import breaks_files
-from spark_ice.metadata.state import FOREVER_MS, Ref, now_ms
+from spark_ice.iceberg.fields import breaks_files
+from spark_ice.iceberg.state import FOREVER_MS, Ref, now_ms
 from spark_ice.names import TableName
 from spark_ice.publish.branch import Branch, kept, land
-from spark_ice.stored import digest, dump
+from spark_ice.records.model import digest, dump
 from spark_ice.wap.opening import earlier_publish
 from spark_ice.wap.quarantine import SideTable, quarantine
 from spark_ice.wap.record import NOTE_KEY, Record

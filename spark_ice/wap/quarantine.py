@@ -8,19 +8,19 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice.audits import Audit, AuditReport, Batch
+from spark_ice.audits.auditor import Auditor
 from spark_ice.audits.model import BatchCheck, Check, MeasureCheck
-from spark_ice.audits.running import Auditor
 from spark_ice.audits.splitting import REASONS, partition, with_reasons
 from spark_ice.changes import SIGN
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.session import view
 from spark_ice.errors import UsageError
-from spark_ice.metadata.state import now_ms
+from spark_ice.iceberg.state import now_ms
 from spark_ice.names import expression, literal, same_keys
+from spark_ice.operations import definition, writes
+from spark_ice.operations.writes import Destination
 from spark_ice.publish.branch import Branch
-from spark_ice.stored import dump
-from spark_ice.tables import definition, writes
-from spark_ice.tables.writes import Destination
+from spark_ice.records.model import dump
 from spark_ice.wap.options import Quarantine
 from spark_ice.wap.record import Record
 from spark_ice.wap.row_delta import apply_rows

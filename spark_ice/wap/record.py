@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from spark_ice.metadata.state import TableState, instant, now_ms
+from spark_ice.common.results import Result
+from spark_ice.iceberg.state import TableState, instant, now_ms
 from spark_ice.publish.branch import Branch
-from spark_ice.results import Result
-from spark_ice.stored import dump, parse
+from spark_ice.records.model import dump, parse
 
 RECORD_PREFIX = "spark-ice.stage."
 NOTE_KEY = "spark-ice.publish"

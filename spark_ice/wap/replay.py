@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from spark_ice.changes import ChangeSet
-from spark_ice.engine import drafts
+from spark_ice.engine.jvm import drafts
+from spark_ice.engine.jvm.manifests import Comparison
+from spark_ice.engine.jvm.scans import FileReader
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.manifests import Comparison
-from spark_ice.engine.scans import FileReader
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
 from spark_ice.names import expression, same_keys

@@ -6,7 +6,7 @@ import datetime as dt
 from dataclasses import dataclass
 
 from spark_ice.audits import AuditReport
-from spark_ice.results import Result
+from spark_ice.common.results import Result
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from pyspark.sql import DataFrame
 
 from spark_ice.changes import SIGN, expand, net
+from spark_ice.clauses import matched_delete, matched_update, not_matched_insert
 from spark_ice.engine.failures import raise_sql
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.rowsql import KeyRange, comparable, row_text
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import view
 from spark_ice.errors import PublishConflict
 from spark_ice.names import literal, quote, quote_all
-from spark_ice.tables import writes
-from spark_ice.tables.clauses import matched_delete, matched_update, not_matched_insert
-from spark_ice.tables.merge import merge, run_merge
-from spark_ice.tables.writes import Destination
+from spark_ice.operations import writes
+from spark_ice.operations.merge import merge, run_merge
+from spark_ice.operations.writes import Destination
 
 
 def apply_rows(to: Destination, signed: DataFrame) -> None:

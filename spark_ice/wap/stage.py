@@ -14,13 +14,13 @@ from spark_ice.audits import Audit, AuditReport, from_spec
 from spark_ice.audits.model import audit_list
 from spark_ice.audits.specs import to_spec
 from spark_ice.changes import ChangeSet, changelog
-from spark_ice.durations import Age
+from spark_ice.common.durations import Age
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.scans import read_snapshot
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import SparkIceError, UsageError
-from spark_ice.metadata.state import MAIN, now_ms
+from spark_ice.iceberg.state import MAIN, now_ms
+from spark_ice.operations.refs import positive_ms
 from spark_ice.publish.branch import Branch
-from spark_ice.tables.refs import positive_ms
 from spark_ice.wap.opening import open_stage, this_owner, token_list
 from spark_ice.wap.options import Position, Quarantine, default_token_span
 from spark_ice.wap.publisher import Publisher

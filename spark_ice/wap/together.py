@@ -10,14 +10,14 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice.audits import Audit
+from spark_ice.common.results import Result
 from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import Edit, LoadedTable, commit_together, transactional_catalog
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import Engine
 from spark_ice.errors import AuditFailed, CommitConflict, PartialPublish, PublishConflict, SparkIceError, UsageError
 from spark_ice.names import TableName
 from spark_ice.publish.branch import land
-from spark_ice.results import Result
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.stage import Stage
 

@@ -10,20 +10,20 @@ from typing import Any, TypeVar, cast
 
 from pyspark.sql import Column, DataFrame
 
-from spark_ice.engine.evolve import Evolution, evolve
-from spark_ice.engine.expressions import as_sql, facts, statement
+from spark_ice.clauses import UPSERT, Clause
+from spark_ice.engine.catalyst.analysis import as_sql, facts, statement
 from spark_ice.engine.handle import attempts
+from spark_ice.engine.jvm.evolve import Evolution, evolve
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.scans import read_snapshot
 from spark_ice.engine.session import view
 from spark_ice.errors import CommitConflict, PublishConflict, UsageError
-from spark_ice.metadata.state import now_ms
+from spark_ice.iceberg.state import now_ms
 from spark_ice.names import fill, mentions, pick_columns, quote, split
+from spark_ice.operations import evolution, writes
+from spark_ice.operations.merge import merge
+from spark_ice.operations.writes import Destination
 from spark_ice.publish.branch import Branch
-from spark_ice.tables import evolution, writes
-from spark_ice.tables.clauses import UPSERT, Clause
-from spark_ice.tables.merge import merge
-from spark_ice.tables.writes import Destination
 from spark_ice.wap.calls import Action, action_of, leads_to, on_todays_views, sql_of
 from spark_ice.wap.record import Step
 from spark_ice.wap.result import PublishResult

@@ -12,10 +12,10 @@ from typing import Any
 from spark_ice.engine.handle import TableHandle, attempts
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, PublishConflict, SparkIceError
-from spark_ice.metadata.state import TableState, now_ms
+from spark_ice.iceberg.state import TableState, now_ms
+from spark_ice.operations.refs import idle_adoption_pins
+from spark_ice.operations.writes import Destination
 from spark_ice.publish.branch import Branch, kept, land
-from spark_ice.tables.refs import idle_adoption_pins
-from spark_ice.tables.writes import Destination
 from spark_ice.wap.record import Record, StageInfo, Step, records
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from spark_ice.config import reach, secrets
+from spark_ice.config import connectivity, secrets
 
 AMBIENT = ("SPARK_ICE_CONFIG", "SPARK_ICE_PROFILE", "SPARK_ICE_DEBUG", "SPARK_CONF_DIR", "HADOOP_CONF_DIR", "HIVE_")
 
@@ -33,6 +33,6 @@ def closed_port() -> Iterator[int]:
 @pytest.fixture
 def silent_port(monkeypatch) -> Iterator[int]:
     """A loopback port that takes connections and never answers, as a frozen server does. The kit waits 1 s for it."""
-    monkeypatch.setattr(reach, "PATIENCE_SECONDS", 1.0)
+    monkeypatch.setattr(connectivity, "PATIENCE_SECONDS", 1.0)
     with socket.create_server(("127.0.0.1", 0)) as server:
         yield server.getsockname()[1]

@@ -11,9 +11,9 @@ import sqlalchemy
 from spark_ice import config
 from spark_ice.config import S3, Profile, io_properties, io_properties_from_spark, load_profile, pyiceberg_properties
 from spark_ice.config.readiness import catalog_warnings, prepare_catalogs
-from spark_ice.engine.jar_plan import plan_jars
-from spark_ice.engine.start_platform import find_platform
 from spark_ice.errors import ServiceError
+from spark_ice.launch.installed import find_platform
+from spark_ice.launch.jar_plan import plan_jars
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "conf").glob("*.toml"))
 MINIO = S3(endpoint="http://127.0.0.1:9000", access_key_id="the-id", secret_access_key="the-key")

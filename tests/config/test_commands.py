@@ -11,7 +11,7 @@ from pyiceberg.utils.config import Config
 
 from spark_ice.cli.main import main
 from spark_ice.config import load_profile
-from spark_ice.engine.start_platform import find_platform
+from spark_ice.launch.installed import find_platform
 
 PASSWORD = ' it\'s $a\\ "pä55"#'
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import pytest
 
-from spark_ice.engine.explain import explain_failure, remember_secrets
 from spark_ice.errors import ConfigError, ServiceError
+from spark_ice.launch.setup_errors import explain_failure, remember_secrets
 
 S3 = "software.amazon.awssdk.services.s3.model.S3Exception: "
 SDK = "software.amazon.awssdk.core.exception.SdkClientException: "

@@ -9,10 +9,10 @@ import pytest
 
 from spark_ice import config
 from spark_ice.config import Jars, Profile
-from spark_ice.engine.jar_plan import plan_jars
-from spark_ice.engine.jars import resolve_jars
-from spark_ice.engine.start_platform import Platform, find_platform
 from spark_ice.errors import ConfigError, ServiceError
+from spark_ice.launch.installed import Platform, find_platform
+from spark_ice.launch.jar_plan import plan_jars
+from spark_ice.launch.jars import resolve_jars
 from tests.config.servers import maven_repository, refusing_proxy
 
 SPARK_41 = Platform(Path("no-spark"), "4.1.4", "2.13", "3.4.2")

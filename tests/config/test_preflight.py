@@ -7,10 +7,10 @@ from pathlib import Path
 import pyspark
 import pytest
 
-from spark_ice.engine.preflight import check_runtime_name, check_session, check_spark_version
-from spark_ice.engine.start_platform import find_java, find_platform
-from spark_ice.engine.start_settings import site_settings
 from spark_ice.errors import ConfigError, UsageError
+from spark_ice.launch.installed import find_java, find_platform
+from spark_ice.launch.preflight import check_runtime_name, check_session, check_spark_version
+from spark_ice.launch.settings import site_settings
 
 
 def stub_java(monkeypatch, says: str) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from spark_ice import config
-from spark_ice.engine.explain import redact, remember_secrets
 from spark_ice.errors import ConfigError
+from spark_ice.launch.setup_errors import redact, remember_secrets
 
 
 def profile_full_of_secrets() -> config.Profile:

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from spark_ice.config import Profile
-from spark_ice.engine.jars import resolve_jars
-from spark_ice.engine.start import start_session
-from spark_ice.engine.start_platform import find_platform
 from spark_ice.errors import ConfigError
+from spark_ice.launch.installed import find_platform
+from spark_ice.launch.jars import resolve_jars
+from spark_ice.launch.start import start_session
 from tests.config.servers import rest_catalog
 
 PROGRAMS = Path(__file__).parent / "programs"

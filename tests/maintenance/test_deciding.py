@@ -7,12 +7,12 @@ import re
 import pytest
 
 import spark_ice as ice
-from spark_ice.engine.health import ManifestInfo
-from spark_ice.engine.listing import StoredFile
+from spark_ice.engine.maintenance.health import ManifestInfo
+from spark_ice.engine.maintenance.listing import StoredFile
+from spark_ice.iceberg.state import TableState
 from spark_ice.maintenance import Policy, planner
 from spark_ice.maintenance.orphans import unused
 from spark_ice.maintenance.retention import plan_expiry
-from spark_ice.metadata.state import TableState
 
 DAY = 86_400_000
 

@@ -6,7 +6,7 @@ import pytest
 
 import spark_ice as ice
 from spark_ice import audits
-from spark_ice.engine import drafts
+from spark_ice.engine.jvm import drafts
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.wap.workspace import Workspace
 from tests.support import assert_sound, bag, expire, values

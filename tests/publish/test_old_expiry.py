@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pyspark
 
-from spark_ice.engine.jar_plan import Artifact
-from spark_ice.engine.jars import _cached_jars, resolve_jars
-from spark_ice.engine.start_platform import find_platform
+from spark_ice.launch.installed import find_platform
+from spark_ice.launch.jar_plan import Artifact
+from spark_ice.launch.jars import _cached_jars, resolve_jars
 from spark_ice.publish.branch import Branch
 from tests.support import assert_sound, ids
 

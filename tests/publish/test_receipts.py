@@ -5,10 +5,10 @@ import random
 import pytest
 
 import spark_ice as ice
-from spark_ice.metadata.state import Snapshot, TableState, now_ms
+from spark_ice.iceberg.state import Snapshot, TableState, now_ms
 from spark_ice.publish.ledger import Ledger
 from spark_ice.publish.receipts import Receipts
-from spark_ice.stored import digest
+from spark_ice.records.model import digest
 
 
 class Table:

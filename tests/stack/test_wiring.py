@@ -5,8 +5,8 @@ from __future__ import annotations
 import pytest
 
 import spark_ice as ice
-from spark_ice.config import load_profile, reach
-from spark_ice.config.reach import check_reachable
+from spark_ice.config import connectivity, load_profile
+from spark_ice.config.connectivity import check_reachable
 from tests.stack.services import Record
 
 pytestmark = pytest.mark.stack
@@ -51,6 +51,6 @@ def test_a_server_passes_the_check_before_a_start_until_it_is_frozen(
 ):
     server = request.getfixturevalue("moto" if catalog == "glue" else catalog)
     check_reachable(load_profile(), catalog)
-    monkeypatch.setattr(reach, "PATIENCE_SECONDS", 1.0)
+    monkeypatch.setattr(connectivity, "PATIENCE_SECONDS", 1.0)
     with server.frozen(), pytest.raises(ice.ServiceError, match=f":{server.port} .*said nothing"):
         check_reachable(load_profile(), catalog, storage=False)

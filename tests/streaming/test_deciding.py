@@ -8,7 +8,7 @@ import pytest
 
 import spark_ice as ice
 from spark_ice.engine.streams import Planned
-from spark_ice.metadata.state import TableState
+from spark_ice.iceberg.state import TableState
 from spark_ice.publish.ledger import Receipt
 from spark_ice.runner.files import load_job
 from spark_ice.streaming import Batch, KafkaSource

@@ -6,7 +6,7 @@ import pytest
 
 import spark_ice as ice
 from spark_ice import audits
-from spark_ice.engine.direct import Written
+from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.publish import direct
 from spark_ice.streaming import CheckpointMismatch, exactly_once, run_batches, write_stream
 from tests import support

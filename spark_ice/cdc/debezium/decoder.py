@@ -18,7 +18,7 @@ from spark_ice.cdc.debezium.shapes import Shape, survey_sql, unpack_sql
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import ConfigError, DataError
 from spark_ice.names import find_column, literal, pick_columns, quote
-from spark_ice.tables.evolution import to_hold
+from spark_ice.operations.evolution import to_hold
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from spark_ice.cdc.batch import Standing, Work, apply_batch
 from spark_ice.cdc.debezium.decoder import Batch, Decoded
 from spark_ice.cdc.debezium.events import TOMBSTONE
 from spark_ice.cdc.debezium.options import Format
-from spark_ice.cdc.debezium.placing import SnapshotStart, place_tombstones
+from spark_ice.cdc.debezium.tombstones import SnapshotStart, place_tombstones
 from spark_ice.cdc.result import ChangesResult
 from spark_ice.cdc.rules import Rules
 from spark_ice.cdc.target import stored_keys
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.scans import spark_schema
+from spark_ice.engine.jvm.scans import spark_schema
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import ConfigError
 from spark_ice.names import literal, quote

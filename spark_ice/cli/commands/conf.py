@@ -82,8 +82,8 @@ def _render(
     if form is Format.KAFKA_CONNECT:
         settings = shown(export.kafka_connect_settings(profile, catalog))
         return settings, export.as_properties(settings)
-    from spark_ice.engine.jars import resolve_jars
-    from spark_ice.engine.start_export import exported_settings
+    from spark_ice.launch.export import exported_settings
+    from spark_ice.launch.jars import resolve_jars
 
     if form is Format.JARS:
         jars = [str(jar) for jar in resolve_jars(profile)]

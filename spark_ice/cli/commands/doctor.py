@@ -14,7 +14,7 @@ def register(app: typer.Typer) -> None:
 def doctor(profile: options.Profile = None, warehouse: options.Warehouse = None, as_json: options.Json = False) -> None:
     """Check Java, PySpark, the jars, each catalog and a write to its storage."""
     from spark_ice.cli.output import print_json, printable
-    from spark_ice.doctor import Diagnosis, run_checks
+    from spark_ice.launch.doctor import Diagnosis, run_checks
 
     checks = []
     for check in run_checks(profile, warehouse=warehouse):

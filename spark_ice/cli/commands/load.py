@@ -8,8 +8,8 @@ import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse, option
 from spark_ice.cli.output import print_json, printable
+from spark_ice.common.results import counted
 from spark_ice.errors import UsageError
-from spark_ice.results import counted
 
 if TYPE_CHECKING:
     from spark_ice.loading import LoadResult

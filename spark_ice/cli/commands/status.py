@@ -13,7 +13,7 @@ from spark_ice.cli.output import brief, print_json, print_table, printable
 from spark_ice.errors import ConfigError, UsageError
 
 if TYPE_CHECKING:
-    from spark_ice.metadata.state import TableState
+    from spark_ice.iceberg.state import TableState
 
 Status = dict[str, Any]
 _COLUMNS = {
@@ -55,8 +55,8 @@ def status(
 
 
 def _describe(name: object, state: TableState, reflections: Sequence[object] = ()) -> Status:
-    from spark_ice.derived.pins import consumers
-    from spark_ice.metadata.state import instant
+    from spark_ice.consumers.pins import consumers
+    from spark_ice.iceberg.state import instant
     from spark_ice.streaming.status import stream_status
     from spark_ice.wap.record import list_stages
 
@@ -75,8 +75,8 @@ def _describe(name: object, state: TableState, reflections: Sequence[object] = (
 
 def _without_spark(target: str, profile: str | None, warehouse: Path | None) -> tuple[list[Status], bool] | None:
     from spark_ice.cli.verify_targets import Targets
+    from spark_ice.iceberg.state import TableState
     from spark_ice.metadata import read_metadata_json
-    from spark_ice.metadata.state import TableState
     from spark_ice.reflections.definition import stored
 
     targets, tables = Targets(profile, warehouse, None), []
@@ -98,7 +98,7 @@ def _with_spark(
     target: str, release: str | None, profile: str | None, warehouse: Path | None
 ) -> tuple[list[Status], bool]:
     import spark_ice
-    from spark_ice.derived import pins
+    from spark_ice.consumers import pins
     from spark_ice.maintenance import tables_in
     from spark_ice.reflections import Reflections
 

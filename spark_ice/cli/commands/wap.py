@@ -123,7 +123,7 @@ def discard(
     as_json: Json = False,
 ) -> None:
     """Drop a stage, or all abandoned ones."""
-    from spark_ice.durations import parse_duration
+    from spark_ice.common.durations import parse_duration
 
     if (stage is None) == (idle is None):
         raise UsageError("Name a stage, or pass --idle.")
@@ -172,8 +172,8 @@ def undo(
 
 def _stages(table: str, profile: str | None, warehouse: Path | None) -> list[StageInfo]:
     from spark_ice.config import load_profile, locate_table
+    from spark_ice.iceberg.state import TableState
     from spark_ice.metadata import read_metadata_json
-    from spark_ice.metadata.state import TableState
     from spark_ice.wap import record
 
     found = locate_table(load_profile(profile, warehouse=warehouse), table)

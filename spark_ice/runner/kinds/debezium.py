@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from spark_ice.cdc import ChangesResult, Rules
 from spark_ice.cdc.debezium import Format, Ingestion, Route
+from spark_ice.common.durations import parse_duration
 from spark_ice.config.model import Properties, Settings
-from spark_ice.durations import parse_duration
 from spark_ice.errors import ConfigError, TableNotFound, UsageError
 from spark_ice.lake import Lake
 from spark_ice.names import quote

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from spark_ice.durations import parse_duration
+from spark_ice.common.durations import parse_duration
 from spark_ice.errors import UsageError
 from spark_ice.lake import Lake
 from spark_ice.reflections import RefreshResult

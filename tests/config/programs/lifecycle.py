@@ -13,10 +13,10 @@ from pyspark.sql import SparkSession
 
 from spark_ice import Lake, config
 from spark_ice.config import Profile
-from spark_ice.doctor import run_checks
-from spark_ice.engine.preflight import check_session
-from spark_ice.engine.start import start_session
 from spark_ice.errors import ServiceError
+from spark_ice.launch.doctor import run_checks
+from spark_ice.launch.preflight import check_session
+from spark_ice.launch.start import start_session
 
 url, secret = sys.argv[1:]
 embedded = Profile.embedded("../my lake é 数据")

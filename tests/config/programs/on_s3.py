@@ -6,8 +6,8 @@ from observe import ONE_CORE, note
 
 from spark_ice import Lake
 from spark_ice.config import S3, JdbcCatalog, Profile
-from spark_ice.doctor import run_checks
-from spark_ice.engine.start import start_session
+from spark_ice.launch.doctor import run_checks
+from spark_ice.launch.start import start_session
 
 endpoint, key, secret, bucket = sys.argv[1:]
 

@@ -6,8 +6,8 @@ from observe import ONE_CORE, note
 from pyspark.sql import SparkSession
 
 from spark_ice.config import Profile
-from spark_ice.engine.preflight import check_session
-from spark_ice.engine.start import start_session
+from spark_ice.launch.preflight import check_session
+from spark_ice.launch.start import start_session
 
 spark = SparkSession.builder.config(map={**ONE_CORE, "spark.ui.enabled": "false"}).getOrCreate()
 note("connect", lambda: start_session(Profile.embedded("lake")))

@@ -5,8 +5,8 @@ from pyspark.sql import SparkSession
 
 from spark_ice.config import GlueCatalog, Profile
 from spark_ice.config.profile import EXTENSIONS
-from spark_ice.engine.preflight import check_session
-from spark_ice.engine.start import start_session
+from spark_ice.launch.preflight import check_session
+from spark_ice.launch.start import start_session
 
 lake = Profile.embedded("../lake")
 note("lacking jars", lambda: start_session(Profile(catalogs={"g": GlueCatalog(warehouse="s3://b/w")})))

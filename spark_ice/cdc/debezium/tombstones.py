@@ -1,0 +1,103 @@
+"""Places the events whose position says too little: tombstones, and the first transaction after a snapshot.
+
+Both go by Kafka's offsets, and so stay in their place when a batch is applied again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pyspark.sql import DataFrame
+
+from spark_ice.cdc.debezium import positions
+from spark_ice.cdc.debezium.events import TOMBSTONE
+from spark_ice.cdc.layout import END_AT, SEQUENCE
+from spark_ice.cdc.rules import Rules
+from spark_ice.engine.jvm.scans import read_snapshot
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.rowsql import KeyRange
+from spark_ice.engine.session import Engine, view
+from spark_ice.names import quote, quote_all, same_keys
+
+
+@dataclass(frozen=True)
+class SnapshotStart:
+    """The newest snapshot of a PostgreSQL table: its LSN, and the offset of its first read in each partition."""
+
+    lsn: int = 0
+    offsets: Mapping[str, int] = field(default_factory=dict)
+
+    def with_reads(self, engine: Engine, events: DataFrame, lsn: int) -> SnapshotStart:
+        if lsn < self.lsn:
+            return self
+        query = (
+            f"SELECT _ice_partition, min(_ice_offset) FROM {view('events')} WHERE _ice_snapshot_lsn = {lsn} GROUP BY 1"
+        )
+        offsets = dict(self.offsets) if lsn == self.lsn else {}
+        for partition, offset in engine.rows(query, {"events": events}):
+            offsets[str(partition)] = min(offset, offsets.get(str(partition), offset))
+        return SnapshotStart(lsn, offsets)
+
+    def lifted_position(self) -> str:
+        """Lifts the first transaction after a snapshot, this one or one in the batch, above it.
+
+        That one names a commit from before the snapshot, or none; and then it may even have begun to write before it.
+        """
+        read = "last(_ice_snapshot_lsn, true) OVER (PARTITION BY _ice_partition ORDER BY _ice_offset)"
+        starts = "".join(f" WHEN {int(partition)} THEN {offset}L" for partition, offset in self.offsets.items())
+        is_later = f"_ice_offset > CASE _ice_partition{starts} END" if starts else "false"
+        snapshot = f"coalesce({read}, {self.lsn}L)"
+        follows = f"_ice_streamed_lsn >= {snapshot} OR _ice_floats AND ({read} IS NOT NULL OR {is_later})"
+        lifted = f"greatest(_ice_position.log, {snapshot})"
+        log = f"IF(_ice_streamed_lsn IS NOT NULL AND ({follows}), {lifted}, _ice_position.log)"
+        return positions.position(log, *(f"_ice_position.`{name}`" for name in ("position", "row", "offset", "time")))
+
+
+def place_tombstones(
+    engine: Engine, events: DataFrame, keys: Sequence[str], rules: Rules, target: LoadedTable | None
+) -> DataFrame:
+    """A tombstone that follows no delete is the delete. It has no position, so it goes just after its row's last one.
+
+    That is how the unwrapped form sends a delete by default, and all that a compacted topic keeps of one.
+    """
+    views, others = {"events": events}, events.where(f"_ice_op <> '{TOMBSTONE}'")
+    span = KeyRange.of(keys, events.schema, target.state.fields if target else ())
+    survey = engine.rows(f"SELECT {', '.join(['count(*)', *span.aggregates()])} FROM ({_orphans(keys)})", views)[0]
+    if not survey[0]:
+        return others
+    stored = f"SELECT {quote_all(keys)}, _ice_position FROM {view('events')} WHERE false"
+    if target is not None and SEQUENCE in target.state.columns:
+        views["target"] = read_snapshot(engine, target, target.state.head())
+        stored = f"{_live_rows(keys, rules, target)} AND {span.condition(survey.asDict())}"
+    # A stored row is not the tombstone's if Kafka has it later, or if the events around the tombstone are a repeat.
+    precedes = "t._ice_position.`offset` <= o._ice_offset AND NOT (o._ice_next < t._ice_position) <=> true"
+    last = "coalesce(o._ice_reached, t._ice_position)"
+    place = positions.position(f"{last}.log", f"{last}.position", f"{last}.`row`", "o._ice_offset", f"{last}.time")
+    columns = (f"{place} AS {name}" if name == "_ice_position" else quote("o", name) for name in events.columns)
+    deletes = f"""
+        SELECT {", ".join(columns)} FROM ({_orphans(keys)}) o LEFT JOIN ({stored}) t ON {same_keys(keys, "o", "t")}
+        WHERE o._ice_reached IS NOT NULL OR {precedes}"""
+    return others.unionByName(engine.sql(deletes, views))
+
+
+def _orphans(keys: Sequence[str]) -> str:
+    """The tombstones that follow no delete, with their key's positions before and after them in the batch."""
+    order = f"OVER (PARTITION BY {quote_all(keys)}, _ice_partition ORDER BY _ice_offset, _ice_op DESC)"
+    placed = f"IF(_ice_op = '{TOMBSTONE}', NULL, _ice_position)"
+    marked = f"""
+        SELECT *, lag(_ice_op) {order} AS _ice_follows, max({placed}) {order} AS _ice_reached,
+            lead({placed}) {order} AS _ice_next
+        FROM {view("events")}"""
+    is_needless = f"coalesce(_ice_follows IN ('d', '{TOMBSTONE}'), false)"
+    return f"SELECT * FROM ({marked}) WHERE _ice_op = '{TOMBSTONE}' AND NOT {is_needless}"
+
+
+def _live_rows(keys: Sequence[str], rules: Rules, target: LoadedTable) -> str:
+    alive = f"{END_AT} IS NULL" if rules.history else "true"
+    if rules.deleted_flag in target.state.columns:
+        alive = f"NOT {quote(rules.deleted_flag)} <=> true"
+    zero = positions.position("0", "0", "0", "0", "timestamp_millis(0)")
+    return (
+        f"SELECT {quote_all(keys)}, coalesce({SEQUENCE}, {zero}) AS _ice_position FROM {view('target')} WHERE {alive}"
+    )

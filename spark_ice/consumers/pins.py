@@ -1,0 +1,129 @@
+"""Pins: the tags in a source that keep its consumers' positions from expiry, and the list of those consumers."""
+
+from __future__ import annotations
+
+import datetime as dt
+import logging
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from spark_ice.common.results import Result
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.loaded import Edit
+from spark_ice.errors import SparkIceError, UsageError
+from spark_ice.iceberg.state import MAIN, Ref, TableState, instant, millis, now_ms
+from spark_ice.operations.refs import retained_for
+from spark_ice.records.model import digest, dump, parse
+
+log = logging.getLogger(__name__)
+CONSUMER_PREFIX = "spark-ice.consumer."
+PIN_AGE = dt.timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Consumer(Result):
+    """`lag` is the age of the oldest commit that it has not seen. Without `pinned`, expiry may take its position."""
+
+    name: str
+    kind: str
+    snapshot_id: int | None
+    caught_up_at: dt.datetime
+    commits_behind: int | None
+    lag: dt.timedelta | None
+    pinned: bool
+
+
+@dataclass(frozen=True)
+class Pin:
+    """With `age` None, nothing is written to the source."""
+
+    source: TableHandle
+    consumer: str
+    kind: str
+    age: dt.timedelta | None
+    ref: str = MAIN
+
+    @property
+    def key(self) -> str:
+        return CONSUMER_PREFIX + digest(self.consumer)[:12]
+
+    def tags(self, state: TableState) -> list[str]:
+        return [name for name in state.refs if name.startswith(self._tag(""))]
+
+    def hold(self, snapshot: int | None) -> bool:
+        """Keep a snapshot that is about to be read, beside the position that stands. False if that can't be done."""
+        return self._edit(lambda state: Edit(refs=self._holding(state, snapshot)))
+
+    def keep(self, state: TableState, snapshot: int | None) -> bool:
+        """For a consumer that is up to date: renew the pin once half of its age is gone. Says whether it holds."""
+        if snapshot is None or (tag := state.refs.get(self._tag(snapshot))) is None:
+            return False
+        left = state.snapshots[snapshot].timestamp_ms + (tag.max_ref_age_ms or 0) - now_ms()
+        if self.age is not None and left < millis(self.age) / 2:
+            self.hold(snapshot)
+        return True
+
+    def settle(self, snapshot: int | None, superseded: Collection[str]) -> bool:
+        """Record the new position, and let go of the tags that were there before this run."""
+        return self._edit(lambda state: self.settling(state, snapshot, superseded))
+
+    def settling(self, state: TableState, snapshot: int | None, superseded: Collection[str]) -> Edit:
+        record = {"name": self.consumer, "kind": self.kind, "ref": self.ref, "snapshot": snapshot, "at_ms": now_ms()}
+        old: dict[str, Ref | None] = {name: None for name in superseded if name != self._tag(snapshot)}
+        return Edit(refs={**old, **self._holding(state, snapshot)}, properties={self.key: dump(record)})
+
+    def _holding(self, state: TableState, snapshot: int | None) -> dict[str, Ref | None]:
+        if self.age is None or snapshot is None or snapshot not in state.snapshots:
+            return {}
+        return {self._tag(snapshot): Ref(snapshot, "tag", retained_for(state, snapshot, self.age))}
+
+    def _tag(self, snapshot: object) -> str:
+        return f"ice_pin_{self.key.removeprefix(CONSUMER_PREFIX)}_{snapshot}"
+
+    def _edit(self, plan: Callable[[TableState], Edit]) -> bool:
+        if self.age is None:
+            return False
+        try:
+            self.source.edit(plan)
+        except SparkIceError as failure:
+            log.warning(
+                "%s is not pinned in %s, so expiry there may force a rebuild: %s",
+                self.consumer,
+                self.source.name,
+                failure,
+            )
+            return False
+        return True
+
+
+def consumers(state: TableState) -> list[Consumer]:
+    found = []
+    for key, text in sorted(state.properties.items()):
+        if key.startswith(CONSUMER_PREFIX):
+            record = parse(text, f"The table property {key}")
+            unseen = state.between(record["snapshot"], state.head(record["ref"]))
+            commits = None if unseen is None else [commit for commit in unseen if commit.operation != "replace"]
+            since = commits[0].timestamp_ms if commits else now_ms()
+            lag = None if commits is None else instant(now_ms()) - instant(since) if commits else dt.timedelta()
+            pinned = f"ice_pin_{key.removeprefix(CONSUMER_PREFIX)}_{record['snapshot']}" in state.refs
+            behind = None if commits is None else len(commits)
+            found.append(
+                Consumer(
+                    record["name"], record["kind"], record["snapshot"], instant(record["at_ms"]), behind, lag, pinned
+                )
+            )
+    return found
+
+
+def release(source: TableHandle, name: str) -> None:
+    """Forget a consumer and drop its pin. If it comes back after expiry, it starts over."""
+
+    def plan(state: TableState) -> Edit:
+        known = [consumer.name for consumer in consumers(state)]
+        full = name if name in known else str(source.engine.resolve(name))
+        pin = Pin(source, full, "", None)
+        if full not in known and not pin.tags(state):
+            raise UsageError(f"{source.name} has no consumer {name!r}. Its consumers: {', '.join(known) or 'none'}.")
+        return Edit(refs=dict.fromkeys(pin.tags(state)), properties={pin.key: None})
+
+    source.edit(plan)

@@ -1,0 +1,133 @@
+"""Finds the aggregations in a query's analyzed plan, and puts others in their place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.engine.catalyst.blocks import Block
+from spark_ice.engine.catalyst.expressions import Catalyst, Expr
+from spark_ice.engine.catalyst.relations import Relation
+from spark_ice.engine.failures import translated
+from spark_ice.engine.session import Engine
+from spark_ice.errors import QueryError
+from spark_ice.names import TableName
+
+
+class Plan:
+    """The analyzed plan of a DataFrame, in which Spark has already resolved names, views and types."""
+
+    def __init__(self, engine: Engine, catalyst: Catalyst, rows: DataFrame) -> None:
+        self._engine = engine
+        self._catalyst = catalyst
+        self.java: Any = rows._jdf.queryExecution().analyzed()
+
+    def blocks(self) -> list[Block]:
+        """Every aggregation, those of subqueries, CTEs and views too. A command, which has already run, has none."""
+        if not self._may_aggregate(self.java) or self.java.containsAnyPattern(self._catalyst.patterns("COMMAND")):
+            return []
+        if self.java.isStreaming():
+            return []
+        has_subqueries = self.java.containsAnyPattern(self._catalyst.patterns("PLAN_EXPRESSION"))
+        return list(self._blocks(self.java, {}, (), has_subqueries))
+
+    def relations(self) -> list[Relation]:
+        """The Iceberg tables that the query reads anywhere."""
+        items = self._engine.jvm.items
+        leaves = [
+            leaf for plan in (self.java, *items(self.java.subqueriesAll())) for leaf in items(plan.collectLeaves())
+        ]
+        return [found for leaf in leaves if (found := Relation.of(self._engine, leaf))]
+
+    def outputs(self) -> list[Expr]:
+        return [Expr(self._catalyst, column) for column in self._engine.jvm.items(self.java.output())]
+
+    def values(self) -> list[Expr]:
+        """The expressions of an aggregation at the root, without their names."""
+        named = self._engine.jvm.items(self.java.aggregateExpressions())
+        return [Expr(self._catalyst, alias.child()) for alias in named]
+
+    def posing_as(self, columns: Sequence[Expr]) -> Any:
+        """This plan with the identities of `columns`, by position, so that expressions over them can read it."""
+        pairs = zip(self.outputs(), columns, strict=True)
+        aliases = self._catalyst.seq(self._catalyst.alias(own.java, column.java) for own, column in pairs)
+        return self._catalyst.new("plans.logical.Project", aliases, self.java)
+
+    def replaced(self, replacements: Sequence[tuple[Block, Any]]) -> DataFrame:
+        """The query with new aggregations. It is refused unless Spark finds it valid and its schema unchanged."""
+        swaps = self._catalyst.no_swaps.java
+        for block, rebuilt in replacements:
+            if not rebuilt.schema().equals(block.node.schema()):
+                raise QueryError(
+                    f"its columns would change from {block.node.schema().sql()} to {rebuilt.schema().sql()}"
+                )
+            swaps = swaps.updated(block.node, rebuilt)
+        plan = self.java.transformDownWithSubqueries(swaps)
+        # This also marks the plan as analyzed. A second analysis would take a folded constant for GROUP BY's ordinal.
+        self._engine.session_state.analyzer().checkAnalysis(plan)
+        return self._engine.frame(plan)
+
+    def _may_aggregate(self, node: Any) -> bool:
+        return bool(node.containsAnyPattern(self._catalyst.patterns("AGGREGATE", "DISTINCT_LIKE")))
+
+    def _blocks(self, node: Any, ctes: dict[int, Any], views: tuple[Any, ...], has_subqueries: bool) -> Iterator[Block]:
+        items, kind = self._engine.jvm.items, node.nodeName()
+        if kind == "WithCTE":
+            ctes.update((cte.id(), cte.child()) for cte in items(node.cteDefs()))
+        if kind == "View":
+            views = (*views, node)
+        if kind in ("Aggregate", "Distinct") or (kind == "Deduplicate" and node.keys().equals(node.output())):
+            yield Block(self._engine, self._catalyst, node, kind, ctes, views)
+        for below in items(node.children()) + (items(node.subqueries()) if has_subqueries else []):
+            if self._may_aggregate(below):
+                yield from self._blocks(below, ctes, views, has_subqueries)
+
+
+def with_settings(engine: Engine, settings: Mapping[str, str]) -> Engine:
+    """An engine whose every statement runs under these settings. The user's session keeps its own."""
+    same = all(engine.spark.conf.get(key) == value for key, value in settings.items())
+    return engine if same else Engine(engine._session(settings))
+
+
+def is_intact(checkpointed: DataFrame) -> bool:
+    """Whether the executors still hold all of a local checkpoint, which can't be computed again."""
+    rdd = checkpointed._jdf.queryExecution().logical().rdd()
+    held = sum(info.numCachedPartitions() for info in rdd.context().getRDDStorageInfo() if info.id() == rdd.id())
+    return bool(held == rdd.getNumPartitions())
+
+
+def user_functions(engine: Engine, catalyst: Catalyst, text: str) -> list[str]:
+    """The functions in an expression that someone defined, and so could define anew."""
+    built_in = catalyst.single("analysis.FunctionRegistry").builtin()
+    found, pending = [], [Expr(catalyst, engine.session_state.sqlParser().parseExpression(text))]
+    while pending:
+        item = pending.pop()
+        pending += item.children
+        if item.kind == "UnresolvedFunction":
+            *path, name = engine.jvm.items(item.java.nameParts())
+            is_icebergs = bool(path) and path[-1].lower() == "system"
+            if not is_icebergs and (path or not built_in.functionExists(catalyst.new("FunctionIdentifier", name))):
+                found.append(name)
+    return found
+
+
+def has_variables(rows: DataFrame) -> bool:
+    """Whether the plan reads one of the session variables of Spark 4."""
+    return ".VariableReference" in rows._jdf.queryExecution().analyzed().toJSON()
+
+
+def view_exists(engine: Engine, name: TableName) -> bool:
+    catalog = engine.catalog(name.catalog)
+    is_a = engine.jvm.cls("py4j.reflection.TypeUtil").isInstanceOf
+    try:
+        with translated():
+            return bool(
+                is_a("org.apache.spark.sql.connector.catalog.ViewCatalog", catalog)
+                and catalog.viewExists(engine.identifier(name))
+            )
+    except QueryError as failure:
+        if "UnsupportedOperation" in str(failure):  # a JDBC catalog whose schema predates views
+            return False
+        raise

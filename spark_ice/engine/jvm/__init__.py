@@ -1,0 +1,1 @@
+"""Iceberg's Java objects: snapshots, manifests, scans and evolution."""

@@ -1,0 +1,97 @@
+"""Writes the net files of a range of commits as one new snapshot, and clears away snapshots' own manifests."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from spark_ice.engine.failures import translated
+from spark_ice.engine.jvm.manifests import SEQUENCE, Comparison
+from spark_ice.engine.loaded import Draft, LoadedTable
+from spark_ice.errors import CommitConflict, SparkIceError
+from spark_ice.iceberg.state import Snapshot
+
+log = logging.getLogger(__name__)
+_MANIFEST = "org.apache.iceberg.ManifestFile"
+
+
+def draft(table: LoadedTable, branch: str, files: Comparison | None, summary: Mapping[str, str]) -> Draft:
+    """A child of the branch's head that adds and removes what `files` does; with None, one that changes nothing."""
+
+    def prepare(transaction: Any) -> Any:
+        update = transaction.newAppend() if files is None else _update(transaction, files, table.state.head(branch))
+        update.toBranch(branch)
+        for key, value in summary.items():
+            update.set(key, value)
+        return update
+
+    return draft_of(table, prepare)
+
+
+def draft_of(table: LoadedTable, prepare: Callable[[Any], Any]) -> Draft:
+    """The snapshot of the update that `prepare` makes in a transaction on exactly this version of the table."""
+    with translated():
+        transaction = table.java.newTransaction()  # never committed: it only lends Iceberg's snapshot writer
+        if transaction.startMetadata().metadataFileLocation() != table.state.metadata_location:
+            raise CommitConflict(f"{table.name} changed while a commit was being prepared.")
+        java = prepare(transaction).apply()
+        return Draft(Snapshot.parse(json.loads(table.jvm.iceberg("SnapshotParser").toJson(java))), java)
+
+
+def equality_delete_sequences(files: Comparison) -> list[int]:
+    """The sequence numbers of the equality deletes that the range adds."""
+    with translated():
+        added = files.delete_files[1]
+        kinds = files.jvm.texts(added, ("org.apache.iceberg.ContentFile", "content"))
+        sequences = files.jvm.texts(added, SEQUENCE) if kinds else []
+    return [int(number) for kind, number in zip(kinds, sequences, strict=True) if kind == "EQUALITY_DELETES"]
+
+
+def only_appends(files: Comparison) -> bool:
+    return all(part.isEmpty() for part in (files.data_files[0], *files.delete_files))
+
+
+def is_empty(files: Comparison) -> bool:
+    return only_appends(files) and bool(files.data_files[1].isEmpty())
+
+
+def delete_manifests(table: LoadedTable, snapshots: Iterable[int | Draft]) -> None:
+    """Delete the manifest lists and own manifests of snapshots that no metadata names. Data files stay."""
+    try:
+        with translated():
+            io = table.java.io()
+            for item in snapshots:
+                snapshot = item.java if isinstance(item, Draft) else table.metadata.snapshot(item)
+                manifests, own = snapshot.allManifests(io), str(snapshot.snapshotId())
+                paths, authors = (table.jvm.texts(manifests, (_MANIFEST, getter)) for getter in ("path", "snapshotId"))
+                for path in (path for path, author in zip(paths, authors, strict=True) if author == own):
+                    io.deleteFile(path)
+                io.deleteFile(snapshot.manifestListLocation())
+    except SparkIceError as failure:
+        log.warning("Unused manifests of %s are left for orphan removal: %s", table.name, failure)
+
+
+def _update(transaction: Any, files: Comparison, parent: int | None) -> Any:
+    (removed, added), (removed_deletes, added_deletes) = files.data_files, files.delete_files
+    if only_appends(files):
+        update, steps = transaction.newAppend(), [("appendFile", added)]
+    elif added.isEmpty() and added_deletes.isEmpty() and removed_deletes.isEmpty():
+        update, steps = transaction.newDelete().validateFilesExist(), [("deleteFile", removed)]
+    else:
+        update = (
+            transaction.newRowDelta().validateDeletedFiles().validateFromSnapshot(parent)
+            if parent
+            else transaction.newRowDelta()
+        )
+        steps = [
+            ("addRows", added),
+            ("removeRows", removed),
+            ("addDeletes", added_deletes),
+            ("removeDeletes", removed_deletes),
+        ]
+    for method, items in steps:
+        for file in files.jvm.objects(items):
+            getattr(update, method)(file)
+    return update

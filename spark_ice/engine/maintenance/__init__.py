@@ -1,0 +1,1 @@
+"""What maintenance reads and does through Iceberg's Java API."""

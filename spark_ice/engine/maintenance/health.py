@@ -1,0 +1,122 @@
+"""What main's manifests say about small files, deletes and themselves. Nothing here starts a Spark job."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from spark_ice.engine.failures import translated
+from spark_ice.engine.jvm.manifests import LOCATION
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.session import Engine
+
+_CONTENT = "org.apache.iceberg.ContentFile"
+_SIZE = (_CONTENT, "fileSizeInBytes")
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The data files that a compaction would rewrite, with their sizes, and in how many groups."""
+
+    files: Mapping[str, int]
+    groups: int
+    with_deletes: int
+
+
+@dataclass(frozen=True)
+class Deletes:
+    """`stacked` is the most position delete files that apply to one data file. Deletion vectors are not among
+    `position_files`. `dangling` apply to no data file, and `dangling_java` is their Java set."""
+
+    position_files: Mapping[str, int] = field(default_factory=dict)
+    stacked: int = 0
+    dangling: Mapping[str, int] = field(default_factory=dict)
+    dangling_java: Any = None
+
+
+@dataclass(frozen=True)
+class ManifestInfo:
+    path: str
+    size: int
+    spec_id: int
+    content: str
+
+
+def file_filter(engine: Engine, table: LoadedTable, where: str | None) -> Any:
+    """A SQL condition as the Iceberg filter that the rewriting procedures make of it."""
+    with translated():
+        if where is None:
+            return engine.jvm.iceberg("expressions.Expressions").alwaysTrue()
+        converter = engine.jvm.scala("org.apache.spark.sql.execution.datasources.SparkExpressionConverter")
+        resolved = converter.collectResolvedSparkExpression(engine.java, table.name.sql, where)
+        return converter.convertToIcebergExpression(resolved)
+
+
+def compaction_candidates(table: LoadedTable, options: Mapping[str, str], only: Any) -> Candidates:
+    """Asks the planner that `rewrite_data_files` uses, so that the plan is what the procedure will do."""
+    jvm = table.jvm
+    with translated():
+        planner = jvm.iceberg("actions.BinPackRewriteFilePlanner")(table.java, only)
+        planner.init(dict(options))
+        groups = jvm.list_of(planner.plan().groups())
+        tasks = jvm.list_of(
+            jvm.chain(jvm.each(groups, ("org.apache.iceberg.actions.RewriteGroupBase", "fileScanTasks")))
+        )
+        files = _sizes(table, jvm.each(tasks, ("org.apache.iceberg.ContentScanTask", "file")))
+        counts = jvm.texts(tasks, ("org.apache.iceberg.FileScanTask", "deletes"), ("java.util.List", "size"))
+        return Candidates(files, groups.size(), sum(count != "0" for count in counts))
+
+
+def survey_deletes(table: LoadedTable) -> Deletes:
+    """Which delete files apply is decided by the planner of Iceberg's own reads."""
+    jvm, head = table.jvm, table.state.head()
+    if head is None:
+        return Deletes()
+    with translated():
+        io, unused = table.java.io(), jvm.iceberg("util.DeleteFileSet").create()
+        for manifest in jvm.objects(table.metadata.snapshot(head).deleteManifests(io)):
+            unused.addAll(
+                _drained(table, jvm.iceberg("ManifestFiles").readDeleteManifest(manifest, io, table.java.specs()))
+            )
+        if unused.isEmpty():
+            return Deletes()
+        tasks = _drained(table, table.java.newScan().useSnapshot(head).planFiles())
+        lists = jvm.each(tasks, ("org.apache.iceberg.FileScanTask", "deletes"))
+        applied = jvm.iceberg("util.DeleteFileSet").of(jvm.chain(lists))
+        unused.removeAll(applied)
+        positional = _position_files(table, applied)
+        counts = map(int, jvm.texts(lists, ("java.util.List", "size")))
+        paths = iter(jvm.texts(jvm.chain(lists), LOCATION))
+        stacked = max((sum(path in positional for path in itertools.islice(paths, n)) for n in counts), default=0)
+        return Deletes(positional, stacked, _sizes(table, unused), unused)
+
+
+def live_manifests(table: LoadedTable) -> list[ManifestInfo]:
+    """Main's manifests, but for those with only removed files, which the next commit drops anyway."""
+    if (head := table.state.head()) is None:
+        return []
+    with translated():
+        manifests = table.metadata.snapshot(head).allManifests(table.java.io())
+        getters = ("path", "length", "partitionSpecId", "content", "hasAddedFiles", "hasExistingFiles")
+        columns = [table.jvm.texts(manifests, ("org.apache.iceberg.ManifestFile", getter)) for getter in getters]
+    rows = zip(*columns, strict=True)
+    return [ManifestInfo(path, int(size), int(spec), kind) for path, size, spec, kind, *live in rows if "true" in live]
+
+
+def _position_files(table: LoadedTable, deletes: Any) -> dict[str, int]:
+    getters = (LOCATION, _SIZE, (_CONTENT, "content"), (_CONTENT, "format"))
+    rows = zip(*(table.jvm.texts(deletes, getter) for getter in getters), strict=True)
+    return {path: int(size) for path, size, kind, form in rows if kind == "POSITION_DELETES" and form != "PUFFIN"}
+
+
+def _sizes(table: LoadedTable, files: Any) -> dict[str, int]:
+    return dict(zip(table.jvm.texts(files, LOCATION), map(int, table.jvm.texts(files, _SIZE)), strict=True))
+
+
+def _drained(table: LoadedTable, closeable: Any) -> Any:
+    try:
+        return table.jvm.list_of(closeable)
+    finally:
+        closeable.close()

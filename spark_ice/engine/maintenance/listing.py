@@ -1,0 +1,175 @@
+"""A table's files: those in storage, and those that its snapshots use. All on the driver, with no Spark job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+
+from spark_ice.engine.failures import translated
+from spark_ice.engine.jvm.manifests import LOCATION
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.errors import ServiceError, SparkIceError
+from spark_ice.metadata.locations import absolute, is_remote
+
+_MANIFEST = "org.apache.iceberg.ManifestFile"
+_SIZE = ("org.apache.iceberg.ContentFile", "fileSizeInBytes")
+_COLUMNS = ["content", "file_path", "file_format", "file_size_in_bytes", "record_count", "partition"]
+_DELETE_BATCH = 1000
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    location: str
+    size: int
+    modified_ms: int
+
+
+class Store:
+    """Storage as the table's own FileIO reaches it, so that S3 needs no Hadoop file system."""
+
+    def __init__(self, table: LoadedTable) -> None:
+        self._jvm = table.jvm
+        with translated():
+            self._io = table.java.io()
+
+    @property
+    def is_hadoop(self) -> bool:
+        return self._is_a("org.apache.iceberg.hadoop.HadoopFileIO")
+
+    def can_list(self, folder: str) -> bool:
+        return self._is_local(folder) or self._is_a("org.apache.iceberg.io.SupportsPrefixOperations")
+
+    def files(self, folder: str) -> list[StoredFile]:
+        """Every file below the folder, hidden ones too."""
+        if self._is_local(folder):  # Hadoop starts a process for each local file that it lists
+            return list(_local_files(absolute(folder)))
+        with translated():
+            found = self._jvm.list_of(self._io.listPrefix(folder.rstrip("/") + "/"))  # t/, or S3 would list t_2 too
+            getters = ("location", "size", "createdAtMillis")
+            columns = [self._jvm.texts(found, ("org.apache.iceberg.io.FileInfo", getter)) for getter in getters]
+        rows = zip(*columns, strict=True)
+        return [StoredFile(path, int(size), int(time)) for path, size, time in rows if not path.endswith("/")]
+
+    def sizes(self, locations: Iterable[str]) -> dict[str, int]:
+        """The sizes of those of the files that exist."""
+        with translated():
+            files = ((location, self._io.newInputFile(location)) for location in locations)
+            return {location: int(file.getLength()) for location, file in files if file.exists()}
+
+    def exists(self, location: str) -> bool:
+        with translated():
+            return bool(self._io.newInputFile(location).exists())
+
+    def read(self, location: str, most: int = 2**31 - 9) -> bytes | None:
+        """The start of a file, or None if it is gone."""
+        try:
+            with translated():
+                stream = self._io.newInputFile(location).newStream()
+                try:
+                    return bytes(stream.readNBytes(most))
+                finally:
+                    stream.close()
+        except SparkIceError:
+            if self.exists(location):
+                raise
+            return None
+
+    def delete(self, locations: Sequence[str]) -> list[str]:
+        """Delete as many as can be deleted, and return the others."""
+        left: list[str] = []
+        for start in range(0, len(locations), _DELETE_BATCH):
+            batch = list(locations[start : start + _DELETE_BATCH])
+            # Hadoop reports a file that it may not delete by a return value, which Iceberg drops.
+            if not self._delete(batch) or self.is_hadoop or self._is_local(batch[0]):
+                left += filter(self.exists, batch)
+        return left
+
+    def _delete(self, batch: list[str]) -> bool:
+        try:
+            if self._is_a("org.apache.iceberg.io.SupportsBulkOperations"):
+                self._io.deleteFiles(batch)
+            else:
+                for location in batch:
+                    self._io.deleteFile(location)
+        except Py4JJavaError:
+            return False
+        return True
+
+    def _is_a(self, class_name: str) -> bool:
+        return bool(self._jvm.cls("py4j.reflection.TypeUtil").isInstanceOf(class_name, self._io))
+
+    def _is_local(self, location: str) -> bool:
+        """A path without a scheme is in Hadoop's default file system."""
+        if is_remote(location) or location.startswith("file:"):
+            return not is_remote(location)
+        settings = self._io.getConf() if self._is_a("org.apache.hadoop.conf.Configurable") else None
+        return settings is None or not is_remote(settings.get("fs.defaultFS", "file:///"))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: str
+    size: int
+    holds_deletes: bool
+    listed: Any
+    index: int
+
+
+def manifests_of(table: LoadedTable, snapshots: Iterable[int], *, lenient: bool = False) -> list[Manifest]:
+    """The distinct manifests of these snapshots. `lenient` passes over a manifest list that is gone."""
+    jvm, store = table.jvm, Store(table)
+    with translated():
+        io, found = table.java.io(), jvm.cls("java.util.HashSet")()
+    for snapshot_id in snapshots:
+        snapshot = table.metadata.snapshot(snapshot_id)
+        if not lenient or (location := snapshot.manifestListLocation()) is None or store.exists(location):
+            with translated():
+                found.addAll(snapshot.allManifests(io))
+    with translated():
+        listed = jvm.list_of(found)
+        rows = zip(*(jvm.texts(listed, (_MANIFEST, getter)) for getter in ("path", "length", "content")), strict=True)
+    return [Manifest(path, int(size), kind != "DATA", listed, at) for at, (path, size, kind) in enumerate(rows)]
+
+
+def live_files(table: LoadedTable, manifests: Collection[Manifest]) -> Iterator[tuple[str, int]]:
+    """The location and size of each data or delete file that these manifests hold. One manifest is open at a time."""
+    jvm = table.jvm
+    with translated():
+        io, specs, columns = table.java.io(), table.metadata.specsById(), jvm.list_of(_COLUMNS)
+    for manifest in manifests:
+        with translated():
+            open_reader = getattr(
+                jvm.iceberg("ManifestFiles"), "readDeleteManifest" if manifest.holds_deletes else "read"
+            )
+            reader = open_reader(manifest.listed.get(manifest.index), io, specs).select(columns)
+            try:
+                files = jvm.list_of(reader)
+            finally:
+                reader.close()
+            found = list(zip(jvm.texts(files, LOCATION), map(int, jvm.texts(files, _SIZE)), strict=True))
+        yield from found
+
+
+def _local_files(folder: str) -> Iterator[StoredFile]:
+    """Links are left out: what they lead to does not lie under the folder."""
+    try:
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                yield from _local_files(entry.path)
+            elif entry.is_file(follow_symlinks=False) and (status := _status(entry)):
+                yield StoredFile(f"file:{entry.path}", status.st_size, status.st_mtime_ns // 10**6)
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise ServiceError(f"Can't list {folder}: {error.strerror}. Check its permissions.") from error
+
+
+def _status(entry: os.DirEntry[str]) -> os.stat_result | None:
+    try:
+        return entry.stat()
+    except FileNotFoundError:  # a writer has just renamed or removed it
+        return None

@@ -1,0 +1,1 @@
+"""Single operations on one table: definition, evolution, refs, reads and writes."""

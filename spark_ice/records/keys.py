@@ -1,0 +1,39 @@
+"""Every name that the kit takes in a table. A name that ends in `_PREFIX` is followed by that of the thing."""
+
+NAMESPACE = "spark-ice."
+
+# Table properties that hold records
+LEDGER_PREFIX = "spark-ice.receipts."
+STAGE_PREFIX = "spark-ice.stage."
+CONSUMER_PREFIX = "spark-ice.consumer."
+REFLECTION_PREFIX = "spark-ice.reflection."
+DEBEZIUM_PREFIX = "spark-ice.debezium."
+DERIVED = "spark-ice.derived"
+CDC = "spark-ice.cdc"
+QUARANTINE = "spark-ice.quarantine"
+DEAD_LETTERS = "spark-ice.dead-letters"
+UPKEEP = "spark-ice.upkeep"
+DEMO = "spark-ice.demo"
+
+# Table properties that users set
+POLICY = "spark-ice.maintenance"
+TOKEN_SPAN = "spark-ice.token-span"
+
+# Keys of a snapshot's summary
+RECEIPT = "spark-ice.receipt"
+PUBLISH_NOTE = "spark-ice.publish"
+
+# Refs
+STAGE_REF_PREFIX = "ice_stage_"
+PIN_REF_PREFIX = "ice_pin_"
+ADOPTION_REF_PREFIX = "ice_pin_adopt_"
+HISTORY_REF_PREFIX = "ice_history_"
+MEMORY_REF_PREFIX = "ice_memory_"
+BEFORE_REWRITE_REF_PREFIX = "before_rewrite_"
+
+# Positions in a receipt
+SOURCE_POSITION = "source"
+CDC_POSITION = "cdc"
+CONSUME_POSITION_PREFIX = "consume "
+ADOPT_POSITION_PREFIX = "adopt "
+STREAM_POSITION_PREFIX = "stream "
