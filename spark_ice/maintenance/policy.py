@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import datetime as dt
-from typing import Annotated, Any, Literal, get_args
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer, ValidationError
 
@@ -38,6 +39,30 @@ def _listed(value: object) -> object:
 
 Age = Annotated[dt.timedelta, BeforeValidator(_age), PlainSerializer(duration_text)]
 Steps = Annotated[tuple[StepName, ...], BeforeValidator(_listed)]
+
+
+class PolicyOptions(TypedDict, total=False):
+    """The keys of `Policy`, as a call takes them. An age may be text such as `7d`, and a size such as `256MiB`."""
+
+    only: StepName | Sequence[StepName]
+    skip: StepName | Sequence[StepName]
+    retries: int
+    checksum: bool
+    strategy: Literal["binpack", "sort", "zorder"] | None
+    sort_by: str | Sequence[str]
+    where: str | None
+    rewrite_all: bool
+    target_file_size: int | str | None
+    min_input_files: int
+    delete_ratio: float
+    min_delete_files: int
+    min_position_files: int
+    min_manifests: int
+    keep_for: dt.timedelta | str | None
+    keep_snapshots: int | None
+    keep_metadata_files: int | None
+    stage_idle: dt.timedelta | str
+    orphan_age: dt.timedelta | str
 
 
 class Policy(Settings):

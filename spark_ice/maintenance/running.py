@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, cast
+
+from typing_extensions import Unpack
 
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
@@ -13,7 +15,7 @@ from spark_ice.errors import SparkIceError, TableNotFound
 from spark_ice.iceberg.state import TableState
 from spark_ice.maintenance import cleanup, planner, rewrites
 from spark_ice.maintenance.orphans import orphans
-from spark_ice.maintenance.policy import STEPS, Policy, StepName
+from spark_ice.maintenance.policy import STEPS, Policy, PolicyOptions, StepName
 from spark_ice.maintenance.results import MaintenanceResult, StepResult
 from spark_ice.maintenance.run import Run
 from spark_ice.operations.catalog import list_tables
@@ -32,10 +34,10 @@ _DELETING = ("metadata", "expiry", "orphans")
 
 
 def maintain(
-    table: TableHandle, policy: Policy | None = None, *, dry_run: bool = False, **options: Any
+    table: TableHandle, policy: Policy | None = None, *, dry_run: bool = False, **options: Unpack[PolicyOptions]
 ) -> MaintenanceResult:
     """See `Table.maintain`. `options` go over `policy`, and that over the table's own."""
-    given = Policy(**options).over(policy or Policy())
+    given = Policy(**cast(dict[str, Any], options)).over(policy or Policy())
     loaded = table.load()
     run = Run(table, _checked(table, loaded, given.over(Policy.stored(loaded.state))), dry_run)
     steps: list[StepResult] = []

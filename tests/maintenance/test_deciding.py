@@ -3,14 +3,16 @@
 import datetime as dt
 import json
 import re
+from typing import get_type_hints
 
 import pytest
+from pydantic import TypeAdapter
 
 import spark_ice as ice
 from spark_ice.engine.maintenance.health import ManifestInfo
 from spark_ice.engine.maintenance.listing import StoredFile
 from spark_ice.iceberg.state import TableState
-from spark_ice.maintenance import Policy, planner
+from spark_ice.maintenance import Policy, PolicyOptions, planner
 from spark_ice.maintenance.orphans import unused
 from spark_ice.maintenance.retention import plan_expiry
 
@@ -130,3 +132,10 @@ def test_every_key_of_the_policy_is_documented(pytestconfig):
     assert set(re.findall(r"^\| `(\w+)` \|", page.partition("## The policy")[2], re.MULTILINE)) >= {
         *Policy.model_fields
     }
+
+
+def test_the_typed_options_are_the_keys_of_the_policy():
+    hints = get_type_hints(PolicyOptions)
+    assert list(hints) == list(Policy.model_fields) and not PolicyOptions.__required_keys__
+    for key, field in Policy.model_fields.items():
+        assert TypeAdapter(hints[key]).validate_python(field.default, strict=True) == field.default
