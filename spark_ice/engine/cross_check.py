@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from typing_extensions import Unpack
 
 from spark_ice.errors import ServiceError
 from spark_ice.metadata.faults import brief
 from spark_ice.metadata.types import BYTES, FLOATS, GEO, Schema, Type
 from spark_ice.names import TableName, quote
-from spark_ice.verify import Finding, NotChecked, Report, verify
+from spark_ice.verify import Depth, Finding, NotChecked, Report, VerifyOptions, verify
 from spark_ice.verify.report import Note, error
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+
+    from spark_ice.engine.handle import TableHandle
 
     Sql = Callable[[str], DataFrame]
 
@@ -25,22 +29,33 @@ _BUCKETS = 4096  # files are compared in groups first, so that a large table's l
 _MOST_BUCKETS_SHOWN = 20
 
 
+def verify_table(handle: TableHandle, *, depth: Depth = "files", **options: Unpack[VerifyOptions]) -> Report:
+    """Verifies a catalog's table as it is now. At depth `rows`, what was read is compared with a Spark scan."""
+    engine, name = handle.engine, handle.name
+
+    def current() -> str:
+        return handle.load().state.metadata_location
+
+    options = {"io_properties": engine.io_properties(name.catalog), "refresh": current, **options}
+    return verify_with_spark(engine.spark, name, current(), depth=depth, sql=engine.sql, **options)
+
+
 def verify_with_spark(
     spark: SparkSession,
     name: TableName,
     metadata_location: str,
+    /,
     *,
-    depth: str = "files",
-    io_properties: Mapping[str, str] | None = None,
+    depth: Depth = "files",
     sql: Sql | None = None,
-    **options: Any,
+    **options: Unpack[VerifyOptions],
 ) -> Report:
-    """Verifies a catalog's table, and at depth `rows` compares files, row count and checksum with a Spark scan.
+    """Verifies one metadata file, and at depth `rows` compares files, row count and checksum with a scan of `name`.
 
-    `options` are those of `spark_ice.verify.verify`. Both readers are pinned to one snapshot id.
+    Both readers are pinned to one snapshot id.
     """
     options = {"in_place": True, "name": name, **options}
-    report = verify(metadata_location, depth=depth, io_properties=io_properties, **options)
+    report = verify(metadata_location, depth=depth, **options)
     if depth != "rows" or (report.snapshot_id is None and report.ok):
         return report
     notes = _compare(report, name, sql or spark.sql, spark.version)
@@ -58,13 +73,13 @@ def _compare(report: Report, name: TableName, sql: Sql, version: str) -> list[No
     def gap(reason: str) -> list[Note]:
         return [NotChecked("comparison with Spark", report.metadata_location, reason)]
 
-    if report._schema is None:
+    if report.schema is None:
         return gap("the verifier could not read all rows")
     lacking = _NOT_IN_SPARK | ({"variant", "unknown"} if version.startswith("3.") else set())
-    if kinds := sorted({column.field.type.name for column in report._schema.walk()} & lacking):
+    if kinds := sorted({column.field.type.name for column in report.schema.walk()} & lacking):
         return gap(f"Spark {version} and the checksum have no common form for {', '.join(kinds)}")
     try:
-        findings = _differences(report, report._schema, name, sql)
+        findings = _differences(report, report.schema, name, sql)
     except ServiceError as failure:
         return gap(brief(failure, 400))
     except Exception as failure:
@@ -73,7 +88,7 @@ def _compare(report: Report, name: TableName, sql: Sql, version: str) -> list[No
         findings = [error("X-SPARK", report.metadata_location, "Spark can't read the snapshot", "a scan", cause)]
     if findings is None:
         return gap(f"the catalog no longer has snapshot {report.snapshot_id}")
-    return [replace(finding, snapshots=(report.snapshot_id or 0,), refs=report._refs) for finding in findings]
+    return [replace(finding, snapshots=(report.snapshot_id or 0,), refs=report.refs) for finding in findings]
 
 
 def _differences(report: Report, schema: Schema, name: TableName, sql: Sql) -> list[Finding] | None:
@@ -143,7 +158,7 @@ def _xor(hashes: str) -> str:
 
 def _compare_files(report: Report, name: TableName, sql: Sql) -> Iterator[Finding]:
     def described() -> Iterator[tuple[int, str]]:
-        for entry in report._live_files() if report._live_files else ():
+        for entry in report.live_files():
             text = f"{entry.content} {entry.rows} {entry.size} {entry.path}"
             yield zlib.crc32(text.encode()), text
 

@@ -28,7 +28,7 @@ def is_error(note: Note) -> bool:
 def _kind(note: Note) -> tuple[str, str]:
     if isinstance(note, NotChecked):
         return note.what, ""
-    return note.rule, "loss" if note._shows_loss else note.severity
+    return note.rule, "loss" if note.shows_loss else note.severity
 
 
 def _more(like: Note, count: int, path: str) -> Note:
@@ -48,7 +48,7 @@ def capped(notes: Iterable[Note], path: str, most: int = MOST_PER_RULE) -> list[
             listed[kind] += 1
             kept.append(note)
         else:
-            left_out[kind] += note._stands_for
+            left_out[kind] += note.stands_for
             examples[kind] = note
     return kept + [_more(examples[kind], count, path) for kind, count in left_out.items()]
 

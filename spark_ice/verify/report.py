@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from spark_ice.common.results import Result
 from spark_ice.metadata.faults import brief
@@ -28,9 +28,24 @@ class Finding(Result):
     action: str
     snapshots: tuple[int, ...] = ()
     refs: tuple[str, ...] = ()
-    _stands_for: int = field(default=1, repr=False)  # more than one, if it counts findings that are not listed
-    _vanished: bool = field(default=False, repr=False)  # the file is gone, which a concurrent expiry could explain
-    _shows_loss: bool = field(default=False, repr=False)  # readers don't fail, but files seem to have dropped out
+    _stands_for: int = field(default=1, repr=False)
+    _vanished: bool = field(default=False, repr=False)
+    _shows_loss: bool = field(default=False, repr=False)
+
+    @property
+    def stands_for(self) -> int:
+        """One, unless this finding counts others of its kind that are not listed."""
+        return self._stands_for
+
+    @property
+    def vanished(self) -> bool:
+        """Whether the file is gone, which a concurrent expiry could explain."""
+        return self._vanished
+
+    @property
+    def shows_loss(self) -> bool:
+        """Whether files seem to have dropped out of the table, though readers don't fail."""
+        return self._shows_loss
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,11 @@ class NotChecked(Result):
     path: str
     reason: str
     _stands_for: int = field(default=1, repr=False)
+
+    @property
+    def stands_for(self) -> int:
+        """One, unless this entry counts others of its kind that are not listed."""
+        return self._stands_for
 
 
 @dataclass(frozen=True)
@@ -79,27 +99,45 @@ class Report(Result):
     _live_files: Callable[[], Iterator[Entry]] | None = field(default=None, repr=False, compare=False)
 
     @property
+    def refs(self) -> tuple[str, ...]:
+        """The branches and tags at `snapshot_id`. They are known from depth `manifests`, if all could be read."""
+        return self._refs
+
+    @property
+    def schema(self) -> Schema | None:
+        """The schema in which `checksum` was taken; None unless every row was read."""
+        return self._schema
+
+    def live_files(self) -> Iterator[Entry]:
+        """The data and delete files that gave `checksum`; none unless every row was read. It commits nothing."""
+        return self._live_files() if self._live_files else iter(())
+
+    @property
     def errors(self) -> tuple[Finding, ...]:
+        """The findings that make some reader fail or return wrong rows."""
         return tuple(finding for finding in self.findings if finding.severity == "error")
 
     @property
     def ok(self) -> bool:
+        """Whether no error was found."""
         return not self.errors
 
     @property
     def complete(self) -> bool:
+        """Whether nothing at this depth was left out."""
         return not self.not_checked
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Literal["sound", "not fully checked", "suspect", "broken"]:
         """`sound`, `not fully checked`, `suspect` (it reads, but files seem to have dropped out of it) or `broken`."""
         if not self.ok:
             return "broken"
-        if any(finding._shows_loss for finding in self.findings):
+        if any(finding.shows_loss for finding in self.findings):
             return "suspect"
         return "sound" if self.complete else "not fully checked"
 
     def to_dict(self) -> dict[str, Any]:
+        """The report as plain values that `json.dumps` takes, with `ok` and `verdict`."""
         return {"ok": self.ok, "verdict": self.verdict, **super().to_dict()}
 
     def _repr_html_(self) -> str:

@@ -4,12 +4,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-DEPTHS = ("metadata", "manifests", "files", "footers", "rows")
+Depth = Literal["metadata", "manifests", "files", "footers", "rows"]
+DEPTHS: tuple[Depth, ...] = get_args(Depth)
 
 
 class Rule(NamedTuple):
+    """The depth at which a rule runs, what must hold, and what to do if it does not."""
+
     depth: str
     holds: str
     action: str

@@ -7,7 +7,9 @@ import functools
 import os
 import time
 from collections.abc import Callable, Mapping
+from typing import TypedDict
 
+from spark_ice.common.options import public, require_choice
 from spark_ice.errors import SparkIceError, UsageError
 from spark_ice.metadata import discovery
 from spark_ice.metadata.faults import FileFault
@@ -18,16 +20,31 @@ from spark_ice.names import TableName
 from spark_ice.verify.attempt import Attempt, Request
 from spark_ice.verify.log import Log
 from spark_ice.verify.report import Finding, NotChecked, Note, Report
-from spark_ice.verify.rules import DEPTHS
+from spark_ice.verify.rules import DEPTHS, Depth
 from spark_ice.verify.subject import Access, Progress, find_metadata_file, open_subject
 
 _ATTEMPTS = 3
 
 
+class VerifyOptions(TypedDict, total=False):
+    """The options of `Table.verify` beside its depth. Each means what it does for `verify`."""
+
+    io_properties: Mapping[str, str] | None
+    remap: Mapping[str, str] | None
+    snapshot: int | str | None
+    all_snapshots: bool
+    in_place: bool
+    name: TableName | None
+    refresh: Callable[[], str] | None
+    workers: int | None
+    progress: Progress | None
+
+
+@public
 def verify(
     target: str | os.PathLike[str],
     *,
-    depth: str = "files",
+    depth: Depth = "files",
     io_properties: Mapping[str, str] | None = None,
     remap: Mapping[str, str] | None = None,
     snapshot: int | str | None = None,
@@ -38,7 +55,7 @@ def verify(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Checks the table at `target`, a folder or a metadata file, local or on S3. It writes nothing.
+    """Checks the table at `target`, a folder or a metadata file, local or on S3. It commits and writes nothing.
 
         report = verify("s3://lake/shop/orders", depth="rows")
         assert report.ok, report.findings
@@ -55,8 +72,7 @@ def verify(
         workers: the most processes to use. The default is one for each core.
         progress: called with a stage's name, the items done and the items in all.
     """
-    if depth not in DEPTHS:
-        raise UsageError(f"{depth!r} is not a depth. Choose one of {', '.join(DEPTHS)}.")
+    require_choice("depth", depth, DEPTHS)
     if snapshot is not None and all_snapshots:
         raise UsageError("Give one snapshot or ask for all snapshots, not both.")
     if workers is not None and workers < 1:
@@ -97,7 +113,7 @@ def _expired_meanwhile(attempt: Attempt, refresh: Callable[[], str] | None, sinc
 
 
 def _is_about_a_lost_file(note: Note) -> bool:
-    return note._vanished if isinstance(note, Finding) else "parent" in note.what
+    return note.vanished if isinstance(note, Finding) else "parent" in note.what
 
 
 def _still_needed(note: Note, hit: set[int], attempt: Attempt, newer: TableMetadata) -> bool:

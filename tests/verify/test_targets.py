@@ -64,7 +64,7 @@ def test_bad_arguments_are_refused(forged, tmp_path):
         (tmp_path / "nothing/v1.metadata.json", {}, "No Iceberg table"),
         (tmp_path, {}, "holds 2 tables"),
         ("", {}, "empty"),
-        (forged.root, {"depth": "deep"}, "not a depth"),
+        (forged.root, {"depth": "deep"}, "depth must be one of .*, not .deep."),
         (forged.root, {"snapshot": 1, "all_snapshots": True}, "not both"),
     ]:
         with pytest.raises(UsageError, match=words):
