@@ -117,8 +117,8 @@ def _compare_rows(report: Report, schema: Schema, name: TableName, sql: Sql) -> 
 
 
 def _hash_sql(value: str, kind: Type, depth: int = 0) -> str:
-    """The hash that `spark_ice.verify.checksum` defines. Nothing in it can overflow, or depends on a time zone."""
-    from spark_ice.verify.checksum import NULL_HASH
+    """The hash that `spark_ice.verify.data.checksum` defines. Nothing in it can overflow, or depends on a time zone."""
+    from spark_ice.verify.data.checksum import NULL_HASH
 
     if kind.name == "unknown":
         return f"{NULL_HASH}L"

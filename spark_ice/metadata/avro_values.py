@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from spark_ice.metadata.avro_schema import Node
+from spark_ice.metadata.avro_schema import AvroType
 
 Decoder = Callable[[bytes, int], tuple[Any, int]]
 
@@ -75,7 +75,7 @@ _SIMPLE: dict[str, Decoder] = {
 }
 
 
-def metric_kind(node: Node) -> str | None:
+def metric_kind(node: AvroType) -> str | None:
     """For an array of (field id, value) records, the values' type."""
     item = node.children[0].value if node.kind == "array" else node
     if node.kind != "array" or item.kind != "record" or len(item.children) != 2:
@@ -84,7 +84,7 @@ def metric_kind(node: Node) -> str | None:
     return value if key == "int" and value in ("long", "bytes") else None
 
 
-def decoder(node: Node, *, metrics_as_dicts: bool = False) -> Decoder:
+def decoder(node: AvroType, *, metrics_as_dicts: bool = False) -> Decoder:
     """Records become tuples, and maps lists of pairs. Logical types stay raw."""
     if node.kind in _SIMPLE:
         return _SIMPLE[node.kind]

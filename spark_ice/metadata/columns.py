@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_ice.metadata.stored import Stored
+from spark_ice.metadata.file_schema import FileColumn
 from spark_ice.metadata.types import BYTES, FLOATS, GEO, NESTED, TIMESTAMPS, Field, Type
 from spark_ice.metadata.values import NAN, from_json, per_second
 
@@ -49,7 +49,7 @@ def plain(value: Any) -> Any:
     return int(value) if isinstance(value, decimal.Decimal) else value
 
 
-def project(field: Field, holder: Stored, arrays: list[Any], present: Array, constants: dict[int, Any]) -> Column:
+def project(field: Field, holder: FileColumn, arrays: list[Any], present: Array, constants: dict[int, Any]) -> Column:
     """A field of the struct `holder`. `constants` are the file's identity partition values, by source id."""
     if found := holder.child(field.id):
         return _convert(field.type, found[1], arrays[found[0]], constants)
@@ -80,7 +80,7 @@ def _from_python(kind: Type, items: list[Any] | int) -> Column:
     return Column(kind, valid, pa.array(items, physical(kind)))
 
 
-def _convert(kind: Type, stored: Stored, array: Any, constants: dict[int, Any]) -> Column:
+def _convert(kind: Type, stored: FileColumn, array: Any, constants: dict[int, Any]) -> Column:
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if pa.types.is_dictionary(array.type):
@@ -105,7 +105,7 @@ def _convert(kind: Type, stored: Stored, array: Any, constants: dict[int, Any]) 
     return Column(kind, valid, None, tuple(_convert(f.type, inner, part, {}) for f, inner, part in parts), offsets)
 
 
-def _primitive(kind: Type, stored: Stored, array: Any) -> Any:
+def _primitive(kind: Type, stored: FileColumn, array: Any) -> Any:
     if kind.name == "decimal":
         if not pa.types.is_decimal(array.type):  # Avro's bytes
             raw = array.to_pylist()

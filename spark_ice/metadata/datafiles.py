@@ -17,9 +17,9 @@ import pyarrow.parquet as pq
 from spark_ice.metadata import limits, orc_footer
 from spark_ice.metadata.avro import AvroFile
 from spark_ice.metadata.faults import Damaged, FileFault, Unreadable, brief, memory_fault
+from spark_ice.metadata.file_schema import FileColumn, arrow_field, describe
 from spark_ice.metadata.name_mapping import Mapped
 from spark_ice.metadata.storage import is_storage_error, read_at
-from spark_ice.metadata.stored import Stored, arrow_field, describe
 from spark_ice.metadata.types import NESTED
 
 _BEYOND_ARROW = ("time zone file", "zoneinfo", "out of range for nanosecond", "lzo", "support for codec")
@@ -33,7 +33,7 @@ _NULL_TYPED_GROUP = re.compile(rb"(\x15\x04)(?:\x4c|(\x35[\x80-\xff]{0,4}[\x00-\
 class ColumnStatistics(NamedTuple):
     """What a footer says of one column, with values as the file stores them. None stands for unknown."""
 
-    column: Stored
+    column: FileColumn
     values: int | None
     nulls: int | None
     ranges: list[tuple[Any, Any]]
@@ -41,7 +41,7 @@ class ColumnStatistics(NamedTuple):
 
 class DataFile(abc.ABC):
     rows: int
-    root: Stored
+    root: FileColumn
 
     @abc.abstractmethod
     def batches(self) -> Iterator[Any]:

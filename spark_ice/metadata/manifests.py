@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from spark_ice.metadata.avro import AvroFile
-from spark_ice.metadata.avro_schema import Node
+from spark_ice.metadata.avro_schema import AvroType
 from spark_ice.metadata.avro_values import metric_kind
 from spark_ice.metadata.faults import Damaged
 from spark_ice.metadata.model import Layout, source_type
@@ -179,7 +179,7 @@ def inherit(entries: Iterable[Entry], row: ListRow) -> Iterator[Entry]:
         yield Entry._make((status, snapshot, sequence, file_sequence, first_row, *entry[5:]))
 
 
-def _picker(record: Node, wanted: str) -> tuple[Callable[[Any], tuple[Any, ...]], dict[int | None, Node]]:
+def _picker(record: AvroType, wanted: str) -> tuple[Callable[[Any], tuple[Any, ...]], dict[int | None, AvroType]]:
     """What takes the wanted fields out of a decoded record, with None for those that the file lacks."""
     places = {field.id: at for at, field in enumerate(record.children)}
     nodes = {field.id: field.value for field in record.children if field.value.kind != "null"}
@@ -204,7 +204,7 @@ def _picker(record: Node, wanted: str) -> tuple[Callable[[Any], tuple[Any, ...]]
     return pick, nodes
 
 
-def _shape(node: Node) -> str:
+def _shape(node: AvroType) -> str:
     if kind := metric_kind(node):
         return f"{{{kind}}}"
     if node.kind == "array":

@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from spark_ice.common.results import Result, counted
 from spark_ice.engine.failures import translated
-from spark_ice.verify.fragments import notebook, text
+from spark_ice.verify.render.fragments import notebook, text
 
 SHOWN_ROWS = 20
 _FOLDED_FROM = 100

@@ -9,16 +9,17 @@ from spark_ice.metadata.faults import FileFault
 from spark_ice.metadata.locations import parent
 from spark_ice.metadata.model import Snapshot
 from spark_ice.names import TableName
-from spark_ice.verify import chain, recovery
-from spark_ice.verify.audit import Audit
-from spark_ice.verify.file_rules import check_statistics
-from spark_ice.verify.history_rules import HISTORY_RULES
+from spark_ice.verify import recovery
+from spark_ice.verify.checker import SnapshotChecker
 from spark_ice.verify.log import Log, capped, is_error
-from spark_ice.verify.orphans import find_orphans
 from spark_ice.verify.report import SEVERITIES, Finding, NotChecked, Note, Recovery, Report
-from spark_ice.verify.rules import RULES, reaches
-from spark_ice.verify.schema_rules import SCHEMA_RULES
-from spark_ice.verify.subject import Access, Subject, open_subject
+from spark_ice.verify.rulebook import RULES, reaches
+from spark_ice.verify.rules import chain
+from spark_ice.verify.rules.files import check_statistics
+from spark_ice.verify.rules.history import HISTORY_RULES
+from spark_ice.verify.rules.orphans import find_orphans
+from spark_ice.verify.rules.schemas import SCHEMA_RULES
+from spark_ice.verify.scan.subject import Access, Subject, open_subject
 
 _RULE_ORDER = {name: place for place, name in enumerate(("A-DELTA", *(rule for rule in RULES if rule != "A-DELTA")))}
 
@@ -39,7 +40,7 @@ class Attempt:
         self.subject, notes = open_subject(location, request.access)
         if self.subject is None and request.from_folder and chain.waited_for_writer(request.access.storage, location):
             self.subject, notes = open_subject(location, request.access)
-        self.audit: Audit | None = None
+        self.checker: SnapshotChecker | None = None
         self.focus: Snapshot | None = None
         self.scope: list[Snapshot] = []
         if self.subject:
@@ -59,8 +60,8 @@ class Attempt:
             self.scope = [item for item in table.by_id.values() if request.all_snapshots or item.id in heads]
             self.focus = table.by_id.get(table.heads.get("main"))  # type: ignore[arg-type]
         if table.schemas:
-            self.audit = Audit(self.subject, request.depth)
-            self.audit.check(self.scope, self.log)
+            self.checker = SnapshotChecker(self.subject, request.depth)
+            self.checker.check(self.scope, self.log)
         elif reaches(request.depth, "manifests"):
             self.log.add([NotChecked("snapshots", self.location, "the metadata file has no usable schema")])
 
@@ -71,11 +72,11 @@ class Attempt:
         self.log.add(chain.earlier_files(self.subject))
         if self.request.from_folder:
             self.log.add(chain.version_hint(self.subject))
-        if self.audit and reaches(self.request.depth, "files"):
+        if self.checker and reaches(self.request.depth, "files"):
             for note, snapshot_id in check_statistics(self.subject, footers=reaches(self.request.depth, "footers")):
                 self.log.add([note], [snapshot_id])
             if self.request.snapshot is None and not self.metadata_is_broken:
-                self.log.add(capped(find_orphans(self.audit.inventory, self.scope), self.location))
+                self.log.add(capped(find_orphans(self.checker.inventory, self.scope), self.location))
 
     def _recovery(self) -> tuple[Recovery, ...]:
         request = self.request
@@ -85,7 +86,7 @@ class Attempt:
             return (
                 recovery.back_to_metadata_file(self.location, self.subject, request.access, request.name, self._intact),
             )
-        return tuple(recovery.back_to_snapshots(self.audit, self.log, request.name)) if self.audit else ()
+        return tuple(recovery.back_to_snapshots(self.checker, self.log, request.name)) if self.checker else ()
 
     def _intact(self, location: str) -> Subject | None:
         trial = Attempt(location, Request(self.request.access, self.request.depth))
@@ -108,7 +109,9 @@ class Attempt:
             snapshots=tuple(snapshot.id for snapshot in self.scope),
             recovery=ways_back,
         )
-        return self._with_contents(report, self.audit) if self.audit and reaches(report.depth, "manifests") else report
+        return (
+            self._with_contents(report, self.checker) if self.checker and reaches(report.depth, "manifests") else report
+        )
 
     def _placed(self, note: Note, hit: set[int]) -> Note:
         """The note with the place where its file really lies, and with the snapshots and refs that it hits."""
@@ -127,10 +130,10 @@ class Attempt:
             note, snapshots=tuple(snapshots), refs=tuple(ref for ref, head in table.heads.items() if head in hit)
         )
 
-    def _with_contents(self, report: Report, audit: Audit) -> Report:
-        focus, inventory = self.focus, audit.inventory
+    def _with_contents(self, report: Report, checker: SnapshotChecker) -> Report:
+        focus, inventory = self.focus, checker.inventory
         if focus is None:
-            table = audit.subject.table
+            table = checker.subject.table
             empty = (
                 report.depth == "rows"
                 and "main" not in table.heads
@@ -140,15 +143,15 @@ class Attempt:
         if not inventory.is_whole(focus):
             return report
         rows = inventory.rows(focus)
-        counts = {"manifests": len(rows), "dangling_delete_files": audit.dangling[focus.id]}
+        counts = {"manifests": len(rows), "dangling_delete_files": checker.dangling[focus.id]}
         for name, key in (("data_files", "data-files"), ("delete_files", "delete-files"), ("bytes", "files-size")):
             counts[name] = sum(inventory.scans[row.path].total((0, 1), key) for row in rows)
-        refs = tuple(ref for ref, head in audit.subject.table.heads.items() if head == focus.id)
+        refs = tuple(ref for ref, head in checker.subject.table.heads.items() if head == focus.id)
         report = replace(report, counts=counts, _refs=refs)
-        if audit.contents and (total := audit.contents.totals.get(focus.id)):
+        if checker.contents and (total := checker.contents.totals.get(focus.id)):
             if not total.whole:
                 return replace(report, rows=total.rows)
-            schema = audit.subject.table.schema_of(focus)
+            schema = checker.subject.table.schema_of(focus)
             checksum = f"{total.checksum:016x}"
             return replace(
                 report, rows=total.rows, checksum=checksum, _schema=schema, _live_files=lambda: inventory.live(rows)

@@ -2,51 +2,30 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import itertools
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
-from spark_ice.common.results import Result, counted
+from spark_ice.common.options import public
+from spark_ice.common.results import counted
 from spark_ice.errors import DataError, UsageError
 from spark_ice.metadata.locations import base_name
 from spark_ice.metadata.manifests import ADDED, DELETED, EXISTING, Entry, ListRow
 from spark_ice.metadata.model import Layout, Snapshot, show_partition
 from spark_ice.metadata.storage import Storage
 from spark_ice.metadata.values import decode_bound, show
-from spark_ice.verify.entry_rules import PATH_COLUMN, POSITION_COLUMN
-from spark_ice.verify.inventory import Inventory
-from spark_ice.verify.report import Finding, Note
-from spark_ice.verify.snapshot_rules import own_ids
-from spark_ice.verify.subject import Access, Subject, find_metadata_file, open_subject
+from spark_ice.verify.report import Finding, Node, Note, Tree
+from spark_ice.verify.rules.snapshots import own_ids
+from spark_ice.verify.scan.entry_rules import PATH_COLUMN, POSITION_COLUMN
+from spark_ice.verify.scan.inventory import Inventory
+from spark_ice.verify.scan.subject import Access, Subject, find_metadata_file, open_subject
+from spark_ice.verify.units import size_text, time_text
 
 _STATUS = {EXISTING: "existing", ADDED: "added", DELETED: "removed"}
 _MOST_COLUMNS = 20
 
 
-@dataclass(frozen=True)
-class Node(Result):
-    """`omitted` counts the children that were left out."""
-
-    kind: str
-    name: str
-    facts: tuple[str, ...] = ()
-    children: tuple[Node, ...] = ()
-    omitted: int = 0
-    path: str | None = None
-
-
-@dataclass(frozen=True)
-class Tree(Result):
-    root: Node
-
-    def _repr_html_(self) -> str:
-        from spark_ice.verify.fragments import notebook, tree_html
-
-        return notebook(tree_html(self.root))
-
-
+@public
 def tree(
     target: str | os.PathLike[str],
     *,
@@ -59,7 +38,12 @@ def tree(
 ) -> Tree:
     """The metadata file, snapshots, manifest lists, manifests and files of the table at `target`.
 
+    It commits and writes nothing.
+
     Args:
+        io_properties: storage settings under Java Iceberg's names, such as `s3.endpoint`.
+        remap: recorded path prefixes, and the places where those files lie now.
+        in_place: `target` came from a catalog, so recorded locations are opened as they are.
         snapshot: show only this snapshot id or ref. The default is the refs' heads and the newest snapshots.
         added: show only what that snapshot, or else main's head, added and removed.
         limit: the most children shown under any node; the rest are counted.
@@ -73,21 +57,6 @@ def tree(
         cause = _problem(notes[0]).name
         raise DataError(f"Can't show {location}. {cause}. `spark-ice verify` finds the newest intact metadata file.")
     return Tree(_Builder(subject, limit, added).root(snapshot, notes))
-
-
-def size_text(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
-        if abs(size) < 1024 or unit == "TiB":
-            break
-        size /= 1024
-    return f"{size:.0f} {unit}" if size == int(size) or size >= 100 else f"{size:.1f} {unit}"
-
-
-def time_text(milliseconds: int | None) -> str:
-    try:
-        return f"{dt.datetime.fromtimestamp((milliseconds or 0) / 1000, dt.timezone.utc):%Y-%m-%d %H:%M:%S}Z"
-    except (ValueError, OverflowError, OSError):
-        return f"{milliseconds} ms"
 
 
 def _problem(note: Note) -> Node:
@@ -181,7 +150,7 @@ class _Builder:
         return Node(kind, base_name(row.path), facts, files, total - len(files), row.path)
 
     def _file(self, entry: Entry, snapshot: Snapshot) -> Node:
-        columns = self._inventory.shapes(snapshot).columns
+        columns = self._inventory.definition(snapshot).columns
         kind = "deletion vector" if entry.is_vector else ("data", "position deletes", "equality deletes")[entry.content]
         facts = [_STATUS[entry.status], counted(entry.rows, "row"), size_text(entry.bytes)]
         if entry.partition:
@@ -199,7 +168,7 @@ class _Builder:
         return Node(kind, base_name(entry.path), tuple(facts), children, path=entry.path)
 
     def _bounds(self, entry: Entry, snapshot: Snapshot) -> Iterator[str]:
-        for column in (*self._inventory.shapes(snapshot).columns.values(), PATH_COLUMN, POSITION_COLUMN):
+        for column in (*self._inventory.definition(snapshot).columns.values(), PATH_COLUMN, POSITION_COLUMN):
             key, kind, metrics = column.field.id, column.field.type, entry.metrics
             ends = [decode_bound(kind, side.get(key)) for side in (metrics.lower, metrics.upper)] if metrics else []
             if metrics and ends != [None, None]:

@@ -13,10 +13,10 @@ from spark_ice.metadata.faults import FileFault
 from spark_ice.metadata.locations import base_name, parent
 from spark_ice.metadata.model import Snapshot, TableMetadata
 from spark_ice.names import TableName, display, literal, quote
-from spark_ice.verify.audit import Audit
+from spark_ice.verify.checker import SnapshotChecker
 from spark_ice.verify.log import Log, is_error
 from spark_ice.verify.report import NotChecked, Note, Recovery
-from spark_ice.verify.subject import Access, Subject
+from spark_ice.verify.scan.subject import Access, Subject
 
 _MOST_SNAPSHOTS = 2000
 _MOST_METADATA_FILES = 100
@@ -24,9 +24,9 @@ _FILE_RULES = ("F-EXISTS", "F-SIZE", "D-OPEN", "D-ROWS", "D-STATS", "R-DECODE", 
 _UNNAMED = TableName("CATALOG", ("NAMESPACE",), "TABLE")
 
 
-def back_to_snapshots(audit: Audit, log: Log, name: TableName | None) -> Iterator[Recovery]:
+def back_to_snapshots(checker: SnapshotChecker, log: Log, name: TableName | None) -> Iterator[Recovery]:
     """For each broken ref, the newest intact ancestor; failing that, an older snapshot that another ref keeps."""
-    table, trials = audit.subject.table, _Trials(audit, log)
+    table, trials = checker.subject.table, _Trials(checker, log)
     for ref, head in table.heads.items():
         if head not in log.broken or head not in table.by_id:
             continue
@@ -52,30 +52,30 @@ def back_to_snapshots(audit: Audit, log: Log, name: TableName | None) -> Iterato
 class _Trials:
     """Verifies candidates at the run's own depth, and adds those that share a fault to its finding."""
 
-    def __init__(self, audit: Audit, log: Log) -> None:
+    def __init__(self, checker: SnapshotChecker, log: Log) -> None:
         self.partial: set[int] = set()
-        self._audit, self._log = audit, log
+        self._checker, self._log = checker, log
         self._bad_files: dict[str, list[Note]] = defaultdict(list)
         for note in filter(_is_of_the_file, log.notes):
             self._bad_files[note.path].append(note)
         self._bad_in: dict[str, list[Note]] = {}
         # Only in these manifests is a file known to be at fault: in another, its entry may be the right one.
-        heads = (audit.subject.table.by_id[key] for key in log.broken if key in audit.inventory.lists)
-        self._checked = {row.path for head in heads for row in audit.inventory.rows(head)}
+        heads = (checker.subject.table.by_id[key] for key in log.broken if key in checker.inventory.lists)
+        self._checked = {row.path for head in heads for row in checker.inventory.rows(head)}
 
     def is_intact(self, snapshot: Snapshot) -> bool:
         trial = Log()
         # An old damaged file is in most of the history, which is then ruled out without a pass over every file.
         trial.add(self._known_faults(snapshot), [snapshot.id])
         if not trial.broken:
-            self._audit.check([snapshot], trial)
+            self._checker.check([snapshot], trial)
         self._log.widen(trial)
         if any(isinstance(note, NotChecked) and "parent" not in note.what for note in trial.notes):
             self.partial.add(snapshot.id)
         return not trial.broken
 
     def _known_faults(self, snapshot: Snapshot) -> Iterator[Note]:
-        inventory = self._audit.inventory
+        inventory = self._checker.inventory
         inventory.load([snapshot])
         for row in inventory.rows(snapshot) if self._bad_files else ():
             if row.path not in self._bad_in:

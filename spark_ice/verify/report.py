@@ -1,7 +1,8 @@
-"""What a verification returns."""
+"""What `verify` and `tree` return."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from spark_ice.common.results import Result
 from spark_ice.metadata.faults import brief
 from spark_ice.metadata.manifests import Entry
 from spark_ice.metadata.types import Schema
-from spark_ice.verify.rules import RULES
+from spark_ice.verify.rulebook import RULES
 
 SEVERITIES = ("error", "warning", "info")
 
@@ -141,9 +142,35 @@ class Report(Result):
         return {"ok": self.ok, "verdict": self.verdict, **super().to_dict()}
 
     def _repr_html_(self) -> str:
-        from spark_ice.verify.fragments import notebook, report_html
+        return notebook_html(self)
 
-        return notebook(report_html(self))
+
+@dataclass(frozen=True)
+class Node(Result):
+    """One part of a table, such as a snapshot or a file. `omitted` counts the children that were left out."""
+
+    kind: str
+    name: str
+    facts: tuple[str, ...] = ()
+    children: tuple[Node, ...] = ()
+    omitted: int = 0
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Tree(Result):
+    """A table from its metadata file, the `root`, down to its data files."""
+
+    root: Node
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
+
+
+@functools.singledispatch
+def notebook_html(result: Result) -> str:
+    """A result's display. The renderer, which imports the results, registers its own here."""
+    return Result._repr_html_(result)
 
 
 Note = Finding | NotChecked

@@ -20,8 +20,8 @@ from spark_ice.names import TableName
 from spark_ice.verify.attempt import Attempt, Request
 from spark_ice.verify.log import Log
 from spark_ice.verify.report import Finding, NotChecked, Note, Report
-from spark_ice.verify.rules import DEPTHS, Depth
-from spark_ice.verify.subject import Access, Progress, find_metadata_file, open_subject
+from spark_ice.verify.rulebook import DEPTHS, Depth
+from spark_ice.verify.scan.subject import Access, Progress, find_metadata_file, open_subject
 
 _ATTEMPTS = 3
 

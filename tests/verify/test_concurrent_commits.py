@@ -84,5 +84,5 @@ def test_an_old_metadata_file_is_judged_as_it_is(table):
 def test_a_metadata_file_that_is_still_being_written_is_waited_for(forged, monkeypatch):
     content = forged.file.read_bytes()
     forged.file.write_bytes(content[:100])
-    monkeypatch.setattr("spark_ice.verify.chain.time.sleep", lambda seconds: forged.file.write_bytes(content))
+    monkeypatch.setattr("spark_ice.verify.rules.chain.time.sleep", lambda seconds: forged.file.write_bytes(content))
     assert verify(forged.root).ok

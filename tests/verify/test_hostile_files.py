@@ -16,8 +16,8 @@ import pytest
 from spark_ice.metadata import limits
 from spark_ice.metadata.faults import Damaged, Unreadable
 from spark_ice.verify import tree
-from spark_ice.verify.page import page
-from spark_ice.verify.workers import Processes
+from spark_ice.verify.render.page import page
+from spark_ice.verify.scan.workers import Processes
 from tests.verify.forge import orders, read_avro, write_avro
 
 ROUNDS = int(os.environ.get("SPARK_ICE_FUZZ_ROUNDS", "25"))
@@ -247,6 +247,6 @@ def test_a_reader_that_crashes_or_hangs_takes_only_its_own_process(monkeypatch):
     with pytest.raises(Damaged, match="crashes its reader"):
         processes.call(os._exit, 134)
     assert processes.call(os.getpid) != os.getpid()
-    monkeypatch.setattr("spark_ice.verify.workers._LEAST_SECONDS", 0.2)
+    monkeypatch.setattr("spark_ice.verify.scan.workers._LEAST_SECONDS", 0.2)
     with pytest.raises(Unreadable, match="did not finish"):
         processes.call(time.sleep, 60)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from spark_ice.cli.verify_run import passes
+from spark_ice.cli.verifier.run import passes
 from spark_ice.errors import SnapshotNotFound
 from spark_ice.names import TableName
 from spark_ice.verify import verify

@@ -14,7 +14,8 @@ import pytest
 
 from spark_ice.errors import DataError, ServiceError, UsageError
 from spark_ice.metadata import read_metadata_json, storage
-from spark_ice.verify import tree, verify, workers
+from spark_ice.verify import tree, verify
+from spark_ice.verify.scan import workers
 from tests.verify.forge import Forged, open_catalog, orders, problems, write_orders
 
 
@@ -101,7 +102,7 @@ def test_a_folder_that_can_not_be_listed_is_not_checked(forged, monkeypatch):
     [
         ("pyarrow.parquet.ParquetFile.iter_batches", 1 << 20, "not fully checked"),
         ("pyarrow.parquet.ParquetFile.iter_batches", 1 << 50, "broken"),
-        ("spark_ice.verify.file_scan.hash_rows", 1 << 20, "not fully checked"),
+        ("spark_ice.verify.data.file_scan.hash_rows", 1 << 20, "not fully checked"),
     ],
 )
 def test_a_lack_of_memory_is_damage_only_if_the_request_is_absurd(forged, monkeypatch, place, size, verdict):
@@ -163,8 +164,8 @@ def test_worker_processes_find_what_one_process_finds(forged, monkeypatch):
         [forged.equality_deletes({("id", 1): [2]}), forged.position_deletes([(forged.data()["file_path"], 9)])],
     )
     alone, calls, real_call = forged.verify(), [], workers._Process.call
-    monkeypatch.setattr("spark_ice.verify.inventory._ENTRIES_PER_PROCESS", 1)
-    monkeypatch.setattr("spark_ice.verify.contents._BYTES_PER_PROCESS", 1)
+    monkeypatch.setattr("spark_ice.verify.scan.inventory._ENTRIES_PER_PROCESS", 1)
+    monkeypatch.setattr("spark_ice.verify.data.contents._BYTES_PER_PROCESS", 1)
     monkeypatch.setattr(
         workers._Process,
         "call",

@@ -74,12 +74,12 @@ def _describe(name: object, state: TableState, reflections: Sequence[object] = (
 
 
 def _without_spark(target: str, profile: str | None, warehouse: Path | None) -> tuple[list[Status], bool] | None:
-    from spark_ice.cli.verify_targets import Targets
+    from spark_ice.cli.verifier.targets import TableFinder
     from spark_ice.iceberg.state import TableState
     from spark_ice.metadata import read_metadata_json
     from spark_ice.reflections.definition import stored
 
-    targets, tables = Targets(profile, warehouse, None), []
+    targets, tables = TableFinder(profile, warehouse, None), []
     try:
         found = targets.find(target)
         for one in (targets.table(str(name)) for name in found) if isinstance(found, list) else [found]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse
-from spark_ice.cli.verify_options import Depth, Html, Remap, Snapshot
+from spark_ice.cli.verifier.options import Depth, Html, Remap, Snapshot
 from spark_ice.errors import UsageError
 
 
@@ -33,19 +33,19 @@ def tree(
 ) -> None:
     """Show a table's metadata file, snapshots, manifests and files, with decoded partitions and bounds."""
     from spark_ice import verify
-    from spark_ice.cli import verify_run
     from spark_ice.cli.output import print_json
-    from spark_ice.cli.verify_output import print_tree
-    from spark_ice.cli.verify_targets import Targets
+    from spark_ice.cli.verifier import run
+    from spark_ice.cli.verifier.output import print_tree
+    from spark_ice.cli.verifier.targets import TableFinder
 
-    found = Targets(profile, warehouse, remap).find(target)
+    found = TableFinder(profile, warehouse, remap).find(target)
     if isinstance(found, list):
         raise UsageError(
             f"{target} is a namespace. Name one of its tables: {', '.join(map(str, found[:10])) or 'it has none'}."
         )
     if html:
-        report = verify_run.verify_target(found, {"depth": depth.value, "snapshot": snapshot})
-        verify_run.save_page(html, found, report, snapshot=snapshot, added=added, limit=limit or verify_run.PAGE_LIMIT)
+        report = run.verify_target(found, {"depth": depth.value, "snapshot": snapshot})
+        run.save_page(html, found, report, snapshot=snapshot, added=added, limit=limit or run.PAGE_LIMIT)
         if not as_json:
             return
     outline = verify.tree(found.location, **found.access, snapshot=snapshot, added=added, limit=limit or 5)

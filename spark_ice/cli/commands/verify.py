@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse
-from spark_ice.cli.verify_options import Depth, HowDeep, Html, Remap, Snapshot
+from spark_ice.cli.verifier.options import Depth, HowDeep, Html, Remap, Snapshot
 from spark_ice.errors import UsageError
 
 
@@ -33,23 +33,23 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check an Iceberg table, and say what is wrong and how to go back. Needs no Java, and never writes to it."""
-    from spark_ice.cli import verify_run
     from spark_ice.cli.output import print_json
-    from spark_ice.cli.verify_output import print_report
-    from spark_ice.cli.verify_targets import Targets
+    from spark_ice.cli.verifier import run
+    from spark_ice.cli.verifier.output import print_report
+    from spark_ice.cli.verifier.targets import TableFinder
 
     options = {"depth": depth.value, "snapshot": snapshot, "all_snapshots": all_snapshots, "workers": workers}
-    targets = Targets(profile, warehouse, remap)
+    targets = TableFinder(profile, warehouse, remap)
     found = targets.find(target)
     if isinstance(found, list):
         if html or snapshot:
             raise UsageError(f"{target} is a namespace, but --html and --snapshot are for one table. Name a table.")
-        raise typer.Exit(verify_run.verify_namespace(found, targets, options, as_json, strict))
-    report = verify_run.verify_target(found, options)
+        raise typer.Exit(run.verify_namespace(found, targets, options, as_json, strict))
+    report = run.verify_target(found, options)
     if as_json:
         print_json(report)
     else:
         print_report(report)
     if html:
-        verify_run.save_page(html, found, report, snapshot=snapshot, limit=verify_run.PAGE_LIMIT)
-    raise typer.Exit(0 if verify_run.passes(report, strict) else 1)
+        run.save_page(html, found, report, snapshot=snapshot, limit=run.PAGE_LIMIT)
+    raise typer.Exit(0 if run.passes(report, strict) else 1)

@@ -1,0 +1,1 @@
+"""Reports and trees as HTML, for notebooks and for one self-contained page."""
