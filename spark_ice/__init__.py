@@ -86,7 +86,6 @@ _LAZY = {
     "Quarantine": "wap",
     "Stage": "wap",
 }
-_LAZY_MODULES = {"audits": "audits", "clauses": "clauses"}
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -96,12 +95,14 @@ def load_ipython_extension(shell: Any) -> None:
     load(shell)
 
 
-def __getattr__(name: str) -> Any:
-    if name in _LAZY_MODULES:
-        return importlib.import_module(f"{__name__}.{_LAZY_MODULES[name]}")
-    if name in _LAZY:
-        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:  # a type checker would take every misspelled name for one of these
+
+    def __getattr__(name):
+        if name in ("audits", "clauses"):
+            return importlib.import_module(f"{__name__}.{name}")
+        if name in _LAZY:
+            return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

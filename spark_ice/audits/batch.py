@@ -10,6 +10,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 
 from spark_ice.changes import SIGN, ChangeSet
+from spark_ice.common.options import public
 from spark_ice.engine.jvm.manifests import Comparison
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
@@ -34,6 +35,7 @@ class Scope:
         return self.staged[resolved] if resolved in self.staged else self.engine.fresh(name)
 
 
+@public
 class Batch:
     """A stage's work. `new` and `removed` are net: rows that a rewrite only carried over are in neither."""
 
@@ -86,6 +88,7 @@ class Batch:
         return self.count(self.table if snapshot_id == self.head else self.before)
 
     def count(self, rows: DataFrame) -> int:
+        """The number of these rows."""
         return int(self.engine.rows(f"SELECT count(*) FROM {view('rows')}", {"rows": rows})[0][0])
 
     @cached_property

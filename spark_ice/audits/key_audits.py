@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.model import Audit, ReferenceCheck, Severity, UniqueCheck, column_list
+from spark_ice.common.options import public
 from spark_ice.errors import UsageError
 from spark_ice.names import pick_columns
 
 
+class NamedTable(Protocol):
+    """A `Table`."""
+
+    @property
+    def name(self) -> str: ...
+
+
+@public
 def unique(
     *columns: str | Sequence[str], severity: Severity = "block", tolerate: float = 0.0, name: str | None = None
 ) -> Audit:
@@ -26,9 +35,10 @@ def unique(
     return Audit("unique", name or f"unique({', '.join(names)})", {"columns": names}, prepare, severity, tolerate)
 
 
+@public
 def references(
     columns: str | Sequence[str],
-    table: Any,
+    table: str | NamedTable | DataFrame,
     to: str | Sequence[str] | None = None,
     *,
     severity: Severity = "block",

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal
 
 from pyspark.sql import DataFrame
 
 from spark_ice.audits.batch import Batch, Scope
+from spark_ice.common.options import public
 from spark_ice.engine.jvm.manifests import Comparison
 from spark_ice.errors import UsageError
 
 Severity = Literal["block", "warn"]
+Value = bool | float | Decimal | str | bytes | dt.date
 
 
+@public
 @dataclass(frozen=True)
 class RowCheck:
     """`violation` is SQL over one row. `proof` tells from the added files' statistics that no row violates it."""
@@ -70,13 +75,14 @@ def reads_table(check: Check) -> bool:
     return isinstance(check, UniqueCheck) or (isinstance(check, BatchCheck) and check.reads_table)
 
 
+@public
 @dataclass(frozen=True)
 class Audit:
     """`options` are the arguments of the function named `kind` that made it; None if they hold code or data."""
 
     kind: str
     name: str
-    options: Mapping[str, Any] | None
+    options: Mapping[str, object] | None
     prepare: Callable[[Scope], Check] = field(repr=False, compare=False)
     severity: Severity = "block"
     tolerate: float = 0.0
@@ -88,6 +94,7 @@ class Audit:
 
     @property
     def blocking(self) -> bool:
+        """Whether a failure stops the publish."""
         return self.severity == "block"
 
 

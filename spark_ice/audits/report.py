@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from spark_ice.common.results import Result
+from spark_ice.records.model import validated
 
 Status = Literal["passed", "failed", "error"]
 
@@ -21,15 +22,17 @@ class AuditOutcome(Result):
     blocking: bool
     message: str
     offending: int | None = None
-    samples: tuple[Mapping[str, Any], ...] = ()
+    samples: tuple[Mapping[str, object], ...] = ()
     from_manifests: bool = False
 
     @property
     def passed(self) -> bool:
+        """Whether it ran, and found no more than it tolerates."""
         return self.status == "passed"
 
     @property
     def blocks(self) -> bool:
+        """Whether it stops the publish."""
         return self.blocking and not self.passed
 
 
@@ -43,20 +46,22 @@ class AuditReport(Result):
 
     @property
     def failures(self) -> tuple[AuditOutcome, ...]:
+        """The outcomes that stop the publish."""
         return tuple(outcome for outcome in self.outcomes if outcome.blocks)
 
     @property
     def warnings(self) -> tuple[AuditOutcome, ...]:
+        """The outcomes that did not pass, and only warn."""
         return tuple(outcome for outcome in self.outcomes if not outcome.passed and not outcome.blocking)
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> dict[str, object]:
         """The report without its sample rows, which must not outlive an erasure inside table metadata."""
         return {**self.to_dict(), "outcomes": [{**outcome.to_dict(), "samples": []} for outcome in self.outcomes]}
 
     @classmethod
-    def restore(cls, stored: Mapping[str, Any]) -> AuditReport:
-        outcomes = tuple(AuditOutcome(**{**outcome, "samples": ()}) for outcome in stored["outcomes"])
-        return cls(stored["ok"], stored["rows"], outcomes)
+    def restore(cls, stored: Mapping[str, object]) -> AuditReport:
+        """The report that `stored` gave."""
+        return validated(cls, stored)
 
     def __str__(self) -> str:
         lines = []

@@ -11,7 +11,8 @@ from typing import Any
 from pyspark.sql import Column
 
 from spark_ice.audits.batch import Scope
-from spark_ice.audits.model import Audit, RowCheck, Severity, column_list, require_bounds
+from spark_ice.audits.model import Audit, RowCheck, Severity, Value, column_list, require_bounds
+from spark_ice.common.options import public
 from spark_ice.engine.catalyst.analysis import as_sql, checked, facts
 from spark_ice.engine.jvm import proofs
 from spark_ice.errors import UsageError
@@ -19,6 +20,7 @@ from spark_ice.iceberg.terms import column_path
 from spark_ice.names import literal, quote
 
 
+@public
 def not_null(
     *columns: str | Sequence[str], severity: Severity = "block", tolerate: float = 0.0, name: str | None = None
 ) -> Audit:
@@ -33,13 +35,20 @@ def not_null(
     return Audit("not_null", name or f"not_null({', '.join(names)})", {"columns": names}, prepare, severity, tolerate)
 
 
+@public
 def null_rate(column: str, *, max: float, severity: Severity = "block", name: str | None = None) -> Audit:
     """At most this share of the new rows has a null in the column."""
     return not_null(column, severity=severity, tolerate=max, name=name or f"null_rate({column})")
 
 
+@public
 def accepted_values(
-    column: str, values: Iterable[Any], *, severity: Severity = "block", tolerate: float = 0.0, name: str | None = None
+    column: str,
+    values: Iterable[Value | None],
+    *,
+    severity: Severity = "block",
+    tolerate: float = 0.0,
+    name: str | None = None,
 ) -> Audit:
     """The column holds only these values."""
     # A null in the list would turn NOT IN into null for every row, and so pass them all.
@@ -55,10 +64,11 @@ def accepted_values(
     return Audit("accepted_values", name or f"accepted_values({column})", options, prepare, severity, tolerate)
 
 
+@public
 def in_range(
     column: str,
-    min: Any = None,
-    max: Any = None,
+    min: Value | None = None,
+    max: Value | None = None,
     *,
     severity: Severity = "block",
     tolerate: float = 0.0,
@@ -79,6 +89,7 @@ def in_range(
     return Audit("in_range", name or f"in_range({column}: {words})", options, prepare, severity, tolerate)
 
 
+@public
 def matches(
     column: str, pattern: str, *, severity: Severity = "block", tolerate: float = 0.0, name: str | None = None
 ) -> Audit:
@@ -93,6 +104,7 @@ def matches(
     return Audit("matches", name or f"matches({column})", options, prepare, severity, tolerate)
 
 
+@public
 def holds(
     condition: str | Column, *, severity: Severity = "block", tolerate: float = 0.0, name: str | None = None
 ) -> Audit:

@@ -12,6 +12,7 @@ from typing import Any
 from spark_ice.audits import key_audits, row_audits, table_audits
 from spark_ice.audits.model import Audit
 from spark_ice.common.durations import parse_duration
+from spark_ice.common.options import public
 from spark_ice.errors import UsageError
 from spark_ice.names import suggestion
 
@@ -30,13 +31,13 @@ _TAGGED: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
-def from_spec(spec: Mapping[str, Any]) -> Audit:
+@public
+def from_spec(spec: Mapping[str, object]) -> Audit:
     """An audit from its kind and its function's arguments: `{"kind": "in_range", "column": "total", "min": 0}`."""
     options = {key: _untag(value) for key, value in spec.items()}
     kind = str(options.pop("kind", ""))
     if kind not in KINDS:
         raise UsageError(f"{kind!r} is no kind of audit. {suggestion(kind, list(KINDS), 'Kinds')}")
-    parameters = inspect.signature(KINDS[kind]).parameters
     positional = []
     if kind in ("not_null", "unique"):
         positional = [options.pop("columns" if "columns" in options else "column", [])]
@@ -44,10 +45,6 @@ def from_spec(spec: Mapping[str, Any]) -> Audit:
         options["max_age"] = parse_duration(options["max_age"])
     if isinstance(options.get("function"), str):
         options["function"] = _imported(options["function"])
-    try:
-        inspect.signature(KINDS[kind]).bind(*positional, **options)
-    except TypeError as wrong:
-        raise UsageError(f"The audit {kind}: {wrong}. It takes: {', '.join(parameters)}.") from None
     return KINDS[kind](*positional, **options)
 
 

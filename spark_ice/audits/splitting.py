@@ -10,6 +10,7 @@ from spark_ice.audits.auditor import prepare
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.flags import flag, flagged
 from spark_ice.audits.model import Audit, BatchCheck, Check, MeasureCheck, audit_list
+from spark_ice.common.options import public
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
 from spark_ice.names import literal, quote_all
@@ -17,10 +18,11 @@ from spark_ice.names import literal, quote_all
 REASONS = "_ice_reasons"
 
 
+@public
 def split(rows: DataFrame, audits: Sequence[Audit]) -> tuple[DataFrame, DataFrame]:
     """The good rows, and the bad ones with the names of the blocking audits they fail in `_ice_reasons`.
 
-    Both are lazy. If `rows` can differ between two reads, checkpoint it first.
+    It commits nothing, and both are lazy. If `rows` can differ between two reads, checkpoint it first.
     """
     engine, audits = Engine(rows.sparkSession), audit_list(audits)
     checks = prepare(Scope(engine, rows), audits)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Literal
 
 from pyspark.sql import DataFrame
@@ -21,6 +22,7 @@ from spark_ice.audits.model import (
     require_share,
 )
 from spark_ice.common.durations import Age, parse_duration
+from spark_ice.common.options import public
 from spark_ice.engine.catalyst.analysis import checked, parse_schema, statement
 from spark_ice.engine.session import view
 from spark_ice.errors import UsageError
@@ -28,8 +30,10 @@ from spark_ice.iceberg.state import instant, millis, now_ms
 from spark_ice.names import fill, pick_columns, quote, same_keys
 
 Over = Literal["new", "table"]
+Number = float | Decimal
 
 
+@public
 def row_count(
     min: int | None = None,
     max: int | None = None,
@@ -49,6 +53,7 @@ def row_count(
     return Audit("row_count", name or "row_count", {"min": min, "max": max, "over": over}, lambda _: check, severity)
 
 
+@public
 def volume(
     min: float | None = None, max: float | None = None, *, severity: Severity = "block", name: str | None = None
 ) -> Audit:
@@ -62,6 +67,7 @@ def volume(
     return Audit("volume", name or "volume", {"min": min, "max": max}, lambda _: BatchCheck(run), severity)
 
 
+@public
 def deleted_share(
     max: float, *, keys: str | Sequence[str] = (), severity: Severity = "block", name: str | None = None
 ) -> Audit:
@@ -87,10 +93,11 @@ def deleted_share(
     return Audit("deleted_share", name or "deleted_share", options, prepare, severity)
 
 
+@public
 def aggregate(
     expression: str,
-    min: Any = None,
-    max: Any = None,
+    min: Number | None = None,
+    max: Number | None = None,
     *,
     over: Over = "new",
     severity: Severity = "block",
@@ -112,6 +119,7 @@ def aggregate(
     return Audit("aggregate", name or f"aggregate({expression})", options, prepare, severity)
 
 
+@public
 def freshness(column: str, max_age: Age, *, severity: Severity = "block", name: str | None = None) -> Audit:
     """The newest new row is at most this old. A batch with no time in it fails: nothing in it is fresh."""
     allowed = parse_duration(max_age)
@@ -130,6 +138,7 @@ def freshness(column: str, max_age: Age, *, severity: Severity = "block", name: 
     return Audit("freshness", name or f"freshness({column})", {"column": column, "max_age": allowed}, prepare, severity)
 
 
+@public
 def schema(
     expected: str | Mapping[str, str], *, exact: bool = False, severity: Severity = "block", name: str | None = None
 ) -> Audit:
@@ -149,6 +158,7 @@ def schema(
     return Audit("schema", name or "schema", {"expected": ddl, "exact": exact}, prepare, severity)
 
 
+@public
 def query(sql: str, *, severity: Severity = "block", tolerate: float = 0.0, name: str | None = None) -> Audit:
     """A query returns no rows. In it, `{table}` is the table as it will be and `{new}` the new rows."""
 
@@ -162,6 +172,7 @@ def query(sql: str, *, severity: Severity = "block", tolerate: float = 0.0, name
     return Audit("query", name or f"query({' '.join(sql.split())[:60]})", {"sql": sql}, prepare, severity, tolerate)
 
 
+@public
 def custom(
     function: Callable[[Batch], DataFrame | bool],
     *,

@@ -9,48 +9,51 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
+from typing_extensions import Unpack
 
 from spark_ice.cdc.batch import Work, apply_batch
 from spark_ice.cdc.layout import listed
 from spark_ice.cdc.result import ChangesResult
-from spark_ice.cdc.rules import Expression, Names, Rules
+from spark_ice.cdc.rules import ChangeOptions, Expression, Names, Rules, TargetOptions
 from spark_ice.cdc.snapshots import Difference
+from spark_ice.common.options import public
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.rowsql import type_sql
 from spark_ice.errors import UsageError
 from spark_ice.names import literal, quote
 from spark_ice.streaming import Batch, run_batches
-
-_FOR_STREAMS = ("checkpoint", "trigger", "name", "take_over", "upkeep", "on_batch")
-_ONLY_FOR_EVENTS = (
-    "sequence_by",
-    "apply_as_deletes",
-    "apply_as_truncates",
-    "ignore_null_updates",
-    "unchanged_columns",
-    "key_change",
-)
+from spark_ice.streaming.options import Location, QueryOptions, Trigger
 
 
+class ChangeStreamOptions(ChangeOptions, QueryOptions, total=False):
+    """The options of `Table.apply_changes` for a stream."""
+
+    trigger: Trigger
+
+
+class SnapshotOptions(TargetOptions, total=False):
+    """The options of `Table.apply_snapshot`."""
+
+    version: int | str | dt.date | None
+    allow_empty: bool
+
+
+@public
 def apply_changes(
     table: TableHandle,
     source: DataFrame,
     *,
     keys: Names,
     sequence_by: Expression | Sequence[Expression],
-    **options: Any,
+    checkpoint: Location | None = None,
+    **options: Unpack[ChangeStreamOptions],
 ) -> ChangesResult | StreamingQuery:
-    """Apply inserts, updates and deletes, in one commit. Their order, repetition and batching do not matter.
-
-        orders.apply_changes(events, keys=["id"], sequence_by="lsn", apply_as_deletes="op = 'd'")
-
-    The table is made if it is missing. `Rules` describes the options. A streaming source needs `checkpoint`, takes
-    `trigger`, `name`, `take_over`, `upkeep` and `on_batch` as `append_stream` does, and gives a StreamingQuery.
-    """
-    streaming = {name: options.pop(name) for name in _FOR_STREAMS if name in options}
-    rules = Rules.of({"keys": keys, "sequence_by": sequence_by, **options})
+    """See `Table.apply_changes`."""
+    given: dict[str, Any] = {**options, **({} if checkpoint is None else {"checkpoint": checkpoint})}
+    streaming = {name: given.pop(name) for name in list(given) if name not in ChangeOptions.__annotations__}
+    rules = Rules(keys=keys, sequence_by=sequence_by, **given)
     if isinstance(source, DataFrame) and source.isStreaming:
-        if "checkpoint" not in streaming:
+        if checkpoint is None:
             raise UsageError("A streaming source needs checkpoint=, the folder in which Spark keeps its place.")
         return _start(table, source, rules, streaming)
     if streaming:
@@ -77,6 +80,7 @@ def _start(table: TableHandle, source: DataFrame, rules: Rules, streaming: Mappi
     return run_batches(table, source, write, **streaming)
 
 
+@public
 def apply_snapshot(
     table: TableHandle,
     source: DataFrame,
@@ -84,25 +88,14 @@ def apply_snapshot(
     keys: Names,
     version: int | str | dt.date | None = None,
     allow_empty: bool = False,
-    **options: Any,
+    **options: Unpack[TargetOptions],
 ) -> ChangesResult:
-    """Make the table follow a full snapshot of its source, in one commit that touches only the rows that differ.
-
-    `version` orders the snapshots, and is the present time by default. Each version is applied once. One that comes
-    late changes nothing in a table of type 1, and takes its place in the history of type 2. The other options are
-    those of `apply_changes`.
-
-        orders.apply_snapshot(dump, keys=["id"], version=dt.date(2026, 1, 31), stored_as_scd_type=2)
-    """
-    if wrong := [name for name in _ONLY_FOR_EVENTS if name in options]:
-        raise UsageError(
-            f"A snapshot holds rows, not events, so {wrong[0]} does not apply. `version` orders snapshots."
-        )
+    """See `Table.apply_snapshot`."""
     version = dt.datetime.now(dt.timezone.utc) if version is None else version
     if isinstance(version, bool) or not isinstance(version, int | str | dt.date):
         raise UsageError(f"A snapshot's version is a whole number, a date, a time or a string, not {version!r}.")
     if table.engine.adopt(source).isStreaming:
         raise UsageError("A snapshot is a batch DataFrame. For a stream of events, use apply_changes.")
     text = f"CAST({version} AS BIGINT)" if isinstance(version, int) else literal(version)
-    rules = Rules.of({**options, "keys": keys, "sequence_by": text})
+    rules = Rules(keys=keys, sequence_by=text, **options)
     return _apply(table, Work(source, rules, refine=Difference(table.engine, text, allow_empty)))

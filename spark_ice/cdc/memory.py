@@ -30,7 +30,8 @@ from spark_ice.errors import CommitConflict, ReceiptUnprovable, SparkIceError
 from spark_ice.iceberg.state import MAIN, Ref, TableState, millis, now_ms
 from spark_ice.operations import definition, evolution, writes
 from spark_ice.publish.branch import kept
-from spark_ice.publish.ledger import LEDGER_PREFIX, RECEIPT_KEY
+from spark_ice.records.keys import LEDGER_PREFIX
+from spark_ice.records.keys import RECEIPT as RECEIPT_KEY
 
 log = logging.getLogger(__name__)
 

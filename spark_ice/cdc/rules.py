@@ -4,20 +4,50 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
 
 from pyspark.sql import Column
 
 from spark_ice.audits import Audit
-from spark_ice.common.durations import parse_duration
+from spark_ice.common.durations import Age, parse_duration
+from spark_ice.common.options import public, require_choice
 from spark_ice.errors import UsageError
-from spark_ice.names import suggestion
 
 Names = str | Sequence[str]
 Expression = str | Column
+MEMORY_SPAN = dt.timedelta(days=7)
 
 
+class TargetOptions(TypedDict, total=False):
+    """How the table that follows the changes is kept. docs/cdc.md describes each."""
+
+    column_list: Names | None
+    except_column_list: Names | None
+    soft_deletes: bool | str
+    stored_as_scd_type: Literal[1, 2, "1", "2"]
+    track_history_column_list: Names | None
+    track_history_except_column_list: Names | None
+    on_tie: Literal["error", "any"]
+    remember_deletes_for: Age | None
+    evolve: bool
+    audits: Sequence[Audit]
+    partition_by: Names
+    properties: Mapping[str, object]
+    reset_memory: bool
+
+
+class ChangeOptions(TargetOptions, total=False):
+    """The options of `Table.apply_changes`: those of the table, and what each event means."""
+
+    apply_as_deletes: Expression | None
+    apply_as_truncates: Expression | None
+    ignore_null_updates: bool | Names
+    unchanged_columns: Expression | None
+    key_change: Expression | None
+
+
+@public
 @dataclass(frozen=True, kw_only=True)
 class Rules:
     """How events change a table. Conditions are SQL text or a Column, over the source's columns.
@@ -56,7 +86,7 @@ class Rules:
     track_history_column_list: Names | None = None
     track_history_except_column_list: Names | None = None
     on_tie: Literal["error", "any"] = "error"
-    remember_deletes_for: dt.timedelta | None = dt.timedelta(days=7)
+    remember_deletes_for: Age | None = MEMORY_SPAN
     evolve: bool = False
     audits: Sequence[Audit] = ()
     partition_by: Names = ()
@@ -69,8 +99,7 @@ class Rules:
             raise UsageError("keys and sequence_by each need at least one column.")
         if str(self.stored_as_scd_type) not in ("1", "2"):
             raise UsageError(f"stored_as_scd_type is 1 or 2, not {self.stored_as_scd_type!r}.")
-        if self.on_tie not in ("error", "any"):
-            raise UsageError(f"on_tie is 'error' or 'any', not {self.on_tie!r}.")
+        require_choice("on_tie", self.on_tie, ("error", "any"))
         if self.column_list is not None and self.except_column_list:
             raise UsageError("Pass column_list or except_column_list, not both.")
         tracks = self.track_history_column_list is not None, bool(self.track_history_except_column_list)
@@ -88,11 +117,11 @@ class Rules:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Rules:
-        known = [option.name for option in fields(cls)]
-        for name in options.keys() - set(known):
-            hint = suggestion(name, known, "The options are")
-            raise UsageError(f"There is no option {name!r} for applying changes. {hint}")
         return cls(**options)
+
+    @property
+    def memory_span(self) -> dt.timedelta | None:
+        return None if self.remember_deletes_for is None else parse_duration(self.remember_deletes_for)
 
     @property
     def sequence(self) -> list[Expression]:

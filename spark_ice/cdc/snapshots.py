@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from spark_ice.cdc import history
 from spark_ice.cdc.layout import DELETE, END_AT, NONE_UNSET, SNAPSHOT, TRUNCATE, UPSERT, Layout, listed, same_values
 from spark_ice.cdc.memory import Memory
-from spark_ice.cdc.target import Target
+from spark_ice.cdc.target import ReadyTarget
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.rowsql import type_sql
@@ -26,7 +26,7 @@ class Difference:
     version: str
     allow_empty: bool
 
-    def __call__(self, rows: DataFrame, target: Target, memory: Memory) -> DataFrame | str:
+    def __call__(self, rows: DataFrame, target: ReadyTarget, memory: Memory) -> DataFrame | str:
         engine, layout = self.engine, target.layout
         version = f"CAST({self.version} AS {type_sql(layout.sequence_type)})"
         views = {"rows": rows, "target": read_snapshot(engine, target.loaded, target.loaded.state.head())}

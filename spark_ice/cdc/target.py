@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pyspark.sql import types as T
 
@@ -20,13 +19,21 @@ from spark_ice.errors import UsageError
 from spark_ice.iceberg.state import TableState
 from spark_ice.names import find_column, pick_columns, quote
 from spark_ice.operations import definition, evolution
-from spark_ice.records.model import dump, parse
-
-SETTINGS = "spark-ice.cdc"
+from spark_ice.records.keys import CDC
+from spark_ice.records.model import Record
 
 
 @dataclass(frozen=True)
-class Target:
+class CdcRecord(Record):
+    """The settings with which a target was begun. Columns go by field id."""
+
+    keys: tuple[int, ...]
+    tracked: tuple[int, ...]
+    deleted_flag: str | None
+
+
+@dataclass(frozen=True)
+class ReadyTarget:
     """`given` names the table's columns that the source has."""
 
     loaded: LoadedTable
@@ -48,7 +55,7 @@ def create(table: TableHandle, source: Source, rules: Rules) -> LoadedTable:
     return table.load()
 
 
-def prepare(table: TableHandle, loaded: LoadedTable, source: Source, rules: Rules, *, is_first: bool) -> Target:
+def prepare(table: TableHandle, loaded: LoadedTable, source: Source, rules: Rules, *, is_first: bool) -> ReadyTarget:
     """The table with room for the source. `is_first`: no earlier changes stand, so any settings will do."""
     schema = spark_schema(loaded)
     _check_kind(loaded, schema, source, rules, is_first)
@@ -71,25 +78,25 @@ def prepare(table: TableHandle, loaded: LoadedTable, source: Source, rules: Rule
         schema = spark_schema(loaded)
     layout = _layout(table, loaded.state, schema, source, rules)
     given = pick_columns(source.schema.fieldNames(), loaded.state.columns, table.name)
-    return Target(_record(table, loaded, layout, is_first), layout, given, words)
+    return ReadyTarget(_record(table, loaded, layout, is_first), layout, given, words)
 
 
-def with_column_sequences(table: TableHandle, target: Target) -> Target:
+def with_column_sequences(table: TableHandle, target: ReadyTarget) -> ReadyTarget:
     """A table needs a sequence for each column only from its first partial update on."""
     wanted = T.StructType([_column_sequences(target.layout.sequence_type)])
     change = evolution.to_hold(spark_schema(target.loaded), wanted)
     evolve(table.engine, target.loaded, change)
     changes = [*target.schema_changes, *evolution.describe(change)]
-    return Target(table.load(), replace(target.layout, per_column=True), target.given, changes)
+    return ReadyTarget(table.load(), replace(target.layout, per_column=True), target.given, changes)
 
 
-def stored_settings(state: TableState) -> Mapping[str, Any]:
-    text = state.properties.get(SETTINGS)
-    return parse(text, f"The table property {SETTINGS}") if text else {}
+def stored_settings(state: TableState) -> CdcRecord | None:
+    return CdcRecord.find(state.properties, CDC)
 
 
 def stored_keys(state: TableState) -> list[str]:
-    return [field["name"] for field in state.fields if field["id"] in stored_settings(state).get("keys", ())]
+    stored = stored_settings(state)
+    return [field["name"] for field in state.fields if stored and field["id"] in stored.keys]
 
 
 def _bookkeeping(source: Source, rules: Rules, sequence: T.DataType, per_column: bool = False) -> list[T.StructField]:
@@ -109,7 +116,7 @@ def _column_sequences(sequence: T.DataType) -> T.StructField:
 
 def _check_kind(loaded: LoadedTable, schema: T.StructType, source: Source, rules: Rules, is_first: bool) -> None:
     name, state = loaded.name, loaded.state
-    stored = {} if is_first else stored_settings(state)
+    stored = None if is_first else stored_settings(state)
     keys = {find_column(key, state.columns) for key in source.keys}
     has_versions = START_AT in state.columns and START_AT not in source.schema.fieldNames()
     if stored and keys != set(stored_keys(state)):
@@ -120,8 +127,8 @@ def _check_kind(loaded: LoadedTable, schema: T.StructType, source: Source, rules
     if has_versions != rules.history and (has_versions or state.head() is not None):
         kept = "versions (stored_as_scd_type=2)" if has_versions else f"rows without {START_AT} and {END_AT}"
         raise UsageError(f"{name} holds {kept}, and can't change its type. Nothing was applied. Use a new table.")
-    if stored and stored["deleted_flag"] not in (None, rules.deleted_flag):
-        raise UsageError(f"{name} keeps its deleted rows. Pass soft_deletes={stored['deleted_flag']!r}, as before.")
+    if stored and stored.deleted_flag not in (None, rules.deleted_flag):
+        raise UsageError(f"{name} keeps its deleted rows. Pass soft_deletes={stored.deleted_flag!r}, as before.")
     flag = rules.deleted_flag and find_column(rules.deleted_flag, state.columns)
     if flag and (flag != rules.deleted_flag or schema[flag].dataType != T.BooleanType()):
         raise UsageError(f"{name} has a column {flag!r} that can't serve as the boolean flag {rules.deleted_flag!r}.")
@@ -193,14 +200,14 @@ def _adopted(source: Source, columns: Sequence[str], sequence: T.DataType) -> st
 
 def _record(table: TableHandle, loaded: LoadedTable, layout: Layout, is_first: bool) -> LoadedTable:
     stored, tracked = stored_settings(loaded.state), [column.id for column in layout.tracked]
-    dropped = [c.name for c in layout.values if c.id in stored.get("tracked", ()) and c.id not in tracked]
+    dropped = [c.name for c in layout.values if stored and c.id in stored.tracked and c.id not in tracked]
     if dropped and not is_first:
         raise UsageError(
             f"{table.name} tracks the history of {dropped[0]!r}, and without it versions would be merged and lost."
             " Nothing was applied. Track it as before, or pass reset_memory=True once to accept that."
         )
-    settings = {"keys": sorted(key.id for key in layout.keys), "tracked": tracked, "deleted_flag": layout.deleted_flag}
+    settings = CdcRecord(tuple(sorted(key.id for key in layout.keys)), tuple(tracked), layout.deleted_flag)
     if settings == stored:
         return loaded
-    table.edit(lambda _: Edit(properties={SETTINGS: dump(settings)}))
+    table.edit(lambda _: Edit(properties={CDC: settings.text()}))
     return table.load()

@@ -20,7 +20,7 @@ _KEYED = f"kind IN ({UPSERT}, {DELETE})"
 
 
 @dataclass(frozen=True)
-class Survey:
+class EventCounts:
     """`own_range` bounds the batch's keys under the plan's names, and `target_range` under the alias `target`."""
 
     upserts: int
@@ -34,7 +34,7 @@ class Survey:
     target_range: str
 
     @classmethod
-    def of(cls, engine: Engine, layout: Layout, events: DataFrame, state: TableState) -> Survey:
+    def of(cls, engine: Engine, layout: Layout, events: DataFrame, state: TableState) -> EventCounts:
         keys = {key.id: key for key in layout.keys}
         fields = [{**field, "name": str(keys[field["id"]])} for field in state.fields if field["id"] in keys]
         span = KeyRange.of(map(str, layout.keys), events.schema, fields)
@@ -52,7 +52,7 @@ class Survey:
 class Writer:
     layout: Layout
     events: DataFrame
-    survey: Survey
+    survey: EventCounts
     memory: Memory
 
     def __call__(self, to: writes.Destination) -> None:

@@ -31,9 +31,10 @@ def changelog(changes: ChangeSet, keys: str | Sequence[str] = ()) -> DataFrame:
     counted = f"SELECT *, count_if({SIGN} > 0) {window} AS _ice_came, count_if({SIGN} < 0) {window} AS _ice_went"
     message = (literal(f"Changes of {name} can't be paired, as several rows have the key "), row_text(keys))
     paired = f"IF(_ice_came = _ice_went, IF({SIGN} > 0, 'UPDATE_AFTER', 'UPDATE_BEFORE'), {plain})"
+    repeated = raise_sql(DuplicateKey, *message, table=literal(str(name)), key=row_text(keys))
     result = changes.engine.sql(
         f"SELECT {quote_all(columns)}, {paired} AS {CHANGE_TYPE} FROM ({counted} FROM {rows})"
-        f" WHERE IF(_ice_came > 1 OR _ice_went > 1, {raise_sql(DuplicateKey, *message)}, true)",
+        f" WHERE IF(_ice_came > 1 OR _ice_went > 1, {repeated}, true)",
         views,
     )
     if changes.files:  # fail now and with the kit's error, not in the caller's next action with Spark's

@@ -42,7 +42,9 @@ class ChangeSet:
     def __init__(self, engine: Engine, table: LoadedTable, start: int | None, end: int | None) -> None:
         for snapshot in (start, end):
             if snapshot is not None and snapshot not in table.state.snapshots:
-                raise SnapshotNotFound(f"{table.name} has no snapshot {snapshot}. It may have expired.")
+                raise SnapshotNotFound(
+                    f"{table.name} has no snapshot {snapshot}. It may have expired.", table=table.name, point=snapshot
+                )
         self.engine, self.table, self.start, self.end = engine, table, start, end
         self._reader = FileReader(engine, table)
 

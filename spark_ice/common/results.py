@@ -14,7 +14,7 @@ from typing import Any
 class Result:
     """The base of the kit's frozen result dataclasses."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The result as plain values that `json.dumps` takes."""
         return _fields(self)
 

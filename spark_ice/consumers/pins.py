@@ -7,16 +7,17 @@ import logging
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from spark_ice.common.durations import Age
 from spark_ice.common.results import Result
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.errors import SparkIceError, UsageError
 from spark_ice.iceberg.state import MAIN, Ref, TableState, instant, millis, now_ms
-from spark_ice.operations.refs import retained_for
-from spark_ice.records.model import digest, dump, parse
+from spark_ice.operations.refs import positive_ms, retained_for
+from spark_ice.records.keys import CONSUMER_PREFIX, PIN_REF_PREFIX
+from spark_ice.records.model import Record, digest
 
 log = logging.getLogger(__name__)
-CONSUMER_PREFIX = "spark-ice.consumer."
 PIN_AGE = dt.timedelta(days=7)
 
 
@@ -34,6 +35,21 @@ class Consumer(Result):
 
 
 @dataclass(frozen=True)
+class ConsumerRecord(Record):
+    """What a source knows of a consumer: the `snapshot` of `ref` that it has seen, and when it did."""
+
+    name: str
+    kind: str
+    ref: str
+    snapshot: int | None
+    at_ms: int
+
+    @property
+    def tag(self) -> str:
+        return _tag(self.name, self.snapshot)
+
+
+@dataclass(frozen=True)
 class Pin:
     """With `age` None, nothing is written to the source."""
 
@@ -45,7 +61,7 @@ class Pin:
 
     @property
     def key(self) -> str:
-        return CONSUMER_PREFIX + digest(self.consumer)[:12]
+        return CONSUMER_PREFIX + _id(self.consumer)
 
     def tags(self, state: TableState) -> list[str]:
         return [name for name in state.refs if name.startswith(self._tag(""))]
@@ -68,9 +84,9 @@ class Pin:
         return self._edit(lambda state: self.settling(state, snapshot, superseded))
 
     def settling(self, state: TableState, snapshot: int | None, superseded: Collection[str]) -> Edit:
-        record = {"name": self.consumer, "kind": self.kind, "ref": self.ref, "snapshot": snapshot, "at_ms": now_ms()}
+        record = ConsumerRecord(self.consumer, self.kind, self.ref, snapshot, now_ms())
         old: dict[str, Ref | None] = {name: None for name in superseded if name != self._tag(snapshot)}
-        return Edit(refs={**old, **self._holding(state, snapshot)}, properties={self.key: dump(record)})
+        return Edit(refs={**old, **self._holding(state, snapshot)}, properties={self.key: record.text()})
 
     def _holding(self, state: TableState, snapshot: int | None) -> dict[str, Ref | None]:
         if self.age is None or snapshot is None or snapshot not in state.snapshots:
@@ -78,7 +94,7 @@ class Pin:
         return {self._tag(snapshot): Ref(snapshot, "tag", retained_for(state, snapshot, self.age))}
 
     def _tag(self, snapshot: object) -> str:
-        return f"ice_pin_{self.key.removeprefix(CONSUMER_PREFIX)}_{snapshot}"
+        return _tag(self.consumer, snapshot)
 
     def _edit(self, plan: Callable[[TableState], Edit]) -> bool:
         if self.age is None:
@@ -96,22 +112,29 @@ class Pin:
         return True
 
 
+def pin_age(pin_for: Age, pin: bool) -> dt.timedelta | None:
+    age = dt.timedelta(milliseconds=positive_ms(pin_for, "pin_for"))
+    return age if pin else None
+
+
+def consumer_records(state: TableState) -> list[ConsumerRecord]:
+    stored = (
+        ConsumerRecord.find(state.properties, key)
+        for key in sorted(state.properties)
+        if key.startswith(CONSUMER_PREFIX)
+    )
+    return [record for record in stored if record]
+
+
 def consumers(state: TableState) -> list[Consumer]:
     found = []
-    for key, text in sorted(state.properties.items()):
-        if key.startswith(CONSUMER_PREFIX):
-            record = parse(text, f"The table property {key}")
-            unseen = state.between(record["snapshot"], state.head(record["ref"]))
-            commits = None if unseen is None else [commit for commit in unseen if commit.operation != "replace"]
-            since = commits[0].timestamp_ms if commits else now_ms()
-            lag = None if commits is None else instant(now_ms()) - instant(since) if commits else dt.timedelta()
-            pinned = f"ice_pin_{key.removeprefix(CONSUMER_PREFIX)}_{record['snapshot']}" in state.refs
-            behind = None if commits is None else len(commits)
-            found.append(
-                Consumer(
-                    record["name"], record["kind"], record["snapshot"], instant(record["at_ms"]), behind, lag, pinned
-                )
-            )
+    for record in consumer_records(state):
+        unseen = state.between(record.snapshot, state.head(record.ref))
+        commits = None if unseen is None else [commit for commit in unseen if commit.operation != "replace"]
+        since = commits[0].timestamp_ms if commits else now_ms()
+        lag = None if commits is None else instant(now_ms()) - instant(since) if commits else dt.timedelta()
+        behind, pinned = None if commits is None else len(commits), record.tag in state.refs
+        found.append(Consumer(record.name, record.kind, record.snapshot, instant(record.at_ms), behind, lag, pinned))
     return found
 
 
@@ -127,3 +150,11 @@ def release(source: TableHandle, name: str) -> None:
         return Edit(refs=dict.fromkeys(pin.tags(state)), properties={pin.key: None})
 
     source.edit(plan)
+
+
+def _id(consumer: str) -> str:
+    return digest(consumer)[:12]
+
+
+def _tag(consumer: str, snapshot: object) -> str:
+    return f"{PIN_REF_PREFIX}{_id(consumer)}_{snapshot}"

@@ -17,13 +17,13 @@ from spark_ice.config import load_profile, locate_table
 from spark_ice.demo.data import data_folder, read_airports, read_flights
 from spark_ice.errors import AuditFailed, UsageError
 from spark_ice.lake import Lake, connect
+from spark_ice.records.keys import DEMO
 from spark_ice.verify import verify
 
 FLIGHTS, AIRPORTS, SUMMARY, REPLICA = (f"demo.{name}" for name in ("flights", "airports", "by_carrier", "replica"))
 # Date, carrier and number repeat 24 times, as a flight can leave two of the airports on one day.
 KEYS = ["year", "month", "day", "carrier", "flight", "origin"]
 MEASURES = {"flights": "count(*)", "miles": "sum(distance)", "mean_delay": "avg(arr_delay)", "worst": "max(arr_delay)"}
-_OURS = "spark-ice.demo"
 _MISSING_AIRPORTS = (
     "VALUES ('BQN', 'Rafael Hernandez'), ('PSE', 'Mercedita'), ('SJU', 'Luis Munoz Marin Intl'),"
     " ('STT', 'Cyril E King') t(faa, name)"
@@ -78,12 +78,12 @@ class _Story:
 
     def set_up(self, source: DataFrame) -> DataFrame:
         earlier = [table for name in (REPLICA, SUMMARY, FLIGHTS, AIRPORTS) if (table := self.lake.table(name)).exists()]
-        if theirs := [table.name for table in earlier if _OURS not in table.properties]:
+        if theirs := [table.name for table in earlier if DEMO not in table.properties]:
             raise UsageError(f"{theirs[0]} is not the demo's own table, so it was left alone. Use another --warehouse.")
         for table in earlier:
             table.drop(purge=True)
-        self.lake.create_table(AIRPORTS, read_airports(self.lake.spark), properties={_OURS: True})
-        self.flights.create(source.schema, partition_by=["month"], mode="merge-on-read", properties={_OURS: True})
+        self.lake.create_table(AIRPORTS, read_airports(self.lake.spark), properties={DEMO: True})
+        self.flights.create(source.schema, partition_by=["month"], mode="merge-on-read", properties={DEMO: True})
         return source.localCheckpoint()
 
     def refuse(self, source: DataFrame) -> int:
@@ -137,7 +137,7 @@ class _Story:
         self.show(["carrier", *MEASURES], top.take(4))
 
     def follow(self) -> None:
-        ours = {_OURS: "true"}
+        ours = {DEMO: "true"}
         for result in (
             self.flights.summarize_to(SUMMARY, by=["carrier"], measures=MEASURES, properties=ours),
             self.flights.replicate_to(REPLICA, keys=KEYS, partition_by=["month"], properties=ours),

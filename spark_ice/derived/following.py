@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
-import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypedDict
 
 from pyspark.sql import DataFrame
 
 from spark_ice.audits import Audit
 from spark_ice.changes import SMALL_TABLE_ROWS, ChangeSet
+from spark_ice.common.durations import Age
 from spark_ice.common.results import Result
-from spark_ice.consumers.pins import PIN_AGE, Pin
+from spark_ice.common.retry import any_conflict, retrying
+from spark_ice.consumers.pins import PIN_AGE, Pin, pin_age
 from spark_ice.derived.source import Source
 from spark_ice.derived.target import (
-    POSITION,
-    Progress,
-    Standing,
+    SourcePosition,
+    TargetPosition,
     check_ownership,
     create_target,
     fingerprint,
     mirroring,
     sparing_columns,
 )
-from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import Edit, LoadedTable
-from spark_ice.errors import CommitConflict, PublishConflict, QueryError, UsageError
+from spark_ice.errors import CommitConflict, PublishConflict, QueryError
 from spark_ice.iceberg.fields import Field
 from spark_ice.iceberg.state import MAIN, TableState
 from spark_ice.operations import writes
 from spark_ice.operations.reads import snapshot_at
-from spark_ice.operations.refs import positive_ms
 from spark_ice.operations.writes import Destination
 from spark_ice.publish import direct
 from spark_ice.publish.receipts import Receipts
-from spark_ice.wap import Position, Stage
+from spark_ice.records.keys import SOURCE_POSITION
+from spark_ice.wap import Position, write_once
 from spark_ice.wap.record import Step
 
 Mode = Literal["noop", "incremental", "full"]
@@ -84,61 +83,65 @@ class Derivation(Protocol):
         """All of the target's rows with the changes applied, if writing those is quicker than `apply`."""
 
 
+class FollowOptions(TypedDict, total=False):
+    """The options of `Table.replicate_to` and `Table.summarize_to`."""
+
+    pin: bool
+    pin_for: Age
+    overwrite: bool
+    full: bool
+    ref: str
+    audits: Audit | Sequence[Audit]
+    partition_by: str | Sequence[str]
+    sort_by: str | Sequence[str]
+    properties: Mapping[str, str]
+    bindings: Mapping[str, int] | None
+    consumer_kind: str | None
+
+
 @dataclass(frozen=True)
-class Options:
+class FollowSettings:
     """See `Table.replicate_to`. `bindings` ties the definition's column names to field ids for good."""
 
     pin: bool = True
-    pin_for: dt.timedelta = PIN_AGE
+    pin_for: Age = PIN_AGE
     overwrite: bool = False
     full: bool = False
     ref: str = MAIN
-    audits: Sequence[Audit] = ()
+    audits: Audit | Sequence[Audit] = ()
     partition_by: str | Sequence[str] = ()
     sort_by: str | Sequence[str] = ()
     properties: Mapping[str, str] = field(default_factory=dict)
     bindings: Mapping[str, int] | None = None
     consumer_kind: str | None = None
 
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Options:
-        if unknown := options.keys() - cls.__dataclass_fields__.keys():
-            raise UsageError(f"{min(unknown)!r} is no option here. Options: {', '.join(cls.__dataclass_fields__)}.")
-        chosen = cls(**options)
-        return replace(chosen, pin_for=dt.timedelta(milliseconds=positive_ms(chosen.pin_for, "pin_for")))
-
 
 def follow(
-    source: TableHandle, target: TableHandle, define: Callable[[Source], Derivation], options: Options
+    source: TableHandle, target: TableHandle, define: Callable[[Source], Derivation], options: FollowSettings
 ) -> SyncResult:
-    for last in attempts(_RUN_ATTEMPTS):
-        try:
-            return _Run(source, target, define, options).run()
-        except CommitConflict:  # another copy, or maintenance, moved the target: start from where it is now
-            if last:
-                raise
-    raise AssertionError("unreachable")
+    """Where another copy, or maintenance, moves the target meanwhile, it starts again from where that is then."""
+    return retrying(lambda: _CatchUp(source, target, define, options).run(), limit=_RUN_ATTEMPTS, when=any_conflict)
 
 
-def bind(source: TableHandle, standing: Standing, bindings: Mapping[str, int] | None) -> Source:
+def bind(source: TableHandle, standing: TargetPosition, bindings: Mapping[str, int] | None) -> Source:
     loaded, progress = source.load(), standing.progress
     former = progress.columns if progress and progress.source == loaded.state.uuid else {}
     return Source(source.engine, loaded, former if bindings is None else bindings, bound=bindings is not None)
 
 
-class _Run:
+class _CatchUp:
     def __init__(
-        self, source: TableHandle, target: TableHandle, define: Callable[[Source], Derivation], options: Options
+        self, source: TableHandle, target: TableHandle, define: Callable[[Source], Derivation], options: FollowSettings
     ) -> None:
         # The target is read first, so the source is never older than the position that another copy published.
         self.found = target.find()
-        self.standing = Standing.of(self.found)
+        self.standing = TargetPosition.of(self.found)
         self.source = bind(source, self.standing, options.bindings)
         check_ownership(self.source.table, self.found, options.overwrite)
         self.target, self.options, self.derivation = target, options, define(self.source)
         self.head = snapshot_at(self.source.table, options.ref)
         kind = options.consumer_kind or self.derivation.meaning["kind"]
-        self.pin = Pin(source, str(target.name), kind, options.pin_for if options.pin else None, options.ref)
+        self.pin = Pin(source, str(target.name), kind, pin_age(options.pin_for, options.pin), options.ref)
 
     def run(self) -> SyncResult:
         state, progress, derivation = self.source.table.state, self.standing.progress, self.derivation
@@ -148,10 +151,9 @@ class _Run:
         edit, ids, changed = self._mirroring(target.state)
         why = self.standing.obstacle(state, derivation.meaning, ids, derivation.fields)
         why = why or ("a rebuild was asked for" if self.options.full else None)
-        result = partial(SyncResult, str(self.source.table.name), str(target.name), source_snapshot_id=self.head)
         if not why and progress and progress.snapshot == self.head and not changed:
             pinned = self.pin.keep(state, self.head)
-            return result("noop", "nothing new", snapshot_id=target.state.head(), pinned=pinned)
+            return replace(self._result("noop", "nothing new", target.state.head()), pinned=pinned)
         if why and not self.standing.lost:
             derivation.check(self.head)
         first = sparing_columns(edit, target.state) if why else edit
@@ -163,12 +165,15 @@ class _Run:
         if first != edit:
             self.target.edit(lambda now: self._mirroring(now)[0])
         pinned = held and self.pin.settle(self.head, self.pin.tags(state))
-        return result(pinned=pinned, schema_changes=tuple(changed), **outcome)
+        return replace(outcome, pinned=pinned, schema_changes=tuple(changed))
+
+    def _result(self, mode: Mode, reason: str, snapshot: int | None) -> SyncResult:
+        return SyncResult(str(self.source.table.name), str(self.target.name), mode, reason, self.head, snapshot, False)
 
     def _mirroring(self, target: TableState) -> tuple[Edit, dict[int, int], list[str]]:
         return mirroring(target, self.source.table, self.derivation.meaning["kind"], self.derivation.fields)
 
-    def _advance(self, target: LoadedTable) -> dict[str, Any]:
+    def _advance(self, target: LoadedTable) -> SyncResult:
         assert self.standing.progress is not None
         source, start = self.source.table, self.standing.progress.snapshot
         whole = source.state.snapshots[self.head].count("total-records") if self.head else 0
@@ -183,13 +188,8 @@ class _Run:
                 else:
                     files = len(changes.files.paths)
                     reason = f"{files} of the source's files changed" if files else "no row changed"
-                    return {
-                        "mode": "incremental",
-                        "reason": reason,
-                        "snapshot_id": snapshot,
-                        "files_read": files,
-                        "recomputed_groups": groups,
-                    }
+                    result = self._result("incremental", reason, snapshot)
+                    return replace(result, files_read=files, recomputed_groups=groups)
         self.derivation.check(self.head)
         return self._rebuild(target, why)
 
@@ -202,21 +202,21 @@ class _Run:
         groups: list[int] = []
         return self._publish(target, lambda to: groups.append(self.derivation.apply(to, changes))), groups[-1]
 
-    def _rebuild(self, target: LoadedTable, why: str) -> dict[str, Any]:
+    def _rebuild(self, target: LoadedTable, why: str) -> SyncResult:
         snapshot = self._publish(target, lambda to: writes.overwrite(to, self.derivation.compute(self.head), None))
-        return {"mode": "full", "reason": why, "snapshot_id": snapshot}
+        return self._result("full", why, snapshot)
 
     def _position(self, target: LoadedTable) -> Position:
         state, standing = self.source.table.state, self.standing
         ids = (state.schema["schema-id"], state.raw["last-column-id"], target.state.raw["last-column-id"])
-        progress = Progress(state.uuid, self.head, fingerprint(self.derivation.meaning), self.source.used, *ids)
+        progress = SourcePosition(state.uuid, self.head, fingerprint(self.derivation.meaning), self.source.used, *ids)
         after = standing.receipt.snapshot_id if standing.receipt else None
-        return Position(POSITION, progress.to_json(), after, force=standing.unprovable)
+        return Position(SOURCE_POSITION, progress.to_value(), after, force=standing.unprovable)
 
     def _replace(self, target: LoadedTable, rows: DataFrame) -> int | None:
         def positions(receipts: Receipts) -> dict[str, Any]:
             self._require_same(target, receipts.state)
-            return {POSITION: self._position(target).value}
+            return {SOURCE_POSITION: self._position(target).value}
 
         written = Written(self.target.engine, target, rows, overwrite=True)
         snapshot = direct.publish(self.target, target, written, positions)
@@ -230,15 +230,15 @@ class _Run:
             finally:
                 self._require_same(target, self.target.load().state)
 
-        position, audits = self._position(target), self.options.audits
-        stage = Stage(self.target, position=position, audits=audits, on_failure="discard", on_conflict="fail")
-        try:
-            with stage:
-                stage.apply(Step(self.derivation.meaning["kind"], "anything"), guarded)
-        except CommitConflict:
-            stage.discard()
-            raise
-        return stage.result.snapshot_id
+        step = Step(self.derivation.meaning["kind"], "anything")
+        return write_once(
+            self.target,
+            lambda stage: stage.apply(step, guarded),
+            position=self._position(target),
+            audits=self.options.audits,
+            on_failure="discard",
+            on_conflict="fail",
+        ).snapshot_id
 
     def _create(self) -> LoadedTable:
         options = self.options
@@ -263,4 +263,6 @@ class _Run:
 
     def _require_same(self, planned: LoadedTable, now: TableState) -> None:
         if (planned.state.head(), planned.state.schema) != (now.head(), now.schema):
-            raise PublishConflict(f"{planned.name} changed while its next rows were being prepared.")
+            raise PublishConflict(
+                f"{planned.name} changed while its next rows were being prepared.", table=planned.name
+            )

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyspark.sql import DataFrame
+from typing_extensions import Unpack
 
 from spark_ice.changes import SIGN, ChangeSet, net
-from spark_ice.derived.following import Options, SyncResult, follow
+from spark_ice.derived.following import FollowOptions, FollowSettings, SyncResult, follow
 from spark_ice.derived.source import Source
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.handle import TableHandle
@@ -30,10 +31,10 @@ def replicate(
     keys: str | Sequence[str],
     where: str | None = None,
     columns: Sequence[str] | None = None,
-    **options: Any,
+    **options: Unpack[FollowOptions],
 ) -> SyncResult:
     """See `Table.replicate_to`."""
-    return follow(source, target, lambda bound: Replica(bound, keys, where, columns), Options.of(options))
+    return follow(source, target, lambda bound: Replica(bound, keys, where, columns), FollowSettings(**options))
 
 
 class Replica:
@@ -98,7 +99,14 @@ class Replica:
 
     def _clauses(self) -> str:
         # A key that the target has, and that gains a row without losing one, now names two rows of the source.
-        repeat = raise_sql(DuplicateKey, literal(self._repeats), row_text(self._keys, "source"), literal(self._advice))
+        repeat = raise_sql(
+            DuplicateKey,
+            literal(self._repeats),
+            row_text(self._keys, "source"),
+            literal(self._advice),
+            table=literal(str(self._source.table.name)),
+            key=row_text(self._keys, "source"),
+        )
         values = ", ".join(f"{quote(name)} = {quote('source', name)}" for name in self._columns)
         return (
             f"WHEN MATCHED AND IF(_ice_went = 0, {repeat}, _ice_came = 0) THEN DELETE"
@@ -114,4 +122,4 @@ class Replica:
 
     def _refuse(self, key: str | None) -> None:
         if key is not None:
-            raise DuplicateKey(f"{self._repeats}{key}{self._advice}")
+            raise DuplicateKey(f"{self._repeats}{key}{self._advice}", table=self._source.table.name, key=key)

@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from pyspark.sql import DataFrame
+from typing_extensions import Unpack
 
 from spark_ice.changes import ChangeSet
-from spark_ice.derived.following import Options, SyncResult, follow
+from spark_ice.derived.following import FollowOptions, FollowSettings, SyncResult, follow
 from spark_ice.derived.measures import ROWS, Argument, Measure
 from spark_ice.derived.source import Source
 from spark_ice.derived.summary_plan import STALE, SummaryPlan
@@ -42,10 +43,10 @@ def summarize(
     by: Dimensions,
     measures: Mapping[str, str],
     where: str | None = None,
-    **options: Any,
+    **options: Unpack[FollowOptions],
 ) -> SyncResult:
     """See `Table.summarize_to`."""
-    return follow(source, target, lambda bound: Summary(bound, by, measures, where), Options.of(options))
+    return follow(source, target, lambda bound: Summary(bound, by, measures, where), FollowSettings(**options))
 
 
 class Summary:

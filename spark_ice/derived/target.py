@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -18,14 +18,26 @@ from spark_ice.iceberg.state import TableState
 from spark_ice.operations import definition
 from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
-from spark_ice.records.model import digest, dump, parse
-
-OWNER_PROPERTY = "spark-ice.derived"
-POSITION = "source"
+from spark_ice.records import keys
+from spark_ice.records.model import Ownership, Record, digest
 
 
 @dataclass(frozen=True)
-class Progress:
+class DerivedRecord(Record):
+    """That the kit made this table, and from what. `ids` pairs the source's field ids with a replica's own."""
+
+    kind: str | None = None
+    source: str | None = None
+    source_uuid: str | None = None
+    ids: Sequence[tuple[int, int]] = ()
+
+    @classmethod
+    def of(cls, target: TableState) -> DerivedRecord:
+        return cls.find(target.properties, keys.DERIVED) or cls()
+
+
+@dataclass(frozen=True)
+class SourcePosition(Record):
     """The position's stored value. The two `last_id`s tell which columns of each side were added since."""
 
     source: str
@@ -36,31 +48,28 @@ class Progress:
     source_last_id: int
     target_last_id: int
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 @dataclass(frozen=True)
-class Standing:
+class TargetPosition:
     """Where a target stands. `lost` says why its rows can't be built on, if they can't."""
 
     receipt: Receipt | None = None
-    progress: Progress | None = None
+    progress: SourcePosition | None = None
     lost: str | None = None
     unprovable: bool = False
 
     @classmethod
-    def of(cls, target: LoadedTable | None) -> Standing:
+    def of(cls, target: LoadedTable | None) -> TargetPosition:
         if target is None:
             return cls(lost="first run")
         receipts = Receipts(target)
         try:
-            receipt = receipts.position(POSITION)
+            receipt = receipts.position(keys.SOURCE_POSITION)
         except ReceiptUnprovable:
             return cls(lost="the target's history no longer shows whether its position stands", unprovable=True)
         if receipt is None:
             return cls(lost="first run" if target.state.head() is None else "the target has no position")
-        progress, since = Progress(**receipt.positions[POSITION]), receipts.since(receipt)
+        progress, since = receipt.position(keys.SOURCE_POSITION, SourcePosition), receipts.since(receipt)
         if since is None:
             return cls(receipt, progress, "the target's history no longer shows whether others wrote to it")
         if any(commit.operation != "replace" for commit in since):
@@ -103,20 +112,20 @@ def fingerprint(meaning: Mapping[str, Any]) -> str:
 def check_ownership(source: LoadedTable, target: LoadedTable | None, overwrite: bool) -> None:
     if target is not None and target.state.uuid == source.state.uuid:
         raise UsageError(f"{source.name} can't be derived from itself.")
-    if target is not None and OWNER_PROPERTY not in target.state.properties and not overwrite:
+    if target is not None and keys.DERIVED not in target.state.properties and not overwrite:
         raise UsageError(
             f"{target.name} exists and spark-ice did not make it, so it was left alone. Choose another name, or pass"
             " overwrite=True to replace its columns and rows."
         )
-    stored = parse(target.state.properties.get(OWNER_PROPERTY, dump({})), OWNER_PROPERTY) if target else {}
-    is_same = stored.get("source") in (None, str(source.name)) or stored["source_uuid"] == source.state.uuid
+    stored = DerivedRecord.of(target.state) if target else DerivedRecord()
+    is_same = stored.source in (None, str(source.name)) or stored.source_uuid == source.state.uuid
     if target and not (is_same or overwrite):
-        raise UsageError(f"{target.name} follows {stored['source']}. Pass overwrite=True to make it follow another.")
+        raise UsageError(f"{target.name} follows {stored.source}. Pass overwrite=True to make it follow another.")
 
 
 def create_target(target: TableHandle, shape: DataFrame, source: TableState, layout: Mapping[str, Any]) -> None:
     properties = {"format-version": str(max(2, source.format_version)), **layout.get("properties", {})}
-    options = {**layout, "properties": {**properties, OWNER_PROPERTY: dump({})}}
+    options = {**layout, "properties": {**properties, keys.DERIVED: Ownership().text()}}
     definition.create(target, shape, if_not_exists=True, **options)
 
 
@@ -124,14 +133,14 @@ def mirroring(
     target: TableState, source: LoadedTable, kind: str, wanted: Sequence[Field]
 ) -> tuple[Edit, dict[int, int], list[str]]:
     """The edit that gives the target the wanted columns; their ids there; and the change in words."""
-    stored = parse(target.properties.get(OWNER_PROPERTY, dump({})), f"The table property {OWNER_PROPERTY}")
-    by_id = kind == stored.get("kind") == "replica" and stored.get("source_uuid") == source.state.uuid
-    mirror = Mirror(target.raw["last-column-id"], dict(stored["ids"]) if by_id else None)
+    stored = DerivedRecord.of(target)
+    by_id = kind == stored.kind == "replica" and stored.source_uuid == source.state.uuid
+    mirror = Mirror(target.raw["last-column-id"], dict(stored.ids) if by_id else None)
     fields = mirror.fields(wanted, target.fields)
     ids = list(mirror.ids.items()) if kind == "replica" else []
-    owner = dump({"kind": kind, "source": str(source.name), "source_uuid": source.state.uuid, "ids": ids})
+    owner = DerivedRecord(kind, str(source.name), source.state.uuid, ids).text()
     edit = Edit(
-        properties={} if owner == target.properties.get(OWNER_PROPERTY) else {OWNER_PROPERTY: owner},
+        properties={} if owner == target.properties.get(keys.DERIVED) else {keys.DERIVED: owner},
         schema=None if fields == target.fields else {"type": "struct", "schema-id": 0, "fields": fields},
         last_column_id=mirror.last_id,
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError, Py4JNetworkError
 from pyspark.errors import PySparkException
 
 from spark_ice import errors
@@ -20,12 +20,18 @@ _LOST_RACE = re.compile(
     r"conflicting|Cannot commit|concurrently added|Missing required files|Cannot determine history"
     r"|older than last sequence number|first-row-id is behind|Runtime file filtering is not possible"
 )
+_NO_ANSWER = re.compile(r"^An error occurred while calling \S+$")
 _NOT_FOUND = re.compile(r"NoSuchTableException|NoSuchIcebergTableException|TABLE_OR_VIEW_NOT_FOUND")
 
 
-def raise_sql(error: type[errors.SparkIceError], *message: str) -> str:
-    """A SQL expression that fails its query with one of the kit's errors. Each part of the message is SQL."""
+def raise_sql(error: type[errors.SparkIceError], *message: str, **facts: str) -> str:
+    """A SQL expression that fails its query with one of the kit's errors. Each part of the message is SQL.
+
+    `facts` are SQL too, and become the error's attributes.
+    """
     parts = ", ".join(f"coalesce(CAST({part} AS STRING), 'null')" for part in message)
+    for name, value in facts.items():
+        parts += f", '<fact {name}>', coalesce(CAST({value} AS STRING), 'null')"
     return f"raise_error(concat({literal(f'<spark-ice {error.__name__}>')}, {parts}, '</spark-ice>'))"
 
 
@@ -39,6 +45,13 @@ def translated() -> Iterator[None]:
         text = "\n".join(f"{name}: {message}" for name, message in chain)
         # A cause that holds a secret is left out, since a traceback would print it.
         raise _translate(chain, text) from (failure if redact(text) == text else None)
+    except (Py4JError, ConnectionError) as failure:
+        if isinstance(failure, Py4JNetworkError | ConnectionError) or _NO_ANSWER.search(str(failure)):
+            raise errors.SparkStopped(
+                "Spark's JVM does not answer: it was killed, or ran out of memory. Start the job again; a write that"
+                " was under way has landed whole or not at all."
+            ) from failure
+        raise errors.QueryError(f"This Spark or Iceberg does not take a call that the kit made: {failure}") from failure
 
 
 def _causes(failure: Exception) -> list[tuple[str, str]]:
@@ -55,7 +68,10 @@ def _translate(chain: list[tuple[str, str]], text: str) -> errors.SparkIceError:
     is_analysis = bool(re.search(r"Analysis|Parse|catalyst\.analysis", first_name))
     if not is_analysis and (raised := _RAISED.search(chain[-1][1])):
         kind: type[errors.SparkIceError] = getattr(errors, raised[1], errors.DataError)
-        return kind(raised[2])
+        message, *facts = re.split(r"<fact (table|key|column|path)>", raised[2])
+        error = kind(message)
+        vars(error).update(zip(facts[::2], facts[1::2], strict=False))
+        return error
     for name, message in chain:
         if name.endswith("CommitStateUnknownException"):
             return errors.CommitStateUnknown(f"The commit may or may not have landed: {_brief(message)}")

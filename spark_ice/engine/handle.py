@@ -7,17 +7,14 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from spark_ice.common.retry import retrying
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.session import Engine
-from spark_ice.errors import CommitConflict, PublishConflict
 from spark_ice.iceberg.state import TableState
 from spark_ice.names import TableName
 
-ATTEMPTS = 60
 
-
-def attempts(limit: int = ATTEMPTS) -> Iterator[bool]:
-    """The tries at a contended commit, with a growing random pause between them. Yields True for the last."""
+def attempts(limit: int = 60) -> Iterator[bool]:  # TRANSITION
     for attempt in range(limit):
         if attempt:
             time.sleep(random.uniform(0, min(1.0, 0.02 * 2**attempt)))
@@ -37,13 +34,16 @@ class TableHandle:
 
     def edit(self, plan: Callable[[TableState], Edit | None]) -> None:
         """Commit what `plan` makes of the current metadata; if another commit gets in first, plan again."""
-        for last in attempts():
+
+        def attempt() -> None:
             loaded = self.load()
-            if not (edit := plan(loaded.state)):
-                return
-            try:
+            if edit := plan(loaded.state):
                 loaded.commit(edit)
-                return
-            except CommitConflict as conflict:
-                if last or isinstance(conflict, PublishConflict):
-                    raise
+
+        retrying(attempt)
+
+    def versions(self, first: LoadedTable) -> Iterator[LoadedTable]:
+        """For the attempts at a commit: the version in hand, and then each time the one that the catalog has."""
+        yield first
+        while True:
+            yield self.load()

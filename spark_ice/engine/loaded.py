@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,7 +58,7 @@ class LoadedTable:
         """Apply the edit to exactly this version. Iceberg's own transactions would replay it on a newer one."""
         with translated():
             updated = self.edited(edit)
-        _send(lambda: self.operations.commit(self.metadata, updated), str(self.name))
+        send_commit(lambda: self.operations.commit(self.metadata, updated), str(self.name))
 
     def edited(self, edit: Edit) -> Any:
         builder = self.jvm.iceberg("TableMetadata").buildFrom(self.metadata)
@@ -123,31 +123,8 @@ class LoadedTable:
         return TableState(json.loads(self.jvm.iceberg("TableMetadataParser").toJson(metadata)), location)
 
 
-def commit_together(catalog: Any, edits: Sequence[tuple[LoadedTable, Edit]]) -> None:
-    """Edit several tables in one transaction of the REST catalog that `transactional_catalog` gave."""
-    jvm = edits[0][0].jvm
-    commits = []
-    with translated():
-        for loaded, edit in edits:
-            parts = jvm.array("java.lang.String", (*loaded.name.namespace, loaded.name.name))
-            identifier = jvm.iceberg("catalog.TableIdentifier").of(parts)
-            commits.append(jvm.iceberg("catalog.TableCommit").create(identifier, loaded.metadata, loaded.edited(edit)))
-    _send(lambda: catalog.commitTransaction(commits), ", ".join(str(loaded.name) for loaded, _ in edits))
-
-
-def transactional_catalog(jvm: Jvm, plugin: Any) -> Any:
-    """The REST catalog behind a Spark catalog, if it has one and its server commits several tables at once."""
-    with translated():
-        catalog = plugin.icebergCatalog()
-        if catalog.getClass().getSimpleName() == "CachingCatalog":
-            catalog = jvm.field(catalog, "catalog")
-        if catalog.getClass().getSimpleName() != "RESTCatalog":
-            return None
-        endpoints = jvm.field(jvm.field(catalog, "sessionCatalog"), "endpoints")
-        return catalog if endpoints.contains(jvm.iceberg("rest.Endpoint").V1_COMMIT_TRANSACTION) else None
-
-
-def _send(commit: Any, tables: str) -> None:
+def send_commit(commit: Callable[[], object], tables: str) -> None:
+    """Make the call that commits, and tell a refusal from a reply that was lost."""
     try:
         with translated():
             commit()
@@ -160,4 +137,4 @@ def _send(commit: Any, tables: str) -> None:
         if any(word in cause for word in ("Forbidden", "NotAuthorized", "BadRequest", "NoSuchTable", "READONLY")):
             raise
         message = f"The commit to {tables} may or may not have landed: {failure}"
-        raise CommitStateUnknown(message) from failure.__cause__
+        raise CommitStateUnknown(message, table=tables) from failure.__cause__

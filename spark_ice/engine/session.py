@@ -29,6 +29,16 @@ def view(name: str) -> str:
     return f"_ice_{name}_{threading.get_ident()}"
 
 
+class ViewDefinition:
+    """Equal to another for as long as a temporary view was not given other rows."""
+
+    def __init__(self, java: Any) -> None:
+        self._java = java
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ViewDefinition) and bool(self._java.equals(other._java))
+
+
 class Engine:
     def __init__(self, spark: SparkSession) -> None:
         self.spark = spark
@@ -73,13 +83,14 @@ class Engine:
             self.catalog(resolved.catalog).invalidateTable(self.identifier(resolved))
         return self.table(quote(*split(name)))
 
-    def temp_views(self) -> dict[tuple[str, ...], Any]:
-        """The user's temporary views, global ones too, each with the JVM's object for its present definition."""
+    def temp_views(self) -> dict[tuple[str, ...], ViewDefinition]:
+        """The user's temporary views, global ones too, each with its present definition."""
         names = [name for name in self.jvm.items(self._views.getTempViewNames()) if not name.startswith("_ice_")]
         found: dict[tuple[str, ...], Any] = {(name,): self._views.getRawTempView(name) for name in names}
         shared = self.java.sharedState().globalTempViewManager()
         database = self.setting("spark.sql.globalTempDatabase") or "global_temp"
-        return found | {(database, name): shared.get(name) for name in self.jvm.items(shared.listViewNames("*"))}
+        found |= {(database, name): shared.get(name) for name in self.jvm.items(shared.listViewNames("*"))}
+        return {name: ViewDefinition(java) for name, java in found.items()}
 
     def reads(self, rows: DataFrame, table: LoadedTable) -> bool:
         """Whether the rows are read from any branch or snapshot of that table, also through views and subqueries."""
@@ -136,7 +147,8 @@ class Engine:
         return DataFrame(self.jvm.cls(dataset).ofRows(spark._jsparkSession, plan), spark)
 
     def setting(self, key: str) -> str | None:
-        value: str | None = self._settings.getConfString(key, None)
+        with translated():
+            value: str | None = self._settings.getConfString(key, None)
         return value
 
     def io_properties(self, catalog: str) -> dict[str, str]:
@@ -157,7 +169,8 @@ class Engine:
 
     @property
     def time_zone(self) -> str:
-        return str(self._settings.sessionLocalTimeZone())
+        with translated():
+            return str(self._settings.sessionLocalTimeZone())
 
     def namespace(self, text: str | None) -> tuple[str, ...]:
         """The catalog and the parts of a namespace named as in Spark SQL; with no name, the current one."""
@@ -209,9 +222,9 @@ class Engine:
 
     def load(self, name: TableName) -> LoadedTable:
         """The table as the catalog has it now, whether or not the catalog caches tables."""
-        catalog, identifier = self.catalog(name.catalog), self.identifier(name)
         try:
             with self._active():
+                catalog, identifier = self.catalog(name.catalog), self.identifier(name)
                 # A cached table never sees other writers' commits, nor that it was dropped and made again.
                 catalog.invalidateTable(identifier)
                 found = catalog.loadTable(identifier)
@@ -219,7 +232,7 @@ class Engine:
                     raise UsageError(f"{name} is not an Iceberg table. The procedure `migrate` converts one.")
                 loaded = LoadedTable(self.jvm, name, found.table(), self._states.get(name))
         except TableNotFound as missing:
-            raise TableNotFound(f"The table {name} does not exist.") from missing.__cause__
+            raise TableNotFound(f"The table {name} does not exist.", table=name) from missing.__cause__
         if len(self._states) >= _REMEMBERED_TABLES:
             self._states.clear()
         self._states[name] = loaded.state
@@ -240,13 +253,13 @@ class Engine:
     def _active(self) -> Iterator[None]:
         """Spark finds and loads catalogs by the thread's active session, whichever session is asked."""
         sessions = self.jvm.cls("org.apache.spark.sql.SparkSession")
-        before = sessions.getActiveSession()
-        sessions.setActiveSession(self.java)
-        try:
-            with translated():
+        with translated():
+            before = sessions.getActiveSession()
+            sessions.setActiveSession(self.java)
+            try:
                 yield
-        finally:
-            sessions.setActiveSession(before.get()) if before.isDefined() else sessions.clearActiveSession()
+            finally:
+                sessions.setActiveSession(before.get()) if before.isDefined() else sessions.clearActiveSession()
 
     def _is_catalog(self, name: str) -> bool:
         return name == "spark_catalog" or self.setting(f"spark.sql.catalog.{name}") is not None

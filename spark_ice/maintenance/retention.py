@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from spark_ice.common.durations import duration_text
 from spark_ice.common.results import counted
-from spark_ice.consumers.pins import CONSUMER_PREFIX
 from spark_ice.iceberg.state import DEFAULT_SNAPSHOT_AGE_MS, FOREVER_MS, MAIN, Ref, Snapshot, TableState, millis
 from spark_ice.maintenance.planner import number
 from spark_ice.maintenance.policy import Policy
-from spark_ice.publish.branch import PREFIX as STAGE_PREFIX
 from spark_ice.publish.ledger import Ledger, Receipt
+from spark_ice.records.keys import CONSUMER_PREFIX
+from spark_ice.records.keys import STAGE_REF_PREFIX as STAGE_PREFIX
 from spark_ice.records.model import parse
-from spark_ice.wap.record import Record, records
+from spark_ice.wap.record import StageRecord, records
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _stage_holds(state: TableState, gone: Collection[str]) -> Iterator[tuple[str
             yield f"the ref {name}", {ref.snapshot_id}
 
 
-def _needed_by(state: TableState, record: Record) -> set[int | None]:
+def _needed_by(state: TableState, record: StageRecord) -> set[int | None]:
     """The stage's own commits, on each of its branches, and what its target gained since it began."""
     own = [ref for name, ref in state.refs.items() if name.startswith(STAGE_PREFIX + record.branch.id)]
     bases = {ref.snapshot_id for ref in own if ref.type == "tag"}

@@ -2,23 +2,40 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_ice.common.options import require_choice
 from spark_ice.engine.catalyst.analysis import parse_schema
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.evolve import create_table, update_properties
 from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError, TableExists, UsageError
 from spark_ice.names import TableName, quote
+from spark_ice.records import keys
 
 _ROW_LEVEL = ("write.delete.mode", "write.update.mode", "write.merge.mode")
-_KIT_PROPERTIES = re.compile(r"spark-ice\.((receipts|stage|consumer)\.|derived$)")
+_KIT_PROPERTIES = (keys.LEDGER_PREFIX, keys.STAGE_PREFIX, keys.CONSUMER_PREFIX)
 
 Schema = T.StructType | str | DataFrame
+
+
+class CreateOptions(TypedDict, total=False):
+    """How a new table is laid out, and what happens if its name is taken."""
+
+    partition_by: str | Sequence[str]
+    sort_by: str | Sequence[str]
+    identifier_fields: str | Sequence[str]
+    properties: Mapping[str, object] | None
+    format_version: Literal[1, 2, 3] | None
+    file_format: Literal["parquet", "orc", "avro"] | None
+    mode: Literal["copy-on-write", "merge-on-read"] | None
+    location: str | None
+    replace: bool
+    if_not_exists: bool
 
 
 def table_properties(
@@ -29,8 +46,8 @@ def table_properties(
         ("file_format", file_format, ("parquet", "orc", "avro")),
         ("mode", mode, ("copy-on-write", "merge-on-read")),
     ):
-        if value is not None and value not in allowed:
-            raise UsageError(f"{label} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+        if value is not None:
+            require_choice(label, value, allowed)
     chosen = {"format-version": format_version, "write.format.default": file_format, **dict.fromkeys(_ROW_LEVEL, mode)}
     return {key: property_text(value) for key, value in {**chosen, **(properties or {})}.items() if value is not None}
 
@@ -75,7 +92,7 @@ def create(
     engine, name = table.engine, table.name
     try:
         if not replace and table.find() is not None:
-            raise TableExists(f"The table {name} exists already. Pass replace=True or if_not_exists=True.")
+            raise TableExists(f"The table {name} exists already. Pass replace=True or if_not_exists=True.", table=name)
         create_namespace(engine, (name.catalog, *name.namespace))
         layout = [
             [item] if isinstance(item, str) else list(item) for item in (partition_by, sort_by, identifier_fields)
@@ -119,7 +136,7 @@ def drop(table: TableHandle, *, purge: bool, if_exists: bool) -> bool:
 
 def set_properties(table: TableHandle, properties: Mapping[str, object]) -> None:
     """A value of None removes the property."""
-    if own := [key for key in properties if _KIT_PROPERTIES.match(key)]:
+    if own := [key for key in properties if key.startswith(_KIT_PROPERTIES) or key == keys.DERIVED]:
         raise UsageError(f"The property {own[0]} is the kit's own record of publishes, and can't be set by hand.")
     texts = {key: None if value is None else property_text(value) for key, value in properties.items()}
     update_properties(table.load(), texts)

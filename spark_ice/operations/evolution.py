@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TypedDict
 
 from pyspark.sql import types as T
+from typing_extensions import Unpack
 
 from spark_ice.engine.catalyst.analysis import parse_schema
 from spark_ice.engine.jvm.evolve import Evolution, Path
@@ -17,26 +19,25 @@ from spark_ice.operations.definition import optional
 Names = str | Sequence[str]
 
 
-def requested(
-    engine: Engine,
-    columns: Sequence[str],
-    *,
-    add: Mapping[str, str | T.DataType] | None = None,
-    drop: Names = (),
-    rename: Mapping[str, str] | None = None,
-    widen: Mapping[str, str | T.DataType] | None = None,
-    make_optional: Names = (),
-    comment: Mapping[str, str | None] | None = None,
-    move: Mapping[str, str | None] | None = None,
-    add_partition: Names = (),
-    drop_partition: Names = (),
-    sort_by: Names | None = None,
-    identifier_fields: Names | None = None,
-    **unknown: object,
-) -> Evolution:
+class Changes(TypedDict, total=False):
+    """What `Table.evolve` can change."""
+
+    add: Mapping[str, str | T.DataType] | None
+    drop: Names
+    rename: Mapping[str, str] | None
+    widen: Mapping[str, str | T.DataType] | None
+    make_optional: Names
+    comment: Mapping[str, str | None] | None
+    move: Mapping[str, str | None] | None
+    add_partition: Names
+    drop_partition: Names
+    sort_by: Names | None
+    identifier_fields: Names | None
+
+
+def requested(engine: Engine, columns: Sequence[str], **changes: Unpack[Changes]) -> Evolution:
     """See `Table.evolve`."""
-    if unknown:
-        raise UsageError(f"{min(unknown)!r} is no kind of change. Kinds: {', '.join(Evolution.__dataclass_fields__)}.")
+    sort_by, identifier_fields = changes.get("sort_by"), changes.get("identifier_fields")
 
     def path(text: str) -> Path:
         return (
@@ -46,15 +47,17 @@ def requested(
         )
 
     return Evolution(
-        add={path(name): _column(engine, name, kind) for name, kind in (add or {}).items()},
-        drop=[path(name) for name in _many(drop)],
-        rename={path(old): new for old, new in (rename or {}).items()},
-        widen={path(name): _column(engine, name, kind).dataType for name, kind in (widen or {}).items()},
-        make_optional=[path(name) for name in _many(make_optional)],
-        comment={path(name): text for name, text in (comment or {}).items()},
-        move={path(name): None if after is None else path(after) for name, after in (move or {}).items()},
-        add_partition=_many(add_partition),
-        drop_partition=_many(drop_partition),
+        add={path(name): _column(engine, name, kind) for name, kind in (changes.get("add") or {}).items()},
+        drop=[path(name) for name in _many(changes.get("drop", ()))],
+        rename={path(old): new for old, new in (changes.get("rename") or {}).items()},
+        widen={path(name): _column(engine, name, kind).dataType for name, kind in (changes.get("widen") or {}).items()},
+        make_optional=[path(name) for name in _many(changes.get("make_optional", ()))],
+        comment={path(name): text for name, text in (changes.get("comment") or {}).items()},
+        move={
+            path(name): None if after is None else path(after) for name, after in (changes.get("move") or {}).items()
+        },
+        add_partition=_many(changes.get("add_partition", ())),
+        drop_partition=_many(changes.get("drop_partition", ())),
         sort_by=None if sort_by is None else _many(sort_by),
         identifier_fields=None if identifier_fields is None else _many(identifier_fields),
     )

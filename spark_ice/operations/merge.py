@@ -123,7 +123,9 @@ def _survey(to: Destination, rows: DataFrame, keys: Sequence[str], span: KeyRang
     if survey["repeated"] is not None:
         raise DuplicateKey(
             f"Several rows of the merge's source have the key {survey['repeated']}. Nothing was written to"
-            f" {to.table.name}. Remove the repeats, or pass a sequence_by that tells which row is the newest."
+            f" {to.table.name}. Remove the repeats, or pass a sequence_by that tells which row is the newest.",
+            table=to.table.name,
+            key=survey["repeated"],
         )
     return survey
 

@@ -24,17 +24,25 @@ def snapshot_at(table: LoadedTable, point: Point) -> int | None:
         if (found := state.snapshot_at(millis(point))) is None:
             log = state.raw.get("snapshot-log")
             begins = f"begins at {instant(log[0]['timestamp-ms']).astimezone(point.tzinfo)}" if log else "is empty"
-            raise SnapshotNotFound(f"{table.name} has no snapshot as of {point}. Its retained history {begins}.")
+            raise SnapshotNotFound(
+                f"{table.name} has no snapshot as of {point}. Its retained history {begins}.",
+                table=table.name,
+                point=point,
+            )
         return found
     if isinstance(point, str):
         if point != MAIN and point not in state.refs:
             known = ", ".join(sorted(state.refs)) or "none"
-            raise SnapshotNotFound(f"{table.name} has no branch or tag {point!r}. Its refs: {known}.")
+            raise SnapshotNotFound(
+                f"{table.name} has no branch or tag {point!r}. Its refs: {known}.", table=table.name, point=point
+            )
         return state.head(point)
     if not isinstance(point, int) or isinstance(point, bool):
         raise UsageError(f"Expected a snapshot id, a ref's name or a datetime with a zone, not {point!r}.")
     if point not in state.snapshots:
-        raise SnapshotNotFound(f"{table.name} has no snapshot {point}. It may have expired.")
+        raise SnapshotNotFound(
+            f"{table.name} has no snapshot {point}. It may have expired.", table=table.name, point=point
+        )
     return point
 
 

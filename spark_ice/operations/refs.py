@@ -13,9 +13,9 @@ from spark_ice.engine.loaded import Edit
 from spark_ice.errors import SnapshotNotFound, UsageError
 from spark_ice.iceberg.state import MAIN, Ref, TableState, instant, millis, now_ms
 from spark_ice.operations.reads import Point, snapshot_at
+from spark_ice.records import keys
 
-_KIT_REFS = ("ice_stage_", "ice_pin_")
-_ADOPTED = "ice_pin_adopt_"
+_KIT_REFS = (keys.STAGE_REF_PREFIX, keys.PIN_REF_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class RefInfo(Result):
 
 @dataclass(frozen=True)
 class RollbackResult(Result):
+    """Main's head before and after a rollback."""
+
     previous_snapshot_id: int | None
     snapshot_id: int
 
@@ -59,12 +61,16 @@ def positive_ms(span: Age, what: str) -> int:
 
 def adoption_pin(target: str, branch: str) -> str:
     """The tag on the last snapshot of `branch` that `target` has adopted. It goes with either of the two."""
-    return f"{_ADOPTED}{_short(target)}_{_short(branch)}"
+    return f"{keys.ADOPTION_REF_PREFIX}{_short(target)}_{_short(branch)}"
 
 
 def idle_adoption_pins(state: TableState, going: str | None = None) -> list[str]:
     live = {_short(name) for name in (MAIN, *state.refs) if name != going}
-    return [name for name in state.refs if name.startswith(_ADOPTED) and not live.issuperset(name.split("_")[-2:])]
+    return [
+        name
+        for name in state.refs
+        if name.startswith(keys.ADOPTION_REF_PREFIX) and not live.issuperset(name.split("_")[-2:])
+    ]
 
 
 def _short(name: str) -> str:
@@ -73,7 +79,7 @@ def _short(name: str) -> str:
 
 def check_name(name: str) -> None:
     if not isinstance(name, str) or not name or name == MAIN or name.startswith(_KIT_REFS):
-        raise UsageError(f"{name!r} can't name a ref of your own: main, ice_stage_* and ice_pin_* are taken.")
+        raise UsageError(f"{name!r} can't name a ref of your own: main, {'* and '.join(_KIT_REFS)}* are taken.")
 
 
 def create_ref(
@@ -89,7 +95,9 @@ def create_ref(
 ) -> RefInfo:
     check_name(name)
     if (snapshot := snapshot_at(table.load(), at)) is None:
-        raise SnapshotNotFound(f"{table.name} has no snapshot yet for a {kind} to name. Write to it first.")
+        raise SnapshotNotFound(
+            f"{table.name} has no snapshot yet for a {kind} to name. Write to it first.", table=table.name, point=at
+        )
     snapshot_age = None if max_snapshot_age is None else positive_ms(max_snapshot_age, "max_snapshot_age")
 
     def plan(state: TableState) -> Edit:
@@ -111,7 +119,7 @@ def drop_ref(table: TableHandle, name: str, kind: str, *, if_exists: bool) -> No
         if name in state.refs and state.refs[name].type == kind:
             return Edit(refs=dict.fromkeys([name, *idle_adoption_pins(state, name)]))
         if not if_exists:
-            raise SnapshotNotFound(f"{table.name} has no {kind} {name!r}.")
+            raise SnapshotNotFound(f"{table.name} has no {kind} {name!r}.", table=table.name, point=name)
         return None
 
     table.edit(plan)

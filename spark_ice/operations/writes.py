@@ -61,7 +61,8 @@ class Destination:
             if test := loses(quote(field.name), field.dataType, kind := stored[field.name].dataType):
                 advice = f" exactly, as it is {kind.simpleString()} there. Nothing was written. Round or cast it first."
                 words = (literal(f"{self.table.name} can't hold "), row_text([field.name]), literal(advice))
-                tests.append(f"IF({test}, {raise_sql(DataError, *words)}, true)")
+                facts = {"table": literal(str(self.table.name)), "column": literal(field.name)}
+                tests.append(f"IF({test}, {raise_sql(DataError, *words, **facts)}, true)")
         if not tests:
             return rows
         return self.engine.sql(f"SELECT * FROM {view('rows')} WHERE {' AND '.join(tests)}", {"rows": rows})
@@ -99,7 +100,12 @@ def overwrite(to: Destination, rows: DataFrame, where: str | None) -> None:
         _insert(to, "OVERWRITE", rows, mode="static")
         return
     condition = checked(to.engine, where)
-    stray = raise_sql(DataError, literal(f"A new row lies outside {where}: "), row_text(rows.columns))
+    stray = raise_sql(
+        DataError,
+        literal(f"A new row lies outside {where}: "),
+        row_text(rows.columns),
+        table=literal(str(to.table.name)),
+    )
     inside = to.engine.sql(f"SELECT * FROM {view('rows')} WHERE IF({condition}, true, {stray})", {"rows": rows})
     with ExitStack() as cleanup:
         if to.engine.reads(rows, to.table):  # they may be read from the very rows that are about to go

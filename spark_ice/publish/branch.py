@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from spark_ice.engine.jvm import drafts
-from spark_ice.engine.jvm.manifests import SEQUENCE, Comparison
+from spark_ice.engine.jvm.manifests import Comparison
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import CommitConflict, CommitStateUnknown, PublishConflict, SparkIceError
 from spark_ice.iceberg.state import FOREVER_MS, MAIN, Ref, TableState
 from spark_ice.publish.receipts import Receipts
-
-PREFIX = "ice_stage_"
+from spark_ice.records.keys import STAGE_REF_PREFIX
 
 
 def kept(snapshot_id: int, kind: str = "branch") -> Ref:
@@ -38,7 +37,7 @@ class Branch:
 
     @property
     def name(self) -> str:
-        return f"{PREFIX}{self.id}{self.suffix}"
+        return f"{STAGE_REF_PREFIX}{self.id}{self.suffix}"
 
     def fork(self, base: int | None) -> Branch:
         """A second branch, on which the same work can be done anew while this one stays whole."""
@@ -48,14 +47,16 @@ class Branch:
         if (start or self.base) is None:  # a branch needs a snapshot, and an empty table has none
             empty = drafts.draft(table, self.name, None, {})
             if empty.snapshot.parent is not None:
-                raise CommitConflict(f"{table.name} got its first rows while a stage was being opened.")
+                raise CommitConflict(
+                    f"{table.name} got its first rows while a stage was being opened.", table=table.name
+                )
             return Edit(empty, {self.name: kept(empty.snapshot.id)})
         return Edit(refs=self._refs(start or self.base))
 
     def dropping(self, state: TableState, keep: Branch | None = None) -> dict[str, Ref | None]:
         """The removal of this work's refs. Its snapshots and files stay, for expiry to clear."""
         spared = () if keep is None else (keep.name, f"{keep.name}_base")
-        return {name: None for name in state.refs if name.startswith(PREFIX + self.id) and name not in spared}
+        return {name: None for name in state.refs if name.startswith(STAGE_REF_PREFIX + self.id) and name not in spared}
 
     def publishing(
         self,
@@ -91,12 +92,11 @@ class Branch:
         # The staged snapshots go in the same commit. Were they left, the expiry of Iceberg 1.9 and earlier would
         # delete the files that they added, though the new snapshot holds them.
         staged = self._staged(table)
-        if (deletes := drafts.equality_delete_sequences(files)) and any(
-            int(number) < max(deletes) for number in table.jvm.texts(files.data_files[1], SEQUENCE)
-        ):
+        if drafts.would_reorder_deletes(files):
             raise PublishConflict(
                 f"Another engine wrote equality deletes to {self.name} of {table.name}, and their order would be lost"
-                " in one commit. The stage is kept. Publish such a branch with table.adopt(branch)."
+                " in one commit. The stage is kept. Publish such a branch with table.adopt(branch).",
+                table=table.name,
             )
         return Edit(drafts.draft(table, self.target, files, summary), remove_snapshots=staged)
 
@@ -110,10 +110,11 @@ class Branch:
         while children := {s.id for s in state.snapshots.values() if s.parent in staged} - staged:
             staged |= children
         for name, ref in state.refs.items():
-            if ref.snapshot_id in staged and not name.startswith(PREFIX + self.id):
+            if ref.snapshot_id in staged and not name.startswith(STAGE_REF_PREFIX + self.id):
                 raise PublishConflict(
                     f"The ref {name!r} of {table.name} holds a snapshot of the stage on {self.name}, so the stage"
-                    " can't be published safely. It is kept. Drop that ref, or discard the stage."
+                    " can't be published safely. It is kept. Drop that ref, or discard the stage.",
+                    table=table.name,
                 )
         return staged
 
@@ -136,7 +137,8 @@ def land(engine: Engine, edits: Sequence[tuple[LoadedTable, Edit]], send: Callab
         except SparkIceError:
             raise CommitStateUnknown(
                 f"The catalog did not say whether the commit to {name} landed, and can't be asked now."
-                f" A rerun with the same token is safe. {failure}"
+                f" A rerun with the same token is safe. {failure}",
+                table=name,
             ) from failure
         if not landed:
             for loaded, draft in drafted if isinstance(failure, CommitConflict) else ():

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.common.retry import retrying
+from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm import drafts
 from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import Edit, LoadedTable
@@ -22,23 +23,21 @@ Positions = Callable[[Receipts], Mapping[str, Any] | None]
 
 def publish(table: TableHandle, loaded: LoadedTable, written: Written | None, positions: Positions) -> Snapshot | None:
     """Commit the files (with None, only the positions). `positions` is asked again whenever the table has moved."""
-    began = loaded.state
-    for last in attempts():
-        if loaded.state.uuid != began.uuid or (written and breaks_files(began.fields, loaded.state.fields)):
+    began, versions = loaded.state, table.versions(loaded)
+
+    def attempt() -> Snapshot | None:
+        now = next(versions)
+        if now.state.uuid != began.uuid or (written and breaks_files(began.fields, now.state.fields)):
             raise PublishConflict(
                 f"{table.name} was recreated, or its columns changed in a way that the new files may not fit."
-                " Nothing was published. Run the job again."
+                " Nothing was published. Run the job again.",
+                table=table.name,
             )
-        receipts = Receipts(loaded)
-        if (values := positions(receipts)) is None:
-            return None
-        try:
-            return _commit(table, loaded, written, receipts, values)
-        except CommitConflict:
-            if last:
-                raise
-        loaded = table.load()
-    raise AssertionError("unreachable")
+        receipts = Receipts(now)
+        values = positions(receipts)
+        return None if values is None else _commit(table, now, written, receipts, values)
+
+    return retrying(attempt)
 
 
 def _commit(

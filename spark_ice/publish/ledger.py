@@ -9,19 +9,22 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
+
+from typing_extensions import Self
 
 from spark_ice.iceberg.state import Snapshot, TableState
-from spark_ice.records.model import dump, parse
+from spark_ice.records import keys
+from spark_ice.records.model import Json, Record
 
-RECEIPT_KEY = "spark-ice.receipt"
-LEDGER_PREFIX = "spark-ice.receipts."
 _KEPT_RECEIPTS = 3
 _KEPT_LINES = 200
+Value = TypeVar("Value", bound=Record)
+_ROW = ("line", "number", "tokens", "positions", "snapshot_id", "sequence", "timestamp_ms")
 
 
 @dataclass(frozen=True)
-class Receipt:
+class Receipt(Record):
     """`tokens` maps a token's digest to the time at which it is forgotten; `positions` a consumer's name to JSON."""
 
     ref: str
@@ -35,15 +38,21 @@ class Receipt:
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Receipt | None:
-        text = snapshot.summary.get(RECEIPT_KEY)
-        return cls(**parse(text, f"The receipt of snapshot {snapshot.id}")).at(snapshot) if text else None
+        text = snapshot.summary.get(keys.RECEIPT)
+        return cls.parse(text, f"The receipt of snapshot {snapshot.id}").at(snapshot) if text else None
 
     def at(self, snapshot: Snapshot) -> Receipt:
         return replace(self, snapshot_id=snapshot.id, sequence=snapshot.sequence, timestamp_ms=snapshot.timestamp_ms)
 
+    def position(self, name: str, model: type[Value]) -> Value:
+        return model.from_value(self.positions[name], f"The position {name!r} of snapshot {self.snapshot_id}")
+
     def summary(self) -> dict[str, str]:
-        kept = ("ref", "line", "number", "tokens", "positions")
-        return {RECEIPT_KEY: dump({key: getattr(self, key) for key in kept})}
+        return {keys.RECEIPT: self.text()}
+
+    def _to_fields(self) -> Json:
+        """Without what the snapshot itself says."""
+        return {key: getattr(self, key) for key in ("ref", "line", "number", "tokens", "positions")}
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Ledger(Record):
     """`trimmed` maps a position's name to its first sequence number, once early values have been forgotten."""
 
     table: str
@@ -73,17 +82,20 @@ class Ledger:
 
     @classmethod
     def read(cls, state: TableState, ref: str) -> Ledger:
-        key = LEDGER_PREFIX + ref
-        raw = parse(state.properties[key], f"The table property {key}") if key in state.properties else None
-        if raw is None or raw["table"] != state.uuid:  # properties get copied to other tables; receipts don't
+        found = cls.find(state.properties, keys.LEDGER_PREFIX + ref)
+        if found is None or found.table != state.uuid:  # properties get copied to other tables; receipts don't
             return cls(state.uuid)
-        lines = {name: Line(**{**line, "after": Place(**line["after"])}) for name, line in raw["lines"].items()}
-        return cls(state.uuid, lines, tuple(Receipt(ref, *row) for row in raw["receipts"]), raw["trimmed"])
+        return replace(found, receipts=tuple(replace(receipt, ref=ref) for receipt in found.receipts))
 
-    def text(self) -> str:
-        rows = [list(vars(receipt).values())[1:] for receipt in self.receipts]
+    @classmethod
+    def _from_fields(cls, fields: Json, what: str) -> Self:
+        receipts = [{"ref": "", **dict(zip(_ROW, row, strict=False))} for row in fields["receipts"]]
+        return super()._from_fields({**fields, "receipts": receipts}, what)
+
+    def _to_fields(self) -> Json:
+        rows = [[getattr(receipt, key) for key in _ROW] for receipt in self.receipts]
         lines = {name: asdict(line) for name, line in self.lines.items()}
-        return dump({"table": self.table, "lines": lines, "receipts": rows, "trimmed": self.trimmed})
+        return {"table": self.table, "lines": lines, "receipts": rows, "trimmed": self.trimmed}
 
     def stands(self, receipt: Receipt, place: Place) -> bool | None:
         """Whether the receipt lies before that place; None if nothing says."""

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 from spark_ice.errors import ReceiptUnprovable
 from spark_ice.iceberg.state import MAIN, Snapshot, TableState, now_ms
-from spark_ice.publish.ledger import LEDGER_PREFIX, Ledger, Place, Receipt
+from spark_ice.publish.ledger import Ledger, Place, Receipt
+from spark_ice.records import keys
 from spark_ice.records.model import digest
 
 _MOST_FILES_OPENED = 40
@@ -35,19 +36,19 @@ class Receipts:
     def token(self, token: str) -> Receipt | None:
         """The publish that used this token, if it still stands and its span has not run out."""
         key, now = digest(token), now_ms()
-        found = self._newest(key, lambda r: key in r.tokens and not 0 < r.tokens[key] <= now, f"the token {token!r}")
+        found = self._newest(key, lambda r: key in r.tokens and not 0 < r.tokens[key] <= now, token=token)
         return found if found and found.tokens[key] else None
 
     def position(self, name: str) -> Receipt | None:
         """The latest standing publish that recorded this position; the value is `receipt.positions[name]`."""
-        found = self._newest("positions", lambda receipt: name in receipt.positions, f"the position {name!r}")
+        found = self._newest("positions", lambda receipt: name in receipt.positions, position=name)
         if found is None and name in self.ledger.trimmed:
             place, anchor, _ = self._located
             if anchor is not None and name in anchor.positions:
                 return anchor
             never = place == Place() or (anchor is not None and anchor.sequence < self.ledger.trimmed[name])
             if not never:
-                raise self._unprovable(f"the position {name!r}")
+                raise self._unprovable(position=name)
         return found
 
     def position_names(self) -> list[str]:
@@ -67,26 +68,29 @@ class Receipts:
 
     def properties(self, receipt: Receipt, snapshot: Snapshot) -> dict[str, str]:
         """What must be committed together with the snapshot that carries `receipt`."""
-        return {LEDGER_PREFIX + self.ref: self.ledger.adding(receipt.at(snapshot), self._located[0]).text()}
+        return {keys.LEDGER_PREFIX + self.ref: self.ledger.adding(receipt.at(snapshot), self._located[0]).text()}
 
-    def _newest(self, hint: str, wanted: Callable[[Receipt], bool], what: str) -> Receipt | None:
+    def _newest(self, hint: str, wanted: Callable[[Receipt], bool], **sought: str) -> Receipt | None:
         for snapshot in self.state.ancestors(self.state.head(self.ref)):
-            mentioned = hint in snapshot.summary.get("spark-ice.receipt", "")
+            mentioned = hint in snapshot.summary.get(keys.RECEIPT, "")
             if mentioned and (receipt := Receipt.of(snapshot)) and wanted(receipt):
                 return receipt
         for receipt in filter(wanted, reversed(self.ledger.receipts)):
             stands = self.ledger.stands(receipt, self._located[0])
             if stands is None:
-                raise self._unprovable(what)
+                raise self._unprovable(**sought)
             if stands:
                 return receipt
         return None
 
-    def _unprovable(self, what: str) -> ReceiptUnprovable:
+    def _unprovable(self, token: str | None = None, position: str | None = None) -> ReceiptUnprovable:
+        what = f"the position {position!r}" if token is None else f"the token {token!r}"
         return ReceiptUnprovable(
             f"It can't be proved whether {what} still stands on {self.ref} of the table at {self.state.location}:"
             " the snapshots and metadata files that would show a rollback are gone. Nothing was written. Look whether"
-            " the data is in the table; if it is not, write it under a new token or name."
+            " the data is in the table; if it is not, write it under a new token or name.",
+            token=token,
+            position=position,
         )
 
     @cached_property

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import Self
@@ -15,6 +15,7 @@ from typing_extensions import Self
 from spark_ice.errors import ConfigError
 
 Json = dict[str, Any]
+Model = TypeVar("Model")
 
 
 def digest(token: str) -> str:
@@ -81,9 +82,7 @@ class Record:
 
     @classmethod
     def _from_fields(cls, fields: Json, what: str) -> Self:
-        model: type = cls
-        record: Self = _adapter(model).validate_python(fields)
-        return record
+        return validated(cls, fields)
 
     def _to_fields(self) -> Json:
         assert dataclasses.is_dataclass(self)
@@ -93,6 +92,13 @@ class Record:
 @dataclasses.dataclass(frozen=True)
 class Ownership(Record):
     """Says only that the kit made a side table."""
+
+
+def validated(model: type[Model], fields: Mapping[str, object]) -> Model:
+    """A dataclass from its JSON, with the types that it declares. Keys that it does not know are passed over."""
+    kind: type = model
+    value: Model = _adapter(kind).validate_python(fields)
+    return value
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from spark_ice.derived.source import Source
 from spark_ice.derived.summary import Summary
-from spark_ice.derived.target import Standing, mirroring
+from spark_ice.derived.target import TargetPosition, mirroring
 from spark_ice.engine.catalyst.plans import with_settings
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
@@ -41,7 +41,7 @@ class Bound:
         except UsageError as fault:
             raise Broken(f"its definition no longer fits the table: {fault}") from None
 
-    def obstacle(self, source: LoadedTable, target: LoadedTable, standing: Standing) -> str | None:
+    def obstacle(self, source: LoadedTable, target: LoadedTable, standing: TargetPosition) -> str | None:
         """Why the stored rows, with the source's changes since, would not give what a recompute gives."""
         if standing.progress is None:
             return standing.lost if standing.unprovable else "it has not been built yet"

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 
 from spark_ice.changes import SMALL_TABLE_ROWS, ChangeSet
 from spark_ice.derived.measures import APPROXIMATE
-from spark_ice.derived.target import Standing
+from spark_ice.derived.target import TargetPosition
 from spark_ice.engine.catalyst.expressions import Catalyst
 from spark_ice.engine.catalyst.plans import is_intact
 from spark_ice.engine.failures import translated
@@ -82,7 +82,7 @@ class Candidate:
     ) -> Reading:
         """How the reflection can answer for that snapshot of the source. No Spark job runs."""
         version = _version(target)
-        standing = self._last.get("standing", version) or self._last.put("standing", version, Standing.of(target))
+        standing = self._last.get("standing", version) or self._last.put("standing", version, TargetPosition.of(target))
         if why := self._bound.obstacle(source, target, standing):
             raise NoFit(f"it needs a refresh: {why}")
         position = standing.progress.snapshot

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from spark_ice.derived.target import Standing
+from spark_ice.derived.target import TargetPosition
 from spark_ice.engine.catalyst.plans import view_exists
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
@@ -34,7 +34,7 @@ def describe(engine: Engine, source: LoadedTable, key: str, text: str) -> Reflec
     )
     if (target := engine.find(table)) is None:
         return described
-    standing, (rows, weight) = Standing.of(target), size(target.state, target.state.head())
+    standing, (rows, weight) = TargetPosition.of(target), size(target.state, target.state.head())
     described = replace(described, reason=bound.obstacle(source, target, standing), rows=rows, bytes=weight)
     if described.reason or standing.progress is None:
         return described

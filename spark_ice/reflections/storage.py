@@ -6,12 +6,12 @@ import logging
 
 from spark_ice.consumers.pins import Pin, consumers, release
 from spark_ice.derived import SyncResult, summarize
-from spark_ice.derived.target import OWNER_PROPERTY
 from spark_ice.engine.catalyst.plans import view_exists, with_settings
 from spark_ice.engine.handle import TableHandle
 from spark_ice.errors import SparkIceError
 from spark_ice.names import quote, quote_all, split
 from spark_ice.operations.definition import drop
+from spark_ice.records.keys import DERIVED as OWNER_PROPERTY
 from spark_ice.reflections.definition import Definition
 from spark_ice.streaming.upkeep import Upkeep, try_upkeep
 

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
+from spark_ice.common.options import public
 from spark_ice.engine.streams import Offsets, Planned
 from spark_ice.iceberg.state import now_ms
-from spark_ice.records.model import digest
-
-POSITION_PREFIX = "stream "
+from spark_ice.records.model import Record, digest
 
 
+@public
 @dataclass(frozen=True)
 class Batch:
     """One micro-batch. `start`, `end` and `files` are digests; `behind` counts the Kafka records that it left."""
@@ -39,6 +39,7 @@ class Batch:
 
     @classmethod
     def of(cls, plan: Planned, batch_id: int, stream: str) -> Batch:
+        """The batch that a query planned. It commits nothing."""
         start, end = _parsed(plan.start), _parsed(plan.end)
         return cls(
             stream,
@@ -63,7 +64,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Mark:
+class Mark(Record):
     """The value of a stream's position: its last batch, and its progress."""
 
     query: str
@@ -79,10 +80,6 @@ class Mark:
     dead_letters: int
     total_rows: int
     total_dead_letters: int
-
-    @classmethod
-    def parse(cls, value: Mapping[str, Any]) -> Mark:
-        return cls(**{field.name: value[field.name] for field in fields(cls)})
 
     @classmethod
     def of(cls, batch: Batch, before: Mark | None, rows: int, dead_letters: int) -> Mark:

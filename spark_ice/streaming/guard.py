@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from spark_ice.config.secrets import redact
 from spark_ice.engine.handle import TableHandle
 from spark_ice.errors import CheckpointMismatch, ReceiptUnprovable, UsageError
 from spark_ice.publish.receipts import Receipts
-from spark_ice.streaming.batches import POSITION_PREFIX, Batch, Mark
+from spark_ice.records.keys import STREAM_POSITION_PREFIX
+from spark_ice.streaming.batches import Batch, Mark
 from spark_ice.streaming.checkpoints import Checkpoint
 from spark_ice.wap import Position
 
@@ -20,7 +21,7 @@ _SECOND_COPY = "it was rewound, or a second copy of the stream is or was running
 
 
 @dataclass(frozen=True)
-class Standing:
+class LastBatch:
     """A stream's last batch in the table, and the snapshot that published it. `doubt` is why that is not known."""
 
     name: str
@@ -29,7 +30,9 @@ class Standing:
     doubt: ReceiptUnprovable | None = None
 
     def position(self, mark: Mark) -> Position:
-        return Position(POSITION_PREFIX + self.name, asdict(mark), self.snapshot_id, force=self.doubt is not None)
+        return Position(
+            STREAM_POSITION_PREFIX + self.name, mark.to_value(), self.snapshot_id, force=self.doubt is not None
+        )
 
 
 def number_fault(mark: Mark | None, query: str | None, batch_id: int) -> str | None:
@@ -91,7 +94,7 @@ class Guard:
         if not self._take_over:
             self._require(standing, number_fault(standing.mark, query, batch_id), checkpoint.location)
 
-    def admit(self, receipts: Receipts, batch: Batch) -> Standing | None:
+    def admit(self, receipts: Receipts, batch: Batch) -> LastBatch | None:
         """What the batch follows in the table; None if it is there already."""
         standing = self._standing(receipts, batch.stream)
         mark = standing.mark
@@ -119,16 +122,16 @@ class Guard:
         loaded = self._table.find()
         return Receipts(loaded) if loaded else None
 
-    def _standing(self, receipts: Receipts | None, name: str) -> Standing:
+    def _standing(self, receipts: Receipts | None, name: str) -> LastBatch:
         try:
-            receipt = receipts.position(POSITION_PREFIX + name) if receipts else None
+            receipt = receipts.position(STREAM_POSITION_PREFIX + name) if receipts else None
         except ReceiptUnprovable as doubt:
             assert receipts is not None
             newest = receipts.ledger.receipts[-1].snapshot_id
-            return Standing(name, None, newest, doubt)
+            return LastBatch(name, None, newest, doubt)
         if receipt is None:
-            return Standing(name)
-        return Standing(name, Mark.parse(receipt.positions[POSITION_PREFIX + name]), receipt.snapshot_id)
+            return LastBatch(name)
+        return LastBatch(name, receipt.position(STREAM_POSITION_PREFIX + name, Mark), receipt.snapshot_id)
 
     def _files_fault(self, mark: Mark | None, batch: Batch) -> str | None:
         """A query that starts takes every file in its checkpoint as done, whichever copy listed it there."""
@@ -138,33 +141,38 @@ class Guard:
             self._verified_run = batch.run
         return None
 
-    def _may_take_over(self, standing: Standing, batch: Batch) -> bool:
+    def _may_take_over(self, standing: LastBatch, batch: Batch) -> bool:
         before = self._take_over and self._standing(self._seen, batch.stream)
         return bool(before and before.snapshot_id == standing.snapshot_id)
 
-    def _require(self, standing: Standing, fault: str | None, checkpoint: str) -> None:
+    def _require(self, standing: LastBatch, fault: str | None, checkpoint: str) -> None:
         stream = f"The stream {standing.name!r} into {self._table.name}"
         if standing.doubt:
             raise ReceiptUnprovable(
                 f"{stream} can't tell whether its last batch is still there: the snapshots and metadata files that"
                 " would show a rollback are gone. Nothing was written. Look whether the table has the stream's latest"
-                " rows, then pass take_over=True for one run."
+                " rows, then pass take_over=True for one run.",
+                table=self._table.name,
+                position=STREAM_POSITION_PREFIX + standing.name,
             ) from standing.doubt
         if fault:
             other = "" if self._name else " If this is another stream, give it a name of its own."
             raise CheckpointMismatch(
                 f"{stream} was refused, since {fault}. Nothing was written. Stop any other copy, and bring back the"
                 f" checkpoint or the table's snapshot that fits. Or, to go on from where {redact(checkpoint)} is, with"
-                f" whatever rows that skips or repeats, pass take_over=True until one batch is written.{other}"
+                f" whatever rows that skips or repeats, pass take_over=True until one batch is written.{other}",
+                table=self._table.name,
+                stream=standing.name,
+                checkpoint=redact(checkpoint),
             )
 
 
 def _earlier_name(receipts: Receipts | None, query: str | None) -> str | None:
     """The name under which this checkpoint wrote before it was moved."""
     for receipt in reversed(receipts.ledger.receipts if receipts else ()):
-        for key, value in receipt.positions.items():
-            if key.startswith(POSITION_PREFIX + _UNNAMED) and value["query"] == query:
-                return key.removeprefix(POSITION_PREFIX)
+        for key in receipt.positions:
+            if key.startswith(STREAM_POSITION_PREFIX + _UNNAMED) and receipt.position(key, Mark).query == query:
+                return key.removeprefix(STREAM_POSITION_PREFIX)
     return None
 
 

@@ -5,22 +5,22 @@ from __future__ import annotations
 import datetime as dt
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from pyspark.sql import DataFrame
-from pyspark.sql import types as T
 from pyspark.sql.streaming.query import StreamingQuery
+from typing_extensions import Unpack
 
-from spark_ice.audits import Audit
 from spark_ice.audits.auditor import prepare
 from spark_ice.audits.batch import Scope
+from spark_ice.audits.model import audit_list
 from spark_ice.common.durations import parse_duration
+from spark_ice.common.options import public
 from spark_ice.engine import streams
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import TableNotFound, UsageError
-from spark_ice.names import suggestion
 from spark_ice.operations import definition
 from spark_ice.streaming.batches import Batch
 from spark_ice.streaming.checkpoints import Checkpoint
@@ -28,55 +28,17 @@ from spark_ice.streaming.dead_letters import DeadLetters
 from spark_ice.streaming.decoding import SPARK_CORRUPT, Decoded, Decoder
 from spark_ice.streaming.guard import Guard
 from spark_ice.streaming.json_records import Extra
-from spark_ice.streaming.sink import Appending, OnBatch, Sink, Staging, Tracking
+from spark_ice.streaming.options import Location, StreamOptions, StreamSettings, Trigger
+from spark_ice.streaming.sink import Appending, OnBatch, Sink, Staging, StagingOptions, Tracking
 from spark_ice.streaming.sources import FolderSource, KafkaSource
 from spark_ice.streaming.upkeep import Upkeep
-from spark_ice.wap import Quarantine, Stage
+from spark_ice.wap import Stage
 
 Stream = DataFrame | KafkaSource | FolderSource
-Trigger = str | dt.timedelta | None
-Location = str | os.PathLike[str]
 StageFunction = Callable[[DataFrame, Stage], object]
 
 
-@dataclass(frozen=True)
-class Options:
-    """See `append_stream`."""
-
-    name: str | None = None
-    take_over: bool = False
-    audits: Sequence[Audit] = ()
-    on_failure: Literal["keep", "discard", "quarantine"] | Quarantine = "keep"
-    parse: Literal["json"] | None = None
-    schema: T.StructType | str | None = None
-    dead_letters: str | bool = False
-    evolve: bool = False
-    ignore_extra: bool = False
-    upkeep: Upkeep | bool = True
-    on_batch: OnBatch | None = None
-
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Options:
-        known = [field.name for field in fields(cls)]
-        if unknown := [name for name in given if name not in known]:
-            raise UsageError(f"A stream has no option {unknown[0]!r}. {suggestion(unknown[0], known)}")
-        return cls(**given)
-
-    def __post_init__(self) -> None:
-        if self.parse not in (None, "json"):
-            raise UsageError(f"parse is 'json' or None, not {self.parse!r}.")
-        if self.on_failure not in ("keep", "discard", "quarantine") and not isinstance(self.on_failure, Quarantine):
-            raise UsageError(f"on_failure is 'keep', 'discard', 'quarantine' or a Quarantine, not {self.on_failure!r}.")
-        if self.evolve and self.ignore_extra:
-            raise UsageError("Pass evolve=True to add new columns, or ignore_extra=True to leave them out; not both.")
-        if not isinstance(self.upkeep, Upkeep | bool) or not isinstance(self.dead_letters, str | bool):
-            raise UsageError("upkeep is True, False or an Upkeep, and dead_letters is True, False or a table's name.")
-
-    @property
-    def policy(self) -> Upkeep | None:
-        return Upkeep() if self.upkeep is True else self.upkeep or None
-
-
+@public
 def append_stream(
     table: TableHandle,
     stream: Stream,
@@ -85,7 +47,7 @@ def append_stream(
     trigger: Trigger = None,
     partition_by: str | Sequence[str] = (),
     properties: Mapping[str, str] | None = None,
-    **options: Any,
+    **options: Unpack[StreamOptions],
 ) -> StreamingQuery:
     """Start a query that appends a streaming DataFrame, a KafkaSource or a FolderSource, each batch exactly once.
 
@@ -94,8 +56,9 @@ def append_stream(
     `trigger` is "available_now", an interval such as "30s", or None for no pause. A missing table is made, with
     `partition_by` and `properties`. The options are `name`, `take_over`, `audits`, `on_failure`, `parse`, `schema`,
     `dead_letters`, `evolve`, `ignore_extra`, `upkeep` and `on_batch`; docs/streaming.md describes them.
+    Each batch is one commit.
     """
-    chosen, records = Options.of(options), _records(table, stream)
+    chosen, records = StreamSettings(**options), _records(table, stream)
     decoder = _decoder(table, chosen, stream, is_append=True)
     guard = Guard(table, chosen.name, chosen.take_over)
     launch = _Launch.checked(table, guard, stream, checkpoint, trigger)
@@ -103,18 +66,21 @@ def append_stream(
     rows = None if decoder.format else records.drop(SPARK_CORRUPT)
     if table.find() is None:
         if (shape := given or rows) is None:
-            raise TableNotFound(f"The table {table.name} does not exist. Create it, or give the stream a schema.")
+            raise TableNotFound(
+                f"The table {table.name} does not exist. Create it, or give the stream a schema.", table=table.name
+            )
         definition.create(table, shape, partition_by=partition_by, properties=properties, if_not_exists=True)
     if given is not None and chosen.evolve:
         decoder.make_room(given)
     if rows is not None:
         decoder.fitted(Decoded(rows), table.load().state.columns)
     if chosen.audits and not chosen.evolve:  # a misspelled column shows now, and not at the first batch
-        audits = [chosen.audits] if isinstance(chosen.audits, Audit) else chosen.audits
+        audits = audit_list(chosen.audits)
         prepare(Scope(table.engine, read_snapshot(table.engine, table.load(), None), table.name, {}), audits)
     return launch.start(records, _sink(table, guard, chosen, decoder, None), "append")
 
 
+@public
 def write_stream(
     table: TableHandle,
     stream: Stream,
@@ -123,27 +89,31 @@ def write_stream(
     checkpoint: Location,
     trigger: Trigger = None,
     output_mode: Literal["append", "update", "complete"] = "append",
-    **options: Any,
+    **options: Unpack[StreamOptions],
 ) -> StreamingQuery:
-    """Start a query that calls `function(rows, stage)` for each batch. What it writes to the stage lands once.
+    """Start a query that calls `function(rows, stage)` for each batch. What it writes lands once, as one commit.
 
         orders.write_stream(events, lambda rows, stage: stage.merge(rows, keys=["id"]), checkpoint=path)
 
     Takes the options of `append_stream`.
     """
-    chosen, records = Options.of(options), _records(table, stream)
+    chosen, records = StreamSettings(**options), _records(table, stream)
     sink = _function_sink(table, function, chosen, stream)
     return _Launch.checked(table, sink.guard, stream, checkpoint, trigger).start(records, sink, output_mode)
 
 
-def exactly_once(table: TableHandle, function: StageFunction, **options: Any) -> streams.BatchFunction:
-    """`function(rows, stage)` as a function for Spark's `foreachBatch`, with the guarantee of `write_stream`.
+@public
+def exactly_once(
+    table: TableHandle, function: StageFunction, **options: Unpack[StreamOptions]
+) -> streams.BatchFunction:
+    """`function(rows, stage)` as a function for Spark's `foreachBatch`, that commits as `write_stream` does.
 
     events.writeStream.foreachBatch(exactly_once(orders.handle, upsert)).option("checkpointLocation", path).start()
     """
-    return _function_sink(table, function, Options.of(options), None)
+    return _function_sink(table, function, StreamSettings(**options), None)
 
 
+@public
 def run_batches(
     keeper: TableHandle,
     stream: Stream,
@@ -159,10 +129,10 @@ def run_batches(
     """Start a query for work that may safely be done twice, such as applying change events to many tables.
 
     `function(records, batch)` gets the records unparsed, and may return its counts of rows and of dead letters. Then
-    the batch's mark goes to `keeper`, any existing table, so that a checkpoint which does not fit is refused.
+    the batch's mark is committed to `keeper`, any existing table, so that a checkpoint which does not fit is refused.
     """
     keeper.load()
-    sink = Tracking(keeper, Guard(keeper, name, take_over), Options(upkeep=upkeep).policy, on_batch, function)
+    sink = Tracking(keeper, Guard(keeper, name, take_over), StreamSettings(upkeep=upkeep).policy, on_batch, function)
     launch = _Launch.checked(keeper, sink.guard, stream, checkpoint, trigger)
     return launch.start(_records(keeper, stream), sink, "append")
 
@@ -177,7 +147,7 @@ def _records(table: TableHandle, stream: Stream) -> DataFrame:
     return stream
 
 
-def _decoder(table: TableHandle, options: Options, stream: Stream | None, *, is_append: bool) -> Decoder:
+def _decoder(table: TableHandle, options: StreamSettings, stream: Stream | None, *, is_append: bool) -> Decoder:
     engine, kind = table.engine, stream.format if isinstance(stream, KafkaSource | FolderSource) else options.parse
     if options.parse and isinstance(stream, DataFrame) and "value" not in stream.columns:
         raise UsageError("With parse='json', the stream needs a column `value` that holds each record's text.")
@@ -198,7 +168,7 @@ def _decoder(table: TableHandle, options: Options, stream: Stream | None, *, is_
     return Decoder(table, None if kind == "raw" else kind, folder, schema, extra, letters)
 
 
-def _function_sink(table: TableHandle, function: StageFunction, options: Options, stream: Stream | None) -> Sink:
+def _function_sink(table: TableHandle, function: StageFunction, options: StreamSettings, stream: Stream | None) -> Sink:
     if not callable(function):
         raise UsageError(f"Expected a function of a batch's rows and a stage, not {function!r}.")
     table.load()
@@ -206,10 +176,16 @@ def _function_sink(table: TableHandle, function: StageFunction, options: Options
     return _sink(table, Guard(table, options.name, options.take_over), options, decoder, function)
 
 
-def _sink(table: TableHandle, guard: Guard, options: Options, decoder: Decoder, function: StageFunction | None) -> Sink:
+def _sink(
+    table: TableHandle, guard: Guard, options: StreamSettings, decoder: Decoder, function: StageFunction | None
+) -> Sink:
     if function is None and not options.audits:
         return Appending(table, guard, options.policy, options.on_batch, decoder)
-    staging = {"audits": options.audits, "on_failure": options.on_failure, "allow_schema_change": options.evolve}
+    staging: StagingOptions = {
+        "audits": options.audits,
+        "on_failure": options.on_failure,
+        "allow_schema_change": options.evolve,
+    }
     return Staging(table, guard, options.policy, options.on_batch, decoder, function, staging)
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
 
 from pyspark.sql import DataFrame
 
+from spark_ice.audits import Audit
+from spark_ice.common.retry import retrying
 from spark_ice.engine import streams
-from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import view
@@ -21,12 +23,14 @@ from spark_ice.names import quote
 from spark_ice.operations.writes import Destination
 from spark_ice.publish import direct
 from spark_ice.publish.receipts import Receipts
-from spark_ice.streaming.batches import POSITION_PREFIX, Batch, Mark
+from spark_ice.records.keys import STREAM_POSITION_PREFIX
+from spark_ice.streaming.batches import Batch, Mark
 from spark_ice.streaming.decoding import Decoded, Decoder
 from spark_ice.streaming.guard import Guard
 from spark_ice.streaming.status import StreamStatus
 from spark_ice.streaming.upkeep import Upkeep, try_upkeep
-from spark_ice.wap import Position, Stage
+from spark_ice.wap import Position, Stage, write_once
+from spark_ice.wap.options import OnFailure
 
 log = logging.getLogger(__name__)
 _FUNCTION_ATTEMPTS = 5
@@ -70,18 +74,18 @@ class Sink:
     def _publish(
         self, loaded: LoadedTable, written: Written | None, batch: Batch, rows: int, dead_letters: int
     ) -> StreamStatus | None:
-        recorded: dict[str, Any] = {}
+        marks: list[Mark] = []
 
         def positions(receipts: Receipts) -> Mapping[str, Any] | None:
             if (standing := self.guard.admit(receipts, batch)) is None:
                 return None
-            recorded.update(asdict(Mark.of(batch, standing.mark, rows, dead_letters)))
-            return {POSITION_PREFIX + batch.stream: recorded}
+            marks.append(Mark.of(batch, standing.mark, rows, dead_letters))
+            return {STREAM_POSITION_PREFIX + batch.stream: marks[-1].to_value()}
 
         snapshot = direct.publish(self.table, loaded, written, positions)
         if snapshot is None:
             return None
-        return StreamStatus.of(batch.stream, Mark.parse(recorded), snapshot.id, snapshot.timestamp_ms)
+        return StreamStatus.of(batch.stream, marks[-1], snapshot.id, snapshot.timestamp_ms)
 
 
 @dataclass
@@ -103,13 +107,19 @@ class Appending(Sink):
         return self._publish(loaded, written, _aged(batch, decoded), written.rows, decoded.dead_letters)
 
 
+class StagingOptions(TypedDict):
+    audits: Audit | Sequence[Audit]
+    on_failure: OnFailure
+    allow_schema_change: bool
+
+
 @dataclass
 class Staging(Sink):
     """`function` writes to a stage; with None, the rows are appended. `options` are those of `Table.wap`."""
 
     decoder: Decoder
     function: Callable[[DataFrame, Stage], object] | None
-    options: Mapping[str, Any]
+    options: StagingOptions
 
     def write(self, loaded: LoadedTable, records: DataFrame, batch: Batch, cleanup: ExitStack) -> StreamStatus | None:
         decoded, engine = self.decoder.decode(records, batch, cleanup), self.table.engine
@@ -119,36 +129,31 @@ class Staging(Sink):
         if count is None:  # the source is read once, however often the stage needs the rows
             rows = cleanup.enter_context(engine.materialize(rows))
             count = int(engine.rows(f"SELECT count(*) FROM {view('rows')}", {"rows": rows})[0][0])
-        for last in attempts(_FUNCTION_ATTEMPTS):
+
+        def attempt() -> StreamStatus | None:
             if (standing := self.guard.admit(Receipts(self.table.load()), batch)) is None:
                 return None
             mark = Mark.of(_aged(batch, decoded), standing.mark, count, decoded.dead_letters)
             try:
-                snapshot_id = self._stage(rows, batch, standing.position(mark))
-                return StreamStatus.of(batch.stream, mark, snapshot_id, now_ms())
-            except PublishConflict as conflict:
-                # A kept stage met an outside commit. Any other conflict is with a second copy of this stream.
-                if self.guard.admit(Receipts(self.table.load()), batch) is None:
+                return StreamStatus.of(batch.stream, mark, self._stage(rows, batch, standing.position(mark)), now_ms())
+            except PublishConflict:
+                if self.guard.admit(Receipts(self.table.load()), batch) is None:  # a second copy of this stream won
                     return None
-                if last or conflict.stage is None:
-                    raise
-        raise AssertionError("unreachable")
+                raise
+
+        return retrying(attempt, limit=_FUNCTION_ATTEMPTS, when=lambda e: isinstance(e, PublishConflict) and e.can_redo)
 
     def _stage(self, rows: DataFrame, batch: Batch, position: Position) -> int:
+        def write(stage: Stage) -> None:
+            self.function(rows, stage) if self.function else stage.append(rows)
+
         # The name makes a rerun take the place of the stage that a crash or a failed audit left.
-        stage = Stage(self.table, name=position.name, replace=True, position=position, **self.options)
-        try:
-            with stage:
-                self.function(rows, stage) if self.function else stage.append(rows)
-        except PublishConflict:
-            stage.discard()
-            raise
-        result = stage.result
+        result = write_once(self.table, write, name=position.name, replace=True, position=position, **self.options)
         if not (result.published or result.already_published) or result.snapshot_id is None:
             raise SparkIceError(f"The stage of batch {batch.id} was discarded, so the stream can't go past that batch.")
-        if result.quarantined and stage.publisher.side:
+        if result.quarantine_table:
             log.warning("stream %s, batch %d: %d rows were quarantined", batch.stream, batch.id, result.quarantined)
-            try_upkeep(stage.publisher.side.table, self.upkeep)
+            try_upkeep(TableHandle(self.table.engine, self.table.engine.resolve(result.quarantine_table)), self.upkeep)
         return result.snapshot_id
 
 

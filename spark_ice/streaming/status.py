@@ -5,11 +5,13 @@ from __future__ import annotations
 import datetime as dt
 from dataclasses import dataclass
 
+from spark_ice.common.options import public
 from spark_ice.common.results import Result
 from spark_ice.errors import ReceiptUnprovable
 from spark_ice.iceberg.state import TableState, instant
 from spark_ice.publish.receipts import Receipts
-from spark_ice.streaming.batches import POSITION_PREFIX, Mark
+from spark_ice.records.keys import STREAM_POSITION_PREFIX
+from spark_ice.streaming.batches import Mark
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class StreamStatus(Result):
 
     @classmethod
     def of(cls, name: str, mark: Mark, snapshot_id: int, at_ms: int, confirmed: bool = True) -> StreamStatus:
+        """The status that a stream's mark in a table gives. It commits nothing."""
+
         def since(start_ms: int) -> dt.timedelta:
             return dt.timedelta(milliseconds=max(0, at_ms - start_ms))
 
@@ -64,17 +68,18 @@ class _OneFile:
         return set()
 
 
+@public
 def stream_status(state: TableState) -> list[StreamStatus]:
-    """One entry for each stream that has a batch on main. Needs no JVM."""
+    """One entry for each stream that has a batch on main. It needs no JVM, and commits nothing."""
     receipts, found = Receipts(_OneFile(state)), []
     for key in receipts.position_names():
-        if not key.startswith(POSITION_PREFIX):
+        if not key.startswith(STREAM_POSITION_PREFIX):
             continue
         try:
             receipt, confirmed = receipts.position(key), True
         except ReceiptUnprovable:
             receipt, confirmed = [item for item in receipts.ledger.receipts if key in item.positions][-1], False
         if receipt is not None:
-            name, mark = key.removeprefix(POSITION_PREFIX), Mark.parse(receipt.positions[key])
+            name, mark = key.removeprefix(STREAM_POSITION_PREFIX), receipt.position(key, Mark)
             found.append(StreamStatus.of(name, mark, receipt.snapshot_id, receipt.timestamp_ms, confirmed))
     return found

@@ -51,7 +51,7 @@ def on_todays_views(engine: Engine, action: Action) -> Action:
     def run(to: Destination) -> None:
         now = engine.temp_views()
         for name, definition in then.items():
-            if name not in now or not definition.equals(now[name]):
+            if now.get(name) != definition:
                 raise UsageError(
                     f"The temporary view {'.'.join(name)!r}, which it may read, was replaced or dropped since."
                 )

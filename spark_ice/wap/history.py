@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from spark_ice.audits import AuditReport
 from spark_ice.common.results import Result
 from spark_ice.iceberg.state import TableState, instant
-from spark_ice.records.model import parse
-from spark_ice.wap.record import NOTE_KEY
+from spark_ice.records import keys
+from spark_ice.wap.record import PublishNote
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,12 @@ class Commit(Result):
 def history(state: TableState, head: int | None) -> list[Commit]:
     commits = []
     for snapshot in state.ancestors(head):
-        text = snapshot.summary.get(NOTE_KEY)
-        note = parse(text, f"The note on snapshot {snapshot.id}") if text else {}
+        text = snapshot.summary.get(keys.PUBLISH_NOTE)
+        note = PublishNote.parse(text, f"The note on snapshot {snapshot.id}") if text else None
         counts = (snapshot.count("added-records"), snapshot.count("deleted-records"))
-        report = AuditReport.restore(note["report"]) if note.get("report") else None
-        when, who = instant(snapshot.timestamp_ms), (note.get("owner"), tuple(note.get("tokens", ())))
-        commits.append(Commit(snapshot.id, snapshot.parent, when, snapshot.operation, *counts, *who, report))
+        report = AuditReport.restore(note.report) if note and note.report else None
+        when, owner, tokens = instant(snapshot.timestamp_ms), note.owner if note else None, note.tokens if note else ()
+        commits.append(
+            Commit(snapshot.id, snapshot.parent, when, snapshot.operation, *counts, owner, tuple(tokens), report)
+        )
     return commits

@@ -32,7 +32,9 @@ def new_work_begins(table: LoadedTable, branch: str, target: str, adopted: int |
             if is_pinned and adopted in table.manifest_authors(head):
                 return adopted
             raise SnapshotNotFound(
-                f"The history that shows where {branch!r} of {table.name} began is gone. Pass since=."
+                f"The history that shows where {branch!r} of {table.name} began is gone. Pass since=.",
+                table=table.name,
+                point=branch,
             )
         known = {**before.snapshots, **known}
     if since is not None and found is None:

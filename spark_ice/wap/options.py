@@ -1,19 +1,22 @@
-"""Options of a stage that are more than one value."""
+"""The options of a stage."""
 
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypedDict
 
-from spark_ice.audits.model import require_share
-from spark_ice.common.durations import parse_duration
+from spark_ice.audits.model import Audit, require_share
+from spark_ice.common.durations import Age, parse_duration
+from spark_ice.common.options import public, require_choice
 from spark_ice.iceberg.state import TableState
+from spark_ice.records import keys
 
-TOKEN_SPAN_PROPERTY = "spark-ice.token-span"
 _TOKEN_SPAN = dt.timedelta(days=30)
 
 
+@public
 @dataclass(frozen=True)
 class Quarantine:
     """Move offending rows to `table` (by default `<name>_quarantine`) and publish the rest.
@@ -38,10 +41,81 @@ class Position:
     """
 
     name: str
-    value: Any
+    value: object
     after: int | None
     force: bool = False
 
 
+OnFailure = Literal["keep", "discard", "quarantine"] | Quarantine
+
+
+class LifecycleOptions(TypedDict, total=False):
+    """How a stage remembers its token, whom it names, and what it does when it meets others."""
+
+    token_span: Age | None
+    on_conflict: Literal["retry", "fail"]
+    owner: str | None
+    replace: bool
+
+
+class _Publishing(LifecycleOptions, total=False):
+    tag: str | None
+    on_failure: OnFailure
+    publish: bool
+
+
+class _Guarded(_Publishing, total=False):
+    audits: Audit | Sequence[Audit]
+    token: str | Sequence[str] | None
+
+
+class WapOptions(LifecycleOptions, total=False):
+    """The further options of `Table.wap`."""
+
+    allow_schema_change: bool
+    position: Position | None
+
+
+class GroupOptions(_Publishing, WapOptions, total=False):
+    """The options of `Lake.wap`, which hold for each of its stages."""
+
+    name: str | None
+    target: str
+
+
+class AdoptOptions(_Guarded, total=False):
+    """The options of the stage through which a branch is adopted."""
+
+    name: str | None
+    allow_schema_change: bool
+
+
+class ConsumeOptions(_Guarded, total=False):
+    """The options of the stage that a consumer writes to."""
+
+    allow_schema_change: bool
+    target: str
+
+
+class WriteOptions(_Guarded, total=False):
+    """The options of a write that may `evolve` the table. They mean what they do in `Table.wap`."""
+
+    name: str | None
+    target: str
+    position: Position | None
+
+
+class StageOptions(WriteOptions, total=False):
+    """The options of a single write. They mean what they do in `Table.wap`."""
+
+    allow_schema_change: bool
+
+
+def failure_policy(on_failure: OnFailure) -> Literal["keep", "discard"] | Quarantine:
+    if not isinstance(on_failure, Quarantine):
+        require_choice("on_failure, unless it is a Quarantine,", on_failure, ("keep", "discard", "quarantine"))
+    return Quarantine() if on_failure == "quarantine" else on_failure
+
+
 def default_token_span(state: TableState) -> dt.timedelta:
-    return parse_duration(state.properties.get(TOKEN_SPAN_PROPERTY, _TOKEN_SPAN))
+    return parse_duration(state.properties.get(keys.TOKEN_SPAN, _TOKEN_SPAN))

@@ -14,7 +14,7 @@ from spark_ice.audits import Audit, AuditReport, Batch
 from spark_ice.audits.auditor import Auditor, prepare
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.model import Check, reads_table
-from spark_ice.engine.handle import ATTEMPTS, attempts
+from spark_ice.common.retry import ATTEMPTS, lost_race, retrying
 from spark_ice.engine.jvm import drafts
 from spark_ice.engine.jvm.manifests import Comparison
 from spark_ice.engine.jvm.scans import read_snapshot
@@ -24,10 +24,11 @@ from spark_ice.iceberg.fields import breaks_files
 from spark_ice.iceberg.state import FOREVER_MS, Ref, now_ms
 from spark_ice.names import TableName
 from spark_ice.publish.branch import Branch, kept, land
-from spark_ice.records.model import digest, dump
+from spark_ice.records import keys
+from spark_ice.records.model import digest
 from spark_ice.wap.opening import earlier_publish
 from spark_ice.wap.quarantine import SideTable, quarantine
-from spark_ice.wap.record import NOTE_KEY, Record
+from spark_ice.wap.record import PublishNote, StageRecord
 from spark_ice.wap.replay import obstacle
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.workspace import Workspace
@@ -49,23 +50,23 @@ class Publisher:
     _tried_schema: int | None = None
 
     @property
-    def record(self) -> Record:
+    def record(self) -> StageRecord:
         return self.workspace.record
 
     def publish(self) -> PublishResult:
-        for last in attempts():
-            try:
-                loaded, ready = self.get_ready()
-                if isinstance(ready, PublishResult):
-                    return ready
-                land(self.workspace.table.engine, [(loaded, ready)])
-                return self.finish(loaded, ready)
-            except CommitConflict as conflict:
-                if isinstance(conflict, PublishConflict):
-                    raise
-                if last:
-                    self._refuse(f"other writers committed first {ATTEMPTS} times in a row")
-        raise AssertionError("unreachable")
+        def attempt() -> PublishResult:
+            loaded, ready = self.get_ready()
+            if isinstance(ready, PublishResult):
+                return ready
+            land(self.workspace.table.engine, [(loaded, ready)])
+            return self.finish(loaded, ready)
+
+        try:
+            return retrying(attempt)
+        except CommitConflict as conflict:
+            if lost_race(conflict):
+                self._refuse(f"other writers committed first {ATTEMPTS} times in a row")
+            raise
 
     def get_ready(self) -> tuple[LoadedTable, Edit | PublishResult]:
         """The edit that publishes the audited work on this version of the table; or the result, if none is needed."""
@@ -137,6 +138,7 @@ class Publisher:
             target=record.branch.target,
             report=self.report or (AuditReport.restore(record.report) if record.report else None),
             quarantined=sum(record.quarantined),
+            quarantine_table=str(self.side.table.name) if self.side and record.quarantined else None,
             replays=self.replays,
             reruns=self.reruns,
             schema_changes=tuple(record.schema_changes),
@@ -205,17 +207,12 @@ class Publisher:
             return Edit(refs=record.branch.dropping(loaded.state), properties={record.key: None})
         if record.tag is not None and record.tag in loaded.state.refs:
             self._refuse(f"a ref named {record.tag!r} was made meanwhile")
-        note: dict[str, Any] = {
-            "id": record.branch.id,
-            "stage": record.name,
-            "owner": record.owner,
-            "tokens": record.tokens[:20],
-        }
-        note |= {"written_ms": record.written_ms, "report": record.report, "quarantined": sum(record.quarantined)}
+        who = (record.branch.id, record.name, record.owner, record.tokens[:20])
+        note = PublishNote(*who, record.written_ms, record.report, sum(record.quarantined))
         tokens = {digest(token): min(FOREVER_MS, now_ms() + record.token_span_ms) for token in record.tokens}
-        positions = {record.position["name"]: record.position["value"]} if record.position else {}
+        positions = {record.position.name: record.position.value} if record.position else {}
         edit = record.branch.publishing(
-            loaded, files, {**tokens, **dict.fromkeys(record.revokes, 0)}, positions, {NOTE_KEY: dump(note)}
+            loaded, files, {**tokens, **dict.fromkeys(record.revokes, 0)}, positions, {keys.PUBLISH_NOTE: note.text()}
         )
         assert edit.draft is not None
         refs = {record.tag: Ref(edit.draft.snapshot.id, "tag")} if record.tag else {}
@@ -234,12 +231,11 @@ class Publisher:
         if record.schema_changes:
             notes.append(f"The table's schema did change, and stays so: {', '.join(record.schema_changes)}.")
         head = f"An audit of {name} failed, so nothing was published to {record.branch.target}."
-        raise AuditFailed("\n".join([head, str(report), *notes, fate]), report, record.name)
+        raise AuditFailed("\n".join([head, str(report), *notes, fate]), report, record.name, table=name)
 
     def _refuse(self, why: str) -> NoReturn:
         self.workspace.save()
-        raise PublishConflict(
-            f"The stage {self.record.name!r} of {self.workspace.table.name} was not published: {why}. It is kept:"
-            f" table.stage({self.record.name!r}) reopens it. Or discard it and write again.",
-            self.record.name,
-        )
+        name, table = self.record.name, self.workspace.table.name
+        reason = f"The stage {name!r} of {table} was not published: {why}."
+        advice = f"It is kept: table.stage({name!r}) reopens it. Or discard it and write again."
+        raise PublishConflict(f"{reason} {advice}", name, table=table, reason=reason)

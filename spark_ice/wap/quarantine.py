@@ -20,13 +20,13 @@ from spark_ice.names import expression, literal, same_keys
 from spark_ice.operations import definition, writes
 from spark_ice.operations.writes import Destination
 from spark_ice.publish.branch import Branch
-from spark_ice.records.model import dump
+from spark_ice.records.keys import QUARANTINE
+from spark_ice.records.model import Ownership
 from spark_ice.wap.options import Quarantine
-from spark_ice.wap.record import Record
+from spark_ice.wap.record import StageRecord
 from spark_ice.wap.row_delta import apply_rows
 from spark_ice.wap.workspace import Workspace
 
-OWNER_PROPERTY = "spark-ice.quarantine"
 BATCH, ROUND = "_ice_batch", "_ice_round"
 
 OpenStage = Callable[..., Any]
@@ -36,26 +36,26 @@ OpenStage = Callable[..., Any]
 class SideTable:
     """Rows are filed under their batch's name, so a rerun replaces what a crashed run put there."""
 
-    def __init__(self, table: TableHandle, record: Record, open_stage: OpenStage) -> None:
-        self.policy = Quarantine(**(record.quarantine or {}))
+    def __init__(self, table: TableHandle, record: StageRecord, open_stage: OpenStage) -> None:
+        self.policy = record.quarantine or Quarantine()
         default = table.name.sibling(f"{table.name.name}_quarantine")
         self.table = TableHandle(
             table.engine, table.engine.resolve(self.policy.table) if self.policy.table else default
         )
         self._open, self._source, self._record = open_stage, table, record
-        position = record.position and f"{record.position['name']} after {record.position['after']}"
+        position = record.position and f"{record.position.name} after {record.position.after}"
         self._batch = f"{table.name} {record.branch.target}: " + (
             ", ".join(record.tokens) or position or record.branch.id
         )
 
     def check(self) -> None:
-        if (found := self.table.find()) and OWNER_PROPERTY not in found.state.properties:
+        if (found := self.table.find()) and QUARANTINE not in found.state.properties:
             raise UsageError(f"{self.table.name} exists and is not a quarantine table. Name another one.")
 
     def store(self, rows: DataFrame, round_number: int, format_version: int) -> None:
         extra = f"{literal(self._batch)} AS {BATCH}, {round_number} AS {ROUND}, current_timestamp() AS _ice_at"
         filed = self.table.engine.sql(f"SELECT *, {extra} FROM {view('rows')}", {"rows": rows})
-        properties = {OWNER_PROPERTY: dump({}), "format-version": str(max(2, format_version))}
+        properties = {QUARANTINE: Ownership().text(), "format-version": str(max(2, format_version))}
         definition.create(self.table, filed, properties=properties, if_not_exists=True)
         self.check()
         with self._open(self.table, allow_schema_change=True) as stage:
@@ -122,7 +122,7 @@ def quarantine(
     return None
 
 
-def _keys(record: Record, batch: Batch) -> Sequence[str] | None:
+def _keys(record: StageRecord, batch: Batch) -> Sequence[str] | None:
     """The columns that tie a new row to the one it replaces: none if no row is replaced, None if unknown."""
     if batch.changes.files.only_adds or all(step.verb in ("append", "delete") for step in record.steps):
         return ()

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from spark_ice.common.results import Result
 from spark_ice.iceberg.state import TableState, instant, now_ms
 from spark_ice.publish.branch import Branch
-from spark_ice.records.model import dump, parse
-
-RECORD_PREFIX = "spark-ice.stage."
-NOTE_KEY = "spark-ice.publish"
+from spark_ice.records.keys import PUBLISH_NOTE, STAGE_PREFIX
+from spark_ice.records.model import Record
+from spark_ice.wap.options import Position, Quarantine
 
 State = Literal["writing", "written", "audited", "failed"]
 
@@ -38,6 +37,19 @@ class Step:
 
 
 @dataclass(frozen=True)
+class PublishNote(Record):
+    """What a publish says of itself in its snapshot's summary. `report` has no sample rows."""
+
+    id: str
+    stage: str
+    owner: str
+    tokens: Sequence[str]
+    written_ms: int | None
+    report: Mapping[str, Any] | None
+    quarantined: int
+
+
+@dataclass(frozen=True)
 class StageInfo(Result):
     """An open stage. `rows_added` and the others count what its commits wrote, from their summaries."""
 
@@ -56,12 +68,12 @@ class StageInfo(Result):
     writes: Sequence[str]
     rows_added: int
     audits: Sequence[str]
-    report: Mapping[str, Any] | None
+    report: Mapping[str, object] | None
     schema_changes: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Record:
+class StageRecord(Record):
     """`head` is the branch's snapshot after the stage's own last write, and `audited` the one that passed."""
 
     name: str
@@ -75,11 +87,11 @@ class Record:
     tokens: Sequence[str] = ()
     token_span_ms: int = 0
     revokes: Sequence[str] = ()
-    position: Mapping[str, Any] | None = None
+    position: Position | None = None
     tag: str | None = None
     pin: tuple[str, int] | None = None
     on_failure: str = "keep"
-    quarantine: Mapping[str, Any] | None = None
+    quarantine: Quarantine | None = None
     allow_schema_change: bool = False
     audits: Sequence[Mapping[str, Any]] = ()
     steps: Sequence[Step] = ()
@@ -92,22 +104,17 @@ class Record:
 
     @property
     def key(self) -> str:
-        return RECORD_PREFIX + self.name
-
-    def text(self) -> str:
-        return dump(asdict(self))
+        return STAGE_PREFIX + self.name
 
     @classmethod
-    def find(cls, state: TableState, name: str) -> Record | None:
-        if (text := state.properties.get(RECORD_PREFIX + name)) is None:
-            return None
-        raw = parse(text, f"The record of the stage {name!r}")
-        return cls(**{**raw, "branch": Branch(**raw["branch"]), "steps": tuple(Step(**step) for step in raw["steps"])})
+    def named(cls, state: TableState, name: str) -> StageRecord | None:
+        text = state.properties.get(STAGE_PREFIX + name)
+        return None if text is None else cls.parse(text, f"The record of the stage {name!r}")
 
     def published_as(self, state: TableState) -> int | None:
         """The snapshot in which this very stage was published, if it was and that is retained."""
         history, mark = state.ancestors(state.head(self.branch.target)), f'"id":"{self.branch.id}"'
-        return next((snapshot.id for snapshot in history if mark in snapshot.summary.get(NOTE_KEY, "")), None)
+        return next((snapshot.id for snapshot in history if mark in snapshot.summary.get(PUBLISH_NOTE, "")), None)
 
     def info(self, state: TableState) -> StageInfo:
         head, now = state.head(self.branch.name), now_ms()
@@ -134,9 +141,9 @@ class Record:
         )
 
 
-def records(state: TableState) -> list[Record]:
-    names = (key.removeprefix(RECORD_PREFIX) for key in state.properties if key.startswith(RECORD_PREFIX))
-    found = (Record.find(state, name) for name in names)
+def records(state: TableState) -> list[StageRecord]:
+    names = (key.removeprefix(STAGE_PREFIX) for key in state.properties if key.startswith(STAGE_PREFIX))
+    found = (StageRecord.named(state, name) for name in names)
     return sorted((record for record in found if record), key=lambda record: record.created_ms)
 
 

@@ -16,6 +16,7 @@ class PublishResult(Result):
     With `already_published`, that snapshot is the one of the token's first use. A stage that changed no file and had
     no token, position or tag makes no snapshot, and `snapshot_id` is the target's head. `delay` runs from the stage's
     first write to the publish. `replays` and `reruns` count how the work was carried over to a target that moved.
+    `quarantine_table` is where the `quarantined` rows went.
     """
 
     table: str
@@ -29,3 +30,4 @@ class PublishResult(Result):
     reruns: int = 0
     delay: dt.timedelta | None = None
     schema_changes: tuple[str, ...] = ()
+    quarantine_table: str | None = None

@@ -40,7 +40,12 @@ def apply_rows(to: Destination, signed: DataFrame) -> None:
         views = {"table": read_snapshot(engine, to.table, to.table.state.head(to.branch)), "gone": gone}
         copies = f"SELECT *, 1 AS {SIGN} FROM {view('table')} `target` LEFT SEMI JOIN {view('gone')} `source` ON {on}"
         surplus = expand(engine, net(engine, engine.sql(f"{copies} UNION ALL SELECT * FROM {view('gone')}", views)))
-        lacking = raise_sql(PublishConflict, literal(f"{to.table.name} no longer has the row "), row_text(columns))
+        lacking = raise_sql(
+            PublishConflict,
+            literal(f"{to.table.name} no longer has the row "),
+            row_text(columns),
+            table=literal(str(to.table.name)),
+        )
         stay = f"SELECT {quote_all(columns)} FROM {view('surplus')} WHERE IF({SIGN} < 0, {lacking}, true)"
         run_merge(to, net(engine, gone).drop(SIGN), on, "WHEN MATCHED THEN DELETE", None)
         writes.append(to, engine.sql(f"{stay} UNION ALL SELECT * FROM {view('new')}", {"surplus": surplus, "new": new}))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
 from types import TracebackType
 from typing import Literal
 
@@ -15,6 +14,7 @@ from spark_ice.audits.model import audit_list
 from spark_ice.audits.specs import to_spec
 from spark_ice.changes import ChangeSet, changelog
 from spark_ice.common.durations import Age
+from spark_ice.common.options import public, require_choice
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import SparkIceError, UsageError
@@ -22,10 +22,10 @@ from spark_ice.iceberg.state import MAIN, now_ms
 from spark_ice.operations.refs import positive_ms
 from spark_ice.publish.branch import Branch
 from spark_ice.wap.opening import open_stage, this_owner, token_list
-from spark_ice.wap.options import Position, Quarantine, default_token_span
+from spark_ice.wap.options import OnFailure, Position, Quarantine, default_token_span, failure_policy
 from spark_ice.wap.publisher import Publisher
 from spark_ice.wap.quarantine import SideTable
-from spark_ice.wap.record import Record, StageInfo, records
+from spark_ice.wap.record import StageInfo, StageRecord, records
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.verbs import Verbs
 from spark_ice.wap.workspace import Workspace
@@ -33,20 +33,24 @@ from spark_ice.wap.workspace import Workspace
 log = logging.getLogger(__name__)
 
 
+@public
 class Stage(Verbs):
-    """See `Table.wap`, which takes the same options."""
+    """Get one from `Table.wap`, which describes the options, or from `Table.stage`.
+
+    Each write is a commit to the stage's own branch. The target changes only at the publish.
+    """
 
     def __init__(
         self,
         table: TableHandle,
         *,
-        audits: Sequence[Audit] = (),
+        audits: Audit | Sequence[Audit] = (),
         token: str | Sequence[str] | None = None,
         token_span: Age | None = None,
         name: str | None = None,
         target: str = MAIN,
         tag: str | None = None,
-        on_failure: Literal["keep", "discard", "quarantine"] | Quarantine = "keep",
+        on_failure: OnFailure = "keep",
         on_conflict: Literal["retry", "fail"] = "retry",
         publish: bool = True,
         allow_schema_change: bool = False,
@@ -54,14 +58,13 @@ class Stage(Verbs):
         replace: bool = False,
         position: Position | None = None,
     ) -> None:
-        policy = Quarantine() if on_failure == "quarantine" else on_failure
-        if policy not in ("keep", "discard") and not isinstance(policy, Quarantine):
-            raise UsageError(f"on_failure is 'keep', 'discard', 'quarantine' or a Quarantine, not {on_failure!r}.")
-        if on_conflict not in ("retry", "fail") or (name is not None and not (isinstance(name, str) and name)):
-            raise UsageError("on_conflict is 'retry' or 'fail', and a stage's name is a string that is not empty.")
+        policy = failure_policy(on_failure)
+        require_choice("on_conflict", on_conflict, ("retry", "fail"))
+        if name is not None and not (isinstance(name, str) and name):
+            raise UsageError(f"A stage's name is a string that is not empty, not {name!r}.")
         loaded, audits = table.load(), audit_list(audits)
         branch, now = Branch.new(loaded.state, target), now_ms()
-        record = Record(
+        record = StageRecord(
             name or branch.id,
             branch,
             owner or this_owner(),
@@ -72,10 +75,10 @@ class Stage(Verbs):
             token_span_ms=positive_ms(
                 default_token_span(loaded.state) if token_span is None else token_span, "token_span"
             ),
-            position=None if position is None else asdict(position),
+            position=position,
             tag=tag,
             on_failure=policy if isinstance(policy, str) else "keep",
-            quarantine=asdict(policy) if isinstance(policy, Quarantine) else None,
+            quarantine=policy if isinstance(policy, Quarantine) else None,
             allow_schema_change=allow_schema_change,
         )
         self._attach(table, record, audits, publish=publish, fresh=True, follows_target=on_conflict == "retry")
@@ -86,7 +89,7 @@ class Stage(Verbs):
         self._workspace.update(audits=[to_spec(audit) or {"name": audit.name} for audit in audits])
         record, receipt = open_stage(table, loaded, self._workspace.record, replace)
         self._workspace.opened(record)
-        if not receipt and (old := Record.find(loaded.state, record.name)) and old.quarantine is not None:
+        if not receipt and (old := StageRecord.named(loaded.state, record.name)) and old.quarantine is not None:
             SideTable(table, old, Stage).withdraw()
         if receipt:
             self._result = self.publisher.result(
@@ -95,9 +98,9 @@ class Stage(Verbs):
 
     @classmethod
     def reopen(cls, table: TableHandle, name: str, *, audits: Sequence[Audit] | None = None) -> Stage:
-        """See `Table.stage`."""
+        """What `Table.stage` calls. It commits nothing."""
         state = table.load().state
-        if (record := Record.find(state, name)) is None:
+        if (record := StageRecord.named(state, name)) is None:
             known = ", ".join(repr(record.name) for record in records(state)) or "none"
             raise UsageError(f"{table.name} has no open stage {name!r}; it may be published. Open stages: {known}.")
         stage = cls.__new__(cls)
@@ -113,7 +116,7 @@ class Stage(Verbs):
     def _attach(
         self,
         table: TableHandle,
-        record: Record,
+        record: StageRecord,
         audits: list[Audit],
         *,
         publish: bool,
@@ -129,6 +132,7 @@ class Stage(Verbs):
 
     @property
     def name(self) -> str:
+        """The name by which `Table.stage` reopens it."""
         return self._workspace.record.name
 
     @property
@@ -148,13 +152,15 @@ class Stage(Verbs):
 
     @property
     def result(self) -> PublishResult:
+        """What came of the stage, or how it stands so far."""
         return self._result or self.publisher.result(published=False)
 
     def info(self) -> StageInfo:
+        """The stage as `Table.stages` lists it. It commits nothing."""
         return self._workspace.record.info(self._workspace.load().state)
 
     def read(self) -> DataFrame:
-        """The table with the staged writes so far, audited or not."""
+        """The table with the staged writes so far, audited or not. It commits nothing."""
         table, record = self._workspace.table, self._workspace.record
         loaded = table.load() if self._result else self._workspace.load()
         self._was_read = True
@@ -163,14 +169,20 @@ class Stage(Verbs):
         )
 
     def changes(self, keys: str | Sequence[str] = ()) -> DataFrame:
-        """What the stage would change, in the form of `Table.changes`. Readable until it is published."""
+        """What the stage would change, in the form of `Table.changes`. It commits nothing.
+
+        The rows are readable until the stage is published.
+        """
         loaded, engine = self._workspace.load(), self._workspace.table.engine
         changes = ChangeSet(engine, loaded, self._workspace.record.branch.base, loaded.state.head(self.branch))
         self._was_read = True
         return changelog(engine.resources.enter_context(changes), keys)
 
     def audit(self) -> AuditReport:
-        """Run the audits on the branch as it is now, and remember the snapshot that passed. Raises AuditFailed."""
+        """Run the audits on the branch as it is now, and commit the verdict to the stage's record.
+
+        The target does not change. Raises AuditFailed.
+        """
         if self.already_published:
             return AuditReport(True, None, ())
         self._require_whole(audits=True)
@@ -181,14 +193,17 @@ class Stage(Verbs):
         return report
 
     def publish(self) -> PublishResult:
-        """Audit if need be, and put the stage on its target as one snapshot. Raises AuditFailed or PublishConflict."""
+        """Audit if need be, and commit the stage to its target as one snapshot.
+
+        Raises AuditFailed or PublishConflict.
+        """
         if self._result is None:
             self._require_whole(audits=False)
             self._result = self.publisher.publish()
         return self._result
 
     def discard(self) -> None:
-        """Drop the stage. Its files go with the next snapshot expiry."""
+        """Drop the stage, in one commit. Its files go with the next snapshot expiry."""
         if self._result is None:
             self.publisher.discard()
             self._result = self.publisher.result(published=False)
@@ -210,12 +225,13 @@ class Stage(Verbs):
         self.publish() if self._publishes else self._workspace.save()
 
     def seal(self) -> None:
-        """Note that the block's writes are complete."""
+        """Note that the block's writes are complete. It commits nothing."""
         self._in_block = False
         if (record := self._workspace.record).state == "writing":
             self._workspace.update(state="written" if record.audited is None else "audited")
 
     def close(self, result: PublishResult) -> None:
+        """Note that a `StageGroup` has published this stage. It commits nothing."""
         self._result = result
 
     def _abandon(self) -> None:

@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from pyspark.sql import DataFrame
+from typing_extensions import Unpack
 
 from spark_ice.audits import Audit
+from spark_ice.common.options import public
 from spark_ice.common.results import Result
-from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.common.retry import retrying
+from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
-from spark_ice.engine.loaded import Edit, LoadedTable, commit_together, transactional_catalog
+from spark_ice.engine.jvm.transactions import TransactionalCatalog
+from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.session import Engine
-from spark_ice.errors import AuditFailed, CommitConflict, PartialPublish, PublishConflict, SparkIceError, UsageError
+from spark_ice.errors import AuditFailed, PartialPublish, SparkIceError, UsageError
 from spark_ice.names import TableName
 from spark_ice.publish.branch import land
+from spark_ice.wap.options import GroupOptions
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.stage import Stage
 
@@ -32,10 +36,13 @@ class GroupResult(Result):
     tables: tuple[PublishResult, ...]
 
 
+@public
 class StageGroup:
-    """See `Lake.wap`. `group[name]` is a table's stage."""
+    """Get one from `Lake.wap`. `group[name]` is a table's stage."""
 
-    def __init__(self, engine: Engine, tables: Mapping[str, Sequence[Audit]], token: str, **options: Any) -> None:
+    def __init__(
+        self, engine: Engine, tables: Mapping[str, Sequence[Audit]], token: str, **options: Unpack[GroupOptions]
+    ) -> None:
         names = [engine.resolve(name) for name in tables]
         if not token or not names or len(set(names)) < len(names):
             raise UsageError("Publishing together needs one or more distinct tables, and a token to finish a rerun by.")
@@ -59,6 +66,7 @@ class StageGroup:
 
     @property
     def result(self) -> GroupResult:
+        """What came of each stage."""
         results = tuple(stage.result for stage in self._stages.values())
         partial_run = self._found if len(self._found) < len(results) else ()
         return GroupResult(any(result.published for result in results), self._atomic, partial_run, results)
@@ -80,13 +88,9 @@ class StageGroup:
             self._discard(sparing="failed")
             raise
         catalogs = {name.catalog for name in self._stages}
-        catalog = (
-            transactional_catalog(self._engine.jvm, self._engine.catalog(catalogs.pop()))
-            if len(catalogs) == 1
-            else None
-        )
+        catalog = TransactionalCatalog.find(self._engine, catalogs.pop()) if len(catalogs) == 1 else None
         try:
-            self._publish_in_turn() if catalog is None else self._publish_at_once(catalog)
+            self._publish_in_turn() if catalog is None else retrying(partial(self._publish_at_once, catalog))
         except AuditFailed:  # a table moved, and failed its second audit
             self._discard(sparing="failed")
             raise
@@ -111,26 +115,21 @@ class StageGroup:
                 waiting = [other.result.table for other in self._open()]
                 raise PartialPublish(
                     f"{', '.join(done)} published, but {', '.join(waiting)} did not. Run the job again with the same"
-                    f" token to finish. {failure}"
+                    f" token to finish. {failure}",
+                    published=done,
+                    waiting=waiting,
                 ) from failure
 
-    def _publish_at_once(self, catalog: Any) -> None:
-        for last in attempts():
-            try:
-                ready: list[tuple[Stage, LoadedTable, Edit]] = []
-                for stage in self._open():
-                    loaded, edit = stage.publisher.get_ready()
-                    stage.close(edit) if isinstance(edit, PublishResult) else ready.append((stage, loaded, edit))
-                if ready:
-                    send = partial(commit_together, catalog, [(loaded, edit) for _, loaded, edit in ready])
-                    land(self._engine, [(loaded, edit) for _, loaded, edit in ready], send)
-                for stage, loaded, edit in ready:
-                    stage.close(stage.publisher.finish(loaded, edit))
-                self._atomic = not self._found
-                return
-            except CommitConflict as conflict:
-                if last or isinstance(conflict, PublishConflict):
-                    raise
+    def _publish_at_once(self, catalog: TransactionalCatalog) -> None:
+        ready: list[tuple[Stage, LoadedTable, Edit]] = []
+        for stage in self._open():
+            loaded, edit = stage.publisher.get_ready()
+            stage.close(edit) if isinstance(edit, PublishResult) else ready.append((stage, loaded, edit))
+        if edits := [(loaded, edit) for _, loaded, edit in ready]:
+            land(self._engine, edits, partial(catalog.commit, edits))
+        for stage, loaded, edit in ready:
+            stage.close(stage.publisher.finish(loaded, edit))
+        self._atomic = not self._found
 
     def _open(self) -> list[Stage]:
         return [stage for stage in self._stages.values() if not stage.closed]

@@ -6,13 +6,16 @@ import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, TypeVar, cast
 
 from pyspark.sql import Column, DataFrame
+from typing_extensions import Unpack
 
 from spark_ice.clauses import UPSERT, Clause
+from spark_ice.common.options import public
+from spark_ice.common.retry import retrying
 from spark_ice.engine.catalyst.analysis import as_sql, facts, statement
-from spark_ice.engine.handle import attempts
 from spark_ice.engine.jvm.evolve import Evolution, evolve
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
@@ -44,6 +47,7 @@ def _in_turn(method: Method) -> Method:
     return cast(Method, locked)
 
 
+@public
 class Verbs:
     def __init__(self, workspace: Workspace, *, fresh: bool) -> None:
         self._workspace, self._fresh, self._turn = workspace, fresh, threading.RLock()
@@ -54,7 +58,10 @@ class Verbs:
 
     @_in_turn
     def append(self, rows: DataFrame, *, evolve: bool = False) -> None:
-        """Add rows. Columns match by name; one that the rows lack is null. `evolve` adds and widens columns."""
+        """Add rows, in a commit to the stage's branch.
+
+        Columns match by name; one that the rows lack is null. `evolve` first adds and widens the table's columns.
+        """
         self._make_room(rows, evolve)
         self.apply(Step("append", "nothing"), lambda to: writes.append(to, rows), [rows])
 
@@ -73,6 +80,7 @@ class Verbs:
 
         A key that repeats in `rows` is an error, unless `sequence_by` tells which row is the newest. Name in
         `immutable` the columns that never change for a key, such as a partition's day, and fewer files are read.
+        It is a commit to the stage's branch.
         """
         self._make_room(rows, evolve)
         if self._is_live():
@@ -82,26 +90,36 @@ class Verbs:
             self.apply(step, lambda to: merge(to, rows, keys, clauses, sequence_by, immutable), [rows])
 
     def delete(self, where: str | Column) -> None:
+        """Delete the rows that match, in a commit to the stage's branch."""
         self._stated("delete", where=where)
 
     def update(self, values: Mapping[str, str | Column], where: str | Column | None = None) -> None:
-        """Set columns to SQL expressions: `stage.update({"status": "'void'"}, where="total < 0")`."""
+        """Set columns to SQL expressions, in a commit to the stage's branch.
+
+        stage.update({"status": "'void'"}, where="total < 0")
+        """
         self._stated("update", values=values, where=where)
 
     @_in_turn
     def overwrite(self, rows: DataFrame, where: str | Column | None = None) -> None:
-        """Replace the rows that match `where`, or all rows. A new row that does not match it is an error."""
+        """Replace the rows that match `where`, or all rows, in commits to the stage's branch.
+
+        A new row that does not match `where` is an error.
+        """
         if self._is_live():
             text = None if where is None else as_sql(self._workspace.destination().empty, where)
             self.apply(self._reading("overwrite", text)[0], lambda to: writes.overwrite(to, rows, text), [rows])
 
     def overwrite_partitions(self, rows: DataFrame) -> None:
-        """Replace the partitions that the rows fall into."""
+        """Replace the partitions that the rows fall into, in a commit to the stage's branch."""
         self.apply(Step("overwrite", "anything"), lambda to: writes.overwrite_partitions(to, rows), [rows])
 
     @_in_turn
     def sql(self, text: str) -> DataFrame | None:
-        """Run an INSERT, UPDATE, DELETE or MERGE on `{table}`, which stands for the stage; or return a query's rows."""
+        """Commit an INSERT, UPDATE, DELETE or MERGE to `{table}`, which stands for the stage's branch.
+
+        A query commits nothing, and returns its rows.
+        """
         table, branch = self._workspace.table, self._workspace.record.branch
         if not self._is_live():
             on_target = fill(text, table=table.name.sql)
@@ -129,15 +147,18 @@ class Verbs:
         return None
 
     @_in_turn
-    def evolve(self, **changes: Any) -> None:
-        """Change the schema, with the arguments of `Table.evolve`. That is at once, for every branch and for good."""
+    def evolve(self, **changes: Unpack[evolution.Changes]) -> None:
+        """Change the schema, with the arguments of `Table.evolve`.
+
+        That is committed at once, for every branch and for good.
+        """
         if self._is_live():
             engine, columns = self._workspace.table.engine, self._workspace.load().state.columns
             self._evolve(evolution.requested(engine, columns, **changes))
 
     @_in_turn
     def apply(self, step: Step, action: Action, inputs: Sequence[DataFrame] = ()) -> None:
-        """Run any write on the stage's branch. It may be called again, on another branch, if the target moves.
+        """Commit any write to the stage's branch. It may be called again, on another branch, if the target moves.
 
         That is not done if one of the `inputs` reads this table: a DataFrame may stay at an older snapshot.
         """
@@ -168,21 +189,21 @@ class Verbs:
 
     def _run(self, action: Action, branch: Branch, loaded: LoadedTable | None = None) -> None:
         space = self._workspace
-        loaded = loaded or space.load()
-        start = loaded.state.head(branch.name)
-        for last in attempts(_WRITE_ATTEMPTS):
-            try:
-                action(Destination(space.table.engine, loaded, branch.name))
-                return
-            except CommitConflict as conflict:  # Iceberg gives up after a few tries, though the branch is ours alone
-                if last or isinstance(conflict, PublishConflict):
-                    raise
-                if space.load().state.head(branch.name) != start:  # a write of several commits lost its second
-                    space.reset(branch, start)
-                loaded = space.load()
-            except Exception:
+        versions = chain([first := loaded or space.load()], iter(space.load, None))
+        start = first.state.head(branch.name)
+
+        def attempt() -> None:
+            if (now := next(versions)).state.head(branch.name) != start:  # a write of several commits lost its second
+                space.reset(branch, start)
+                now = space.load()
+            action(Destination(space.table.engine, now, branch.name))
+
+        try:
+            retrying(attempt, limit=_WRITE_ATTEMPTS)  # Iceberg gives up after a few, though the branch is ours alone
+        except Exception as failure:
+            if not isinstance(failure, CommitConflict):
                 space.load()  # if the stage was taken away, that is the better error
-                raise
+            raise
 
     def _rerun(self, fork: Branch | None) -> bool:
         """Run every write again on `fork`; with None, only say whether that can be done."""
@@ -197,8 +218,9 @@ class Verbs:
                 self._run(self._actions.get(index) or action_of(step.call or {}), fork)
             except UsageError as failure:
                 name, table = self._workspace.record.name, self._workspace.table.name
-                message = f"{fork.target} of {table} moved, and the stage {name!r} can't be run again. It is kept."
-                raise PublishConflict(f"{message} {failure}", name) from failure
+                message = f"{fork.target} of {table} moved, and the stage {name!r} can't be run again."
+                kept = f"{message} It is kept. {failure}"
+                raise PublishConflict(kept, name, table=table, reason=f"{message} {failure}") from failure
         return True
 
     @_in_turn

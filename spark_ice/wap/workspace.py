@@ -9,26 +9,27 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.common.retry import retrying
+from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
-from spark_ice.errors import CommitConflict, PublishConflict, SparkIceError
+from spark_ice.errors import PublishConflict, SparkIceError
 from spark_ice.iceberg.state import TableState, now_ms
 from spark_ice.operations.refs import idle_adoption_pins
 from spark_ice.operations.writes import Destination
 from spark_ice.publish.branch import Branch, kept, land
-from spark_ice.wap.record import Record, StageInfo, Step, records
+from spark_ice.wap.record import StageInfo, StageRecord, Step, records
 
 log = logging.getLogger(__name__)
 
 
 class Workspace:
-    def __init__(self, table: TableHandle, record: Record) -> None:
+    def __init__(self, table: TableHandle, record: StageRecord) -> None:
         self.table = table
         self.record = record
         self._stored = record
         self.broken = False
 
-    def opened(self, record: Record) -> None:
+    def opened(self, record: StageRecord) -> None:
         self.record = self._stored = record
 
     def update(self, **changes: Any) -> None:
@@ -41,20 +42,29 @@ class Workspace:
         return loaded
 
     def is_open(self, state: TableState) -> bool:
-        stored = Record.find(state, self.record.name)
+        stored = StageRecord.named(state, self.record.name)
         return stored is not None and stored.branch.id == self.record.branch.id and stored.branch.name in state.refs
 
     def require_open(self, state: TableState) -> None:
         """Also takes up what another process did to the stage, if this one has nothing in hand."""
-        name, stored = f"The stage {self.record.name!r} of {self.table.name}", Record.find(state, self.record.name)
+        name, stored = (
+            f"The stage {self.record.name!r} of {self.table.name}",
+            StageRecord.named(state, self.record.name),
+        )
         if stored is None or not self.is_open(state):
-            raise PublishConflict(f"{name} is gone: another process published, discarded or replaced it.")
+            raise PublishConflict(
+                f"{name} is gone: another process published, discarded or replaced it.", table=self.table.name
+            )
         if self.broken:
-            raise PublishConflict(f"{name} is half written, since a write failed. Nothing was published.")
-        if stored.text() != self._stored.text():
+            raise PublishConflict(
+                f"{name} is half written, since a write failed. Nothing was published.", table=self.table.name
+            )
+        if stored.text() != (ours := self._stored.text()) and stored.text() != StageRecord.parse(ours, name).text():
             other_audits = json.dumps(stored.audits) != json.dumps(self._stored.audits)
             if self.record != self._stored or stored.state == "writing" or other_audits:
-                raise PublishConflict(f"{name} was changed by another process. Reopen it.", self.record.name)
+                raise PublishConflict(
+                    f"{name} was changed by another process. Reopen it.", self.record.name, table=self.table.name
+                )
             self.opened(stored)
 
     def notice_outside_writes(self, state: TableState) -> None:
@@ -69,18 +79,11 @@ class Workspace:
         if self.record != self._stored:
             self.commit(lambda _: (self.record, Edit()))
 
-    def commit(self, plan: Callable[[LoadedTable], tuple[Record, Edit]]) -> None:
+    def commit(self, plan: Callable[[LoadedTable], tuple[StageRecord, Edit]]) -> None:
         """Land an edit together with the record that goes with it."""
-        for last in attempts():
-            loaded = self.load()
-            try:
-                self.commit_once(loaded, *plan(loaded))
-                return
-            except CommitConflict as conflict:
-                if last or isinstance(conflict, PublishConflict):
-                    raise
+        retrying(lambda: self.commit_once(loaded := self.load(), *plan(loaded)))
 
-    def commit_once(self, loaded: LoadedTable, record: Record, edit: Edit) -> None:
+    def commit_once(self, loaded: LoadedTable, record: StageRecord, edit: Edit) -> None:
         record = replace(record, updated_ms=now_ms())
         edit = replace(edit, properties={**edit.properties, record.key: record.text()})
         land(self.table.engine, [(loaded, edit)])
@@ -92,7 +95,7 @@ class Workspace:
         self.commit(lambda loaded: (self.record, fork.opening(loaded, start)))
         work(fork)
 
-        def switch(loaded: LoadedTable) -> tuple[Record, Edit]:
+        def switch(loaded: LoadedTable) -> tuple[StageRecord, Edit]:
             head = loaded.state.head(fork.name)
             record = replace(self.record, branch=fork, head=head, audited=None, **changes)
             return record, Edit(refs=fork.dropping(loaded.state, keep=fork))
@@ -103,7 +106,7 @@ class Workspace:
         assert head is not None
         self.commit(lambda _: (self.record, Edit(refs={branch.name: kept(head)})))
 
-    def take_back(self, before: Record) -> None:
+    def take_back(self, before: StageRecord) -> None:
         """Undo writes that failed halfway. If even that fails, the stage stays unpublishable."""
         try:
             head, self.record = self.load().state.head(before.branch.name), before
@@ -124,8 +127,8 @@ class Workspace:
         return was_open[-1]
 
 
-def discarding(state: TableState, record: Record) -> Edit:
-    stored = Record.find(state, record.name)
+def discarding(state: TableState, record: StageRecord) -> Edit:
+    stored = StageRecord.named(state, record.name)
     ours = stored is not None and stored.branch.id == record.branch.id
     return Edit(refs=record.branch.dropping(state), properties={record.key: None} if ours else {})
 

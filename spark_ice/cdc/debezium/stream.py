@@ -9,7 +9,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
 
-from spark_ice.cdc.batch import Standing
+from spark_ice.cdc.batch import Applied
 from spark_ice.cdc.debezium.ingest import apply_records
 from spark_ice.cdc.debezium.topic import Route
 from spark_ice.cdc.result import ChangesResult
@@ -77,7 +77,7 @@ class Ingestion:
         results = apply_records(engine, records, self._checked_route, set_aside)
         if changed := {topic: self.route(topic).table for topic, result in results.items() if result.published}:
             self._done |= changed.keys()
-            self._counts |= {topic: Standing.of(table).notes["batches"] for topic, table in changed.items()}
+            self._counts |= {topic: Applied.of(table).notes["batches"] for topic, table in changed.items()}
             self.progress.edit(lambda _: Edit(properties={_APPLIED + self.name: dump({"topics": self._counts})}))
             self.after_batch(list(results.values()))
         for table in changed.values():
@@ -90,7 +90,7 @@ class Ingestion:
             route = replace(route, options={**route.options, "reset_memory": False})
         if route.options.get("reset_memory") or topic not in self._counts:
             return route
-        if Standing.of(route.table).notes.get("batches", 0) < self._counts[topic]:
+        if Applied.of(route.table).notes.get("batches", 0) < self._counts[topic]:
             raise CheckpointMismatch(
                 f"{route.table.name} lacks changes of {topic} that the stream {self.name!r} has applied: the table was"
                 " rolled back, dropped or swapped for another. Nothing was applied to it. Bring back its latest"

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from spark_ice.cdc.batch import Standing, Work, apply_batch
+from spark_ice.cdc.batch import Applied, Work, apply_batch
 from spark_ice.cdc.debezium.decoder import Batch, Decoded
 from spark_ice.cdc.debezium.events import TOMBSTONE
 from spark_ice.cdc.debezium.options import Format
@@ -86,7 +86,7 @@ def apply_topic(batch: Batch, topic: str, route: Route, set_aside: Callable[[Dat
 
 
 def _work(
-    engine: Engine, topic: str, route: Route, decoded: Decoded, rules: Rules, totals: Mapping[str, Any], now: Standing
+    engine: Engine, topic: str, route: Route, decoded: Decoded, rules: Rules, totals: Mapping[str, Any], now: Applied
 ) -> Work:
     if not route.is_shared and now.notes.get("topic", topic) != topic:
         raise ConfigError(

@@ -35,7 +35,7 @@ def draft_of(table: LoadedTable, prepare: Callable[[Any], Any]) -> Draft:
     with translated():
         transaction = table.java.newTransaction()  # never committed: it only lends Iceberg's snapshot writer
         if transaction.startMetadata().metadataFileLocation() != table.state.metadata_location:
-            raise CommitConflict(f"{table.name} changed while a commit was being prepared.")
+            raise CommitConflict(f"{table.name} changed while a commit was being prepared.", table=table.name)
         java = prepare(transaction).apply()
         return Draft(Snapshot.parse(json.loads(table.jvm.iceberg("SnapshotParser").toJson(java))), java)
 
@@ -47,6 +47,13 @@ def equality_delete_sequences(files: Comparison) -> list[int]:
         kinds = files.jvm.texts(added, ("org.apache.iceberg.ContentFile", "content"))
         sequences = files.jvm.texts(added, SEQUENCE) if kinds else []
     return [int(number) for kind, number in zip(kinds, sequences, strict=True) if kind == "EQUALITY_DELETES"]
+
+
+def would_reorder_deletes(files: Comparison) -> bool:
+    """Whether an added equality delete is meant for added rows, which it would miss within one commit."""
+    deletes = equality_delete_sequences(files)
+    with translated():
+        return bool(deletes) and any(int(n) < max(deletes) for n in files.jvm.texts(files.data_files[1], SEQUENCE))
 
 
 def only_appends(files: Comparison) -> bool:

@@ -20,6 +20,7 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import SnapshotNotFound
 from spark_ice.iceberg.state import MAIN, Ref
+from spark_ice.records import keys
 
 _HISTORY = (
     "snapshots",
@@ -38,7 +39,9 @@ def read_snapshot(engine: Engine, table: LoadedTable, snapshot_id: int | None) -
     if snapshot_id is not None:
         found = [raw for raw in state.raw.get("snapshots") or () if raw["snapshot-id"] == snapshot_id]
         if not found:
-            raise SnapshotNotFound(f"{table.name} has no snapshot {snapshot_id}. It may have expired.")
+            raise SnapshotNotFound(
+                f"{table.name} has no snapshot {snapshot_id}. It may have expired.", table=table.name, point=snapshot_id
+            )
         changes = {
             "snapshots": [{**found[0], "schema-id": state.schema["schema-id"]}],
             "current-snapshot-id": snapshot_id,
@@ -99,7 +102,7 @@ def _freeze(table: LoadedTable, changes: Mapping[str, Any], label: str) -> Any:
     jvm, state = table.jvm, table.state
     raw = {key: value for key, value in state.raw.items() if key not in _HISTORY}
     raw["properties"] = {
-        key: value for key, value in state.properties.items() if not key.startswith(("write.wap.", "spark-ice."))
+        key: value for key, value in state.properties.items() if not key.startswith(("write.wap.", keys.NAMESPACE))
     }
     metadata = jvm.iceberg("TableMetadataParser").fromJson(state.metadata_location, json.dumps({**raw, **changes}))
     operations = table.operations.temp(metadata)  # keeps the table's FileIO and encryption

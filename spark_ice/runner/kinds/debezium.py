@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from spark_ice.cdc import ChangesResult, Rules
 from spark_ice.cdc.debezium import Format, Ingestion, Route
+from spark_ice.cdc.rules import MEMORY_SPAN
 from spark_ice.common.durations import parse_duration
 from spark_ice.config.model import Properties, Settings
 from spark_ice.errors import ConfigError, TableNotFound, UsageError
@@ -34,7 +35,7 @@ class TopicSettings(Settings):
     track_history_column_list: Names | None = None
     track_history_except_column_list: Names = Field(default_factory=list)
     soft_deletes: bool | str = False
-    remember_deletes_for: Span = Rules.remember_deletes_for
+    remember_deletes_for: Span = MEMORY_SPAN
     evolve: bool = True
     reset_memory: bool = False
     partition_by: Names = Field(default_factory=list)
