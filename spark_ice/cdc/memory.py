@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import datetime as dt
 import hashlib
-import logging
 import re
 import uuid
 from dataclasses import dataclass, replace
@@ -19,35 +18,37 @@ from pyspark.sql import DataFrame
 
 from spark_ice.cdc.layout import SNAPSHOT, TRUNCATE, UPSERT, Layout, listed
 from spark_ice.cdc.source import converted
-from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.common.retry import any_conflict, retrying
+from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.evolve import evolve
 from spark_ice.engine.jvm.scans import read_snapshot, spark_schema
-from spark_ice.engine.jvm.uncommitted import expire
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.rowsql import type_sql
 from spark_ice.engine.session import view
-from spark_ice.errors import CommitConflict, ReceiptUnprovable, SparkIceError
+from spark_ice.errors import ReceiptUnprovable
+from spark_ice.iceberg.properties import DELETE_AFTER_COMMIT, PREVIOUS_VERSIONS_MAX
 from spark_ice.iceberg.state import MAIN, Ref, TableState, millis, now_ms
+from spark_ice.maintenance import Upkeep
+from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.operations import definition, evolution, writes
 from spark_ice.publish.branch import kept
-from spark_ice.records.keys import LEDGER_PREFIX
-from spark_ice.records.keys import RECEIPT as RECEIPT_KEY
+from spark_ice.records.keys import LEDGER_PREFIX, MEMORY_REF_PREFIX, RECEIPT
+from spark_ice.records.model import Record
 
-log = logging.getLogger(__name__)
-
-_BRANCH = re.compile(r"ice_memory_(\d+)_[0-9a-f]{8}")
+_BRANCH = re.compile(MEMORY_REF_PREFIX + r"(\d+)_[0-9a-f]{8}")
 _FAN_IN = 16
 _TOP_LEVEL = 99
 _ROWS_A_TASK = 2_000_000
+_UPKEEP = Upkeep(keep_snapshots=1, compact=False)  # the writes themselves merge files, level by level
 _PROPERTIES = {
-    "write.metadata.delete-after-commit.enabled": "true",
-    "write.metadata.previous-versions-max": "10",
+    DELETE_AFTER_COMMIT: "true",
+    PREVIOUS_VERSIONS_MAX: "10",
     "commit.manifest.min-count-to-merge": str(_FAN_IN),
 }
 
 
 @dataclass(frozen=True)
-class Pointer:
+class Pointer(Record):
     """What a receipt holds. `writes` numbers the versions, and nothing in this one is due before `oldest_ms`."""
 
     table: tuple[str, ...]
@@ -73,7 +74,8 @@ class Memory:
             raise ReceiptUnprovable(
                 f"The deletes of {self.target.name} were remembered in the snapshot {self.pointer.snapshot} of"
                 f" {side.name}, which is gone, so a late event could revive a deleted row. Nothing was applied."
-                " Restore that table, or pass reset_memory=True once to go on without it."
+                " Restore that table, or pass reset_memory=True once to go on without it.",
+                table=self.target.name,
             )
         return found
 
@@ -114,10 +116,10 @@ class Memory:
         level = _TOP_LEVEL if due else next(level for level in range(16) if number % _FAN_IN ** (level + 1))
         rows = self._to_write(events, count, now, level, cutoff if due else None)
         side = self._handle(old.table) if old else self._create(state, rows)
-        branch = f"ice_memory_{number}_{uuid.uuid4().hex[:8]}"
+        branch = f"{MEMORY_REF_PREFIX}{number}_{uuid.uuid4().hex[:8]}"
         snapshot = self._write(side, branch, rows, level, state)
         if level:
-            _expire(side)
+            try_upkeep(side, _UPKEEP, force=True)
         oldest = now if old is None else cutoff if due and cutoff is not None else old.oldest_ms
         return Pointer(side.name.parts[1:], branch, snapshot, number, oldest, truncates or bool(old and old.truncated))
 
@@ -147,21 +149,17 @@ class Memory:
         return side
 
     def _write(self, side: TableHandle, branch: str, rows: DataFrame, level: int, target: TableState) -> int:
-        engine = side.engine
-        for last in attempts(8):
-            try:
-                loaded = side.load()
-                if evolution.describe(change := evolution.to_hold(spark_schema(loaded), rows.schema)):
-                    evolve(engine, loaded, change)
-                self._open(side, branch, target)
-                to = writes.Destination(engine, side.load(), branch)
-                if level:
-                    writes.delete(to, "true" if level == _TOP_LEVEL else f"level < {level}")
-                writes.append(to, rows)
-                break
-            except CommitConflict:
-                if last:
-                    raise
+        def attempt() -> None:
+            loaded = side.load()
+            if evolution.describe(change := evolution.to_hold(spark_schema(loaded), rows.schema)):
+                evolve(side.engine, loaded, change)
+            self._open(side, branch, target)
+            to = writes.Destination(side.engine, side.load(), branch)
+            if level:
+                writes.delete(to, "true" if level == _TOP_LEVEL else f"level < {level}")
+            writes.append(to, rows)
+
+        retrying(attempt, limit=8, when=any_conflict)
         head = side.load().state.head(branch)
         assert head is not None
         return head
@@ -190,20 +188,11 @@ def remembered(layout: Layout) -> str:
 
 def unused_branches(side: TableState, target: TableState, standing: int) -> list[str]:
     """Those that no receipt of the target names. One numbered beyond the standing version may be a running job's."""
-    texts = [snapshot.summary.get(RECEIPT_KEY, "") for snapshot in target.snapshots.values()]
+    texts = [snapshot.summary.get(RECEIPT, "") for snapshot in target.snapshots.values()]
     texts += [value for key, value in target.properties.items() if key.startswith(LEDGER_PREFIX)]
     named = {found[0] for text in texts for found in _BRANCH.finditer(text)}
     numbers = {name: int(found[1]) for name in side.refs if (found := _BRANCH.fullmatch(name))}
     return [name for name, number in numbers.items() if name not in named and number <= standing]
-
-
-def _expire(side: TableHandle) -> None:
-    """Delete what no branch holds any more."""
-    try:
-        loaded = side.load()
-        expire(loaded, loaded.state.snapshots.keys() - {ref.snapshot_id for ref in loaded.state.refs.values()})
-    except SparkIceError as failure:
-        log.warning("Old snapshots of %s were not expired this time: %s", side.name, failure)
 
 
 def _unforgotten(layout: Layout, rows: str, cutoff: int) -> str:

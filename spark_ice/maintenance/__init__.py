@@ -1,8 +1,8 @@
 """Compaction, expiry and clean-up that mind the table's consumers, stages and receipts."""
 
-from spark_ice.maintenance.policy import Policy, PolicyOptions
+from spark_ice.maintenance.executor import maintain, maintain_all, save_policy, tables_in
+from spark_ice.maintenance.policy import Policy, PolicyOptions, Upkeep
 from spark_ice.maintenance.results import MaintenanceIncomplete, MaintenanceResult, StepResult
-from spark_ice.maintenance.running import maintain, maintain_all, save_policy, tables_in
 
 __all__ = [
     "MaintenanceIncomplete",
@@ -10,6 +10,7 @@ __all__ = [
     "Policy",
     "PolicyOptions",
     "StepResult",
+    "Upkeep",
     "maintain",
     "maintain_all",
     "save_policy",

@@ -5,17 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 
 from spark_ice.common.results import counted
-from spark_ice.engine.handle import attempts
+from spark_ice.common.retry import any_conflict, retrying
 from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.maintenance.actions import commit_expiry
 from spark_ice.engine.maintenance.listing import Store
 from spark_ice.errors import CommitConflict, SparkIceError
+from spark_ice.iceberg.properties import DELETE_AFTER_COMMIT, PREVIOUS_VERSIONS_MAX
 from spark_ice.iceberg.state import now_ms
 from spark_ice.maintenance import planner
 from spark_ice.maintenance.planner import Decision
 from spark_ice.maintenance.reachable_files import freed_files, read_latest
 from spark_ice.maintenance.results import StepResult
 from spark_ice.maintenance.retention import Expiry, plan_expiry
-from spark_ice.maintenance.run import Run, deleting, unexecuted
+from spark_ice.maintenance.steps import Run, deleting, unexecuted
 from spark_ice.publish.direct import publish
 from spark_ice.wap.record import list_stages
 from spark_ice.wap.workspace import discard_abandoned
@@ -23,12 +25,13 @@ from spark_ice.wap.workspace import discard_abandoned
 
 def metadata(run: Run) -> StepResult:
     loaded = run.table.load()
-    decision, store = planner.plan_metadata(loaded.state, run.policy), Store(loaded)
+    decision = planner.plan_metadata(loaded.state, run.policy, commits_often=run.upkeep is not None)
+    store = Store(loaded)
     files = store.sizes(decision.files)
     if run.dry_run or not decision.act:
         return unexecuted("metadata", replace(decision, files=files))
     most = run.policy.keep_metadata_files
-    properties = {planner.CLEAN_METADATA: "true", **({planner.MOST_METADATA: str(most)} if most else {})}
+    properties = {DELETE_AFTER_COMMIT: "true", **({PREVIOUS_VERSIONS_MAX: str(most)} if most else {})}
     run.table.edit(lambda _: Edit(properties=properties))
     gone = [size for path, size in files.items() if not store.exists(path)]  # a REST server may leave them
     return StepResult("metadata", "done", decision.reason, len(gone), sum(gone), attempts=1)
@@ -47,23 +50,24 @@ def stages(run: Run) -> StepResult:
 def expiry(run: Run) -> StepResult:
     """Commits on exactly the version that it planned for. Iceberg's own expiry would replay itself on a newer one,
     where a new stage or consumer may need the snapshots, and would apply a branch's retention over any hold."""
-    for tries, last in enumerate(attempts(run.policy.retries + 1), 1):
+    plans: list[Expiry] = []
+
+    def attempt() -> StepResult:
         loaded = run.table.load()
-        plan = plan_expiry(loaded.state, run.policy, now_ms(), run.abandoned)
-        if not (plan.snapshots or plan.lapsed):
+        plans.append(plan := plan_expiry(loaded.state, run.policy, now_ms(), run.abandoned, run.upkeep))
+        if not (plan.snapshots or plan.refs):
             return StepResult("expiry", "skipped", plan.reason)
         if run.dry_run:
             return unexecuted("expiry", Decision(True, _reason(plan), _freed(run, loaded, plan)))
-        try:
-            if plan.renews_receipt:
-                loaded, plan = _with_new_receipt(run, loaded, plan)
-            loaded.commit(Edit(refs=dict.fromkeys(plan.lapsed), remove_snapshots=plan.snapshots))
-        except CommitConflict as conflict:
-            if last:
-                return StepResult("expiry", "failed", plan.reason, attempts=tries, error=str(conflict))
-        else:
-            return replace(_delete_files(run, loaded, plan), attempts=tries)
-    raise AssertionError("unreachable")
+        if plan.renews_receipt:
+            loaded, plan = _with_new_receipt(run, loaded, plan)
+        applied_to = commit_expiry(loaded, Edit(refs=plan.refs, remove_snapshots=plan.snapshots))
+        return replace(_delete_files(run, loaded, plan, applied_to), attempts=len(plans))
+
+    try:
+        return retrying(attempt, limit=run.policy.retries + 1, when=any_conflict)
+    except CommitConflict as conflict:
+        return StepResult("expiry", "failed", plans[-1].reason, attempts=len(plans), error=str(conflict))
 
 
 def _with_new_receipt(run: Run, loaded: LoadedTable, plan: Expiry) -> tuple[LoadedTable, Expiry]:
@@ -71,22 +75,41 @@ def _with_new_receipt(run: Run, loaded: LoadedTable, plan: Expiry) -> tuple[Load
     loaded = run.table.load()
     now = plan_expiry(loaded.state, run.policy, now_ms())
     if now.renews_receipt:
-        raise CommitConflict(f"Other writers keep moving main of {loaded.name}.")
+        raise CommitConflict(f"Other writers keep moving main of {loaded.name}.", table=loaded.name)
     return loaded, replace(now, snapshots=now.snapshots & plan.snapshots, reason=plan.reason)
 
 
-def _delete_files(run: Run, before: LoadedTable, plan: Expiry) -> StepResult:
+def _delete_files(run: Run, before: LoadedTable, plan: Expiry, applied_to: str) -> StepResult:
     try:
+        if applied_to != before.state.metadata_location:
+            _require_no_lost_ref(before, plan, applied_to)
         return deleting("expiry", _reason(plan), Store(before), _freed(run, before, plan))
     except SparkIceError as failure:
         error = f"The snapshots are gone, and their files are left for orphan removal: {failure}"
         return StepResult("expiry", "partial", _reason(plan), error=error)
 
 
+def _require_no_lost_ref(before: LoadedTable, plan: Expiry, applied_to: str) -> None:
+    """A REST catalog can't be asked to check that there is no new ref, and drops one whose snapshot is removed."""
+    if (state := before.earlier(applied_to)) is None:
+        raise CommitConflict(f"Another commit came in between, and {applied_to} can't be read.", table=before.name)
+    lost = [
+        f"{name} (snapshot {ref.snapshot_id})"
+        for name, ref in state.refs.items()
+        if name not in plan.refs and ref.snapshot_id in plan.snapshots
+    ]
+    if lost:
+        raise CommitConflict(
+            f"The catalog also dropped refs that were made just then: {', '.join(lost)}. Their rows can still be"
+            f" read through {applied_to}. Register that file as a table, and copy what you need.",
+            table=before.name,
+        )
+
+
 def _freed(run: Run, before: LoadedTable, plan: Expiry) -> dict[str, int]:
     def read(after: LoadedTable) -> dict[str, int]:
         if after.state.uuid != before.state.uuid:
-            raise CommitConflict(f"{after.name} is another table by now.")
+            raise CommitConflict(f"{after.name} is another table by now.", table=after.name)
         # Only what the catalog really let go of: a REST server applies the removal to its own version.
         going = plan.snapshots if run.dry_run else plan.snapshots - after.state.snapshots.keys()
         return freed_files(before, going, after) if going else {}

@@ -14,7 +14,7 @@ from spark_ice.iceberg.state import TableState, millis, now_ms
 from spark_ice.maintenance.planner import Decision
 from spark_ice.maintenance.reachable_files import place, read_latest, used_files
 from spark_ice.maintenance.results import StepResult
-from spark_ice.maintenance.run import Run, deleting, unexecuted
+from spark_ice.maintenance.steps import Run, deleting, unexecuted
 from spark_ice.metadata.discovery import HINT_NAMES, is_metadata_file
 from spark_ice.metadata.locations import absolute, base_name, below
 from spark_ice.procedures.neighbours import find_neighbour
@@ -37,7 +37,9 @@ def orphans(run: Run) -> StepResult:
         used = itertools.chain(_tracked(state), _statistics(state), used_files(loaded, state.snapshots))
         found = unused(folder, files, used, cutoff)
         reason = f"{len(found):,} of {counted(len(files), 'file')} are unused and older than {duration_text(age)}"
-        return Decision(bool(found), reason + _untracked_note(state, files), {f.location: f.size for f in found})
+        if count := untracked_metadata(state, files):
+            reason += f"; the table no longer tracks {counted(count, 'metadata file')}, of any age"
+        return Decision(bool(found), reason, {f.location: f.size for f in found})
 
     decision = read_latest(run.table, judge)
     if isinstance(decision, str):
@@ -79,7 +81,6 @@ def _statistics(state: TableState) -> list[str]:
     return [item["statistics-path"] for kind in kinds for item in state.raw.get(kind) or ()]
 
 
-def _untracked_note(state: TableState, files: Sequence[StoredFile]) -> str:
+def untracked_metadata(state: TableState, files: Sequence[StoredFile]) -> int:
     tracked = set(map(base_name, _tracked(state)))
-    count = sum(is_metadata_file(file.location) and base_name(file.location) not in tracked for file in files)
-    return f"; the table no longer tracks {counted(count, 'metadata file')}, of any age" if count else ""
+    return sum(is_metadata_file(file.location) and base_name(file.location) not in tracked for file in files)

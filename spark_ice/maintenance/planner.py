@@ -9,16 +9,20 @@ from dataclasses import dataclass, field
 
 from spark_ice.common.durations import duration_text
 from spark_ice.common.results import counted
-from spark_ice.engine.maintenance.health import Candidates, Deletes, ManifestInfo
-from spark_ice.errors import ConfigError, UsageError
+from spark_ice.engine.maintenance.health import Candidates, Deletes
+from spark_ice.engine.maintenance.listing import Manifest
+from spark_ice.errors import UsageError
+from spark_ice.iceberg.properties import DELETE_AFTER_COMMIT, PREVIOUS_VERSIONS_MAX, number
 from spark_ice.iceberg.state import MAIN, TableState
 from spark_ice.iceberg.terms import sort_term
 from spark_ice.maintenance.policy import Policy
 from spark_ice.names import find_column, pick_columns, quote, quote_all
 from spark_ice.wap.record import StageInfo, records
 
-CLEAN_METADATA = "write.metadata.delete-after-commit.enabled"
-MOST_METADATA = "write.metadata.previous-versions-max"
+# Upkeep merges only files of like size. So a row is rewritten a few times in all, however large its table grows.
+_SIZE_CLASSES = (256 << 10, 4 << 20, 48 << 20)
+_MOST_FILES_AT_ONCE = 2000
+_POSITION_DELETES_COLUMNS = {"file_path", "pos", "row", "partition", "spec_id", "delete_file_path"}
 
 
 @dataclass(frozen=True)
@@ -28,18 +32,6 @@ class Decision:
     act: bool
     reason: str
     files: Mapping[str, int] = field(default_factory=dict)
-
-
-def may_delete(state: TableState) -> bool:
-    return state.properties.get("gc.enabled", "true").lower() == "true"
-
-
-def number(state: TableState, key: str, default: int) -> int:
-    """One of Iceberg's numeric table properties, which nothing checks when it is set."""
-    text = state.properties.get(key, str(default))
-    if not text.isdecimal():
-        raise ConfigError(f"The table property {key} must be a whole number, not {text!r}. Correct or remove it.")
-    return int(text)
 
 
 def rewrite_obstacle(state: TableState) -> str | None:
@@ -54,13 +46,35 @@ def rewrite_obstacle(state: TableState) -> str | None:
     return None
 
 
-def compaction_options(policy: Policy) -> dict[str, str]:
+def size_classes(state: TableState, policy: Policy) -> list[int]:
+    """The sizes below which upkeep merges files, one pass for each."""
+    target = policy.target_file_size or number(state, "write.target-file-size-bytes", 512 << 20)
+    return sorted({min(size, target // 2) for size in _SIZE_CLASSES})
+
+
+def _clashing_field(state: TableState) -> str | None:
+    """A partition field with the name of a column of Iceberg's `position_deletes` table, which then can't be read."""
+    names = {field["name"] for spec in state.raw.get("partition-specs") or () for field in spec["fields"]}
+    return min(names & _POSITION_DELETES_COLUMNS, default=None)
+
+
+def compaction_options(state: TableState, policy: Policy, below: int | None) -> dict[str, str]:
+    """With `below`, only smaller files count as badly sized, and the work of one pass is bounded."""
+    size_class = {
+        "min-file-size-bytes": below,
+        "max-file-size-bytes": 2**62,
+        "max-files-to-rewrite": _MOST_FILES_AT_ONCE,
+    }
+    delete_files = policy.min_delete_files
+    if state.format_version == 2 and _clashing_field(state):  # the only way left to be rid of stacked deletes
+        delete_files = min(delete_files, policy.min_position_files)
     chosen = {
         "min-input-files": policy.min_input_files,
         "delete-ratio-threshold": policy.delete_ratio,
-        "delete-file-threshold": policy.min_delete_files,
+        "delete-file-threshold": delete_files,
         "rewrite-all": policy.rewrite_all,
         "target-file-size-bytes": policy.target_file_size and int(policy.target_file_size),
+        **({} if below is None else size_class),
     }
     return {key: str(value).lower() for key, value in chosen.items() if value is not None}
 
@@ -102,6 +116,8 @@ def plan_position_deletes(state: TableState, policy: Policy, deletes: Deletes) -
         return Decision(False, "no position delete file is in use")
     if state.format_version != 2:
         return Decision(False, "in format version 3, writes and compaction replace position delete files")
+    if name := _clashing_field(state):
+        return Decision(False, f"Iceberg can't merge them with a partition field {name!r}; compaction applies them")
     found = f"a data file is read with up to {counted(deletes.stacked, 'position delete file')}"
     if deletes.stacked < policy.min_position_files:
         return Decision(False, f"{found}, and they are merged from {policy.min_position_files} on")
@@ -114,11 +130,11 @@ def plan_dangling_deletes(deletes: Deletes) -> Decision:
     return Decision(True, f"no data file is left for {counted(len(deletes.dangling), 'delete file')}", deletes.dangling)
 
 
-def plan_manifests(state: TableState, policy: Policy, manifests: Sequence[ManifestInfo]) -> Decision:
+def plan_manifests(state: TableState, policy: Policy, manifests: Sequence[Manifest]) -> Decision:
     target = max(1, number(state, "commit.manifest.target-size-bytes", 8 << 20))
-    groups: dict[tuple[int, str], dict[str, int]] = defaultdict(dict)
+    groups: dict[tuple[int, bool], dict[str, int]] = defaultdict(dict)
     for manifest in manifests:
-        groups[manifest.spec_id, manifest.content][manifest.path] = manifest.size
+        groups[manifest.spec_id, manifest.holds_deletes][manifest.path] = manifest.size
     files, needed = {}, 0
     for group in groups.values():
         enough = math.ceil(sum(group.values()) / target)
@@ -138,16 +154,19 @@ def plan_stages(stages: Sequence[StageInfo], policy: Policy) -> Decision:
     return Decision(False, f"of {counted(len(stages), 'open stage')}, none has been untouched for {limit}")
 
 
-def plan_metadata(state: TableState, policy: Policy) -> Decision:
-    """Iceberg deletes old metadata files at each commit once it is told to. Their sizes are not known here."""
-    setting, tracked = state.properties.get(CLEAN_METADATA), state.earlier_metadata
-    is_on, now = (setting or "").lower() == "true", max(1, number(state, MOST_METADATA, 100))
+def plan_metadata(state: TableState, policy: Policy, *, commits_often: bool) -> Decision:
+    """Iceberg deletes old metadata files at each commit once it is told to. Their sizes are not known here.
+
+    A table that commits often can't wait for its log to be full, since files would drop out of it before the next run.
+    """
+    setting, tracked = state.properties.get(DELETE_AFTER_COMMIT), state.earlier_metadata
+    is_on, now = (setting or "").lower() == "true", max(1, number(state, PREVIOUS_VERSIONS_MAX, 100))
     most = policy.keep_metadata_files or now
     if setting is not None and not is_on and policy.keep_metadata_files is None:
-        return Decision(False, f"the table sets {CLEAN_METADATA} to {setting}")
+        return Decision(False, f"the table sets {DELETE_AFTER_COMMIT} to {setting}")
     if is_on and most == now:
         return Decision(False, f"each commit already deletes all but the last {counted(most, 'metadata file')}")
-    if len(tracked) < most and most <= now:
+    if len(tracked) < most and most <= now and not commits_often:
         return Decision(False, f"the table tracks {counted(len(tracked), 'old metadata file')}, and may keep {most:,}")
     going = [*tracked, state.metadata_location][:-most]
     reason = f"from now on, each commit deletes all but the last {counted(most, 'metadata file')}"

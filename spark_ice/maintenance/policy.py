@@ -1,4 +1,4 @@
-"""What maintenance may do to a table, and the form in which the table stores that."""
+"""What maintenance may do to a table: the policy, which the table can store, and the preset for frequent commits."""
 
 from __future__ import annotations
 
@@ -7,18 +7,26 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainSerializer, ValidationError
+from typing_extensions import Self
 
 from spark_ice.common.durations import duration_text, parse_duration
+from spark_ice.common.options import public
 from spark_ice.config import config_error
 from spark_ice.config.model import Settings
 from spark_ice.iceberg.state import TableState
-from spark_ice.records.model import dump, parse
+from spark_ice.records import keys
+from spark_ice.records.model import Json, Record
 
-POLICY_PROPERTY = "spark-ice.maintenance"
 StepName = Literal[
     "metadata", "stages", "compaction", "position_deletes", "dangling_deletes", "manifests", "expiry", "orphans"
 ]
 STEPS: tuple[StepName, ...] = get_args(StepName)
+_UPKEEP_THRESHOLDS = {
+    "retries": 2,  # the next batch is waiting
+    "min_input_files": 8,
+    "min_delete_files": 2**31 - 1,  # a few deletes in each batch must not have large files rewritten again and again
+    "min_manifests": 120,  # Iceberg's appends merge them at 100, unless a table has turned that off
+}
 
 
 def _age(value: object) -> dt.timedelta:
@@ -37,8 +45,8 @@ def _listed(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
-Age = Annotated[dt.timedelta, BeforeValidator(_age), PlainSerializer(duration_text)]
-Steps = Annotated[tuple[StepName, ...], BeforeValidator(_listed)]
+_Age = Annotated[dt.timedelta, BeforeValidator(_age), PlainSerializer(duration_text)]
+_Steps = Annotated[tuple[StepName, ...], BeforeValidator(_listed)]
 
 
 class PolicyOptions(TypedDict, total=False):
@@ -65,11 +73,15 @@ class PolicyOptions(TypedDict, total=False):
     orphan_age: dt.timedelta | str
 
 
-class Policy(Settings):
-    """None stands for the table's own Iceberg property, or else Iceberg's default. See docs/maintenance.md."""
+@public
+class Policy(Settings, Record):
+    """What `maintain` may do to a table. See docs/maintenance.md.
 
-    only: Steps = ()
-    skip: Steps = ()
+    None stands for the table's own Iceberg property, or else Iceberg's default.
+    """
+
+    only: _Steps = ()
+    skip: _Steps = ()
     retries: int = Field(default=5, ge=0, le=100)
     checksum: bool = False
 
@@ -84,34 +96,67 @@ class Policy(Settings):
     min_position_files: int = Field(default=3, ge=2)
     min_manifests: int = Field(default=20, ge=2)
 
-    keep_for: Age | None = None
+    keep_for: _Age | None = None
     keep_snapshots: int | None = Field(default=None, gt=0)
     keep_metadata_files: int | None = Field(default=None, gt=0)
-    stage_idle: Age = dt.timedelta(days=30)
-    orphan_age: Annotated[Age, AfterValidator(_a_day_or_more)] = dt.timedelta(days=3)
+    stage_idle: _Age = dt.timedelta(days=30)
+    orphan_age: Annotated[_Age, AfterValidator(_a_day_or_more)] = dt.timedelta(days=3)
 
     @classmethod
     def stored(cls, state: TableState) -> Policy:
-        what = f"The table property {POLICY_PROPERTY}"
-        try:
-            return cls.model_validate(parse(state.properties.get(POLICY_PROPERTY, dump({})), what))
-        except ValidationError as error:
-            raise config_error(error, what, cls) from None
+        """The policy that a table stores, or else the default one."""
+        return cls.find(state.properties, keys.POLICY) or cls()
 
     def over(self, base: Policy) -> Policy:
         """`base`, with the keys that were given to this policy."""
         return Policy(**{**base._given(), **self._given()})
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The keys that were given, as JSON's types."""
         return self.model_dump(mode="json", exclude_unset=True)
 
     def properties(self) -> dict[str, str]:
         """The stored form, for `Table.set_properties`."""
-        return {POLICY_PROPERTY: dump(self.to_dict())}
+        return {keys.POLICY: self.text()}
 
     def allows(self, step: StepName) -> bool:
+        """Whether `only` and `skip` let this step run."""
         return step not in self.skip and (not self.only or step in self.only)
 
     def _given(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.model_fields_set}
+
+    @classmethod
+    def _from_fields(cls, fields: Json, what: str) -> Self:
+        """Users write this record, so an unknown key is a slip that must not be passed over."""
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise config_error(error, what, cls) from None
+
+    def _to_fields(self) -> Json:
+        return self.to_dict()
+
+
+@public
+class Upkeep(Settings):
+    """The maintenance that a job does on its own table, after each `every_commits` commits.
+
+    It merges small files if `compact` is set, and expires all but the last `keep_snapshots` and the last `keep_for`.
+    The table's stored policy, its `history.expire.*` properties and main's own retention hold where they keep more.
+    """
+
+    every_commits: int = Field(default=25, gt=0)
+    keep_snapshots: int = Field(default=50, gt=0)
+    keep_for: Annotated[dt.timedelta, BeforeValidator(parse_duration)] | None = None
+    compact: bool = True
+
+    def policy(self, stored: Policy) -> Policy:
+        """The policy that upkeep runs under, on a table that stores this one. It commits nothing."""
+        rewrites: tuple[StepName, ...] = ("compaction", "position_deletes", "dangling_deletes", "manifests")
+        return Policy(
+            skip=(*stored.skip, "stages", "orphans", *(() if self.compact else rewrites)),
+            rewrite_all=False,
+            keep_snapshots=max(self.keep_snapshots, stored.keep_snapshots or 1),
+            keep_for=max(dt.timedelta(), *(age or dt.timedelta() for age in (self.keep_for, stored.keep_for))),
+        ).over(stored.over(Policy.model_validate(_UPKEEP_THRESHOLDS)))

@@ -11,6 +11,7 @@ from spark_ice.errors import SnapshotNotFound, SparkIceError
 from spark_ice.iceberg.state import Snapshot
 from spark_ice.maintenance.results import StepResult
 from spark_ice.publish.branch import kept
+from spark_ice.records.keys import BEFORE_REWRITE_REF_PREFIX
 
 
 def proved(table: TableHandle, start: int | None, result: StepResult) -> StepResult:
@@ -18,7 +19,7 @@ def proved(table: TableHandle, start: int | None, result: StepResult) -> StepRes
     try:
         loaded = table.load()
         if (commits := loaded.state.between(start, loaded.state.head())) is None:
-            raise SnapshotNotFound("Main was rolled back or expired meanwhile.")
+            raise SnapshotNotFound("Main was rolled back or expired meanwhile.", table=table.name, point=start)
         for commit in (commit for commit in commits if commit.operation == "replace"):
             before, after = checksums(table.engine, loaded, commit)
             result = replace(result, checksum="equal", rows_checked=result.rows_checked + before[0])
@@ -34,7 +35,7 @@ def proved(table: TableHandle, start: int | None, result: StepResult) -> StepRes
 
 def _keep_the_way_back(table: TableHandle, commit: Snapshot, rows_before: int, rows_after: int) -> str:
     assert commit.parent is not None
-    tag = f"before_rewrite_{commit.id}"
+    tag = f"{BEFORE_REWRITE_REF_PREFIX}{commit.id}"
     edit = Edit(refs={tag: kept(commit.parent, "tag")})
     table.edit(lambda _: edit)
     return (

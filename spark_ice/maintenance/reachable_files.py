@@ -6,10 +6,10 @@ import posixpath
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
-from spark_ice.engine.handle import TableHandle, attempts
+from spark_ice.common.retry import retrying
+from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.maintenance.listing import Store, live_files, manifests_of
-from spark_ice.errors import SparkIceError
 from spark_ice.iceberg.state import TableState
 from spark_ice.metadata.locations import bare
 
@@ -23,14 +23,14 @@ def place(location: str) -> str:
 
 def read_latest(table: TableHandle, read: Callable[[LoadedTable], Found]) -> Found:
     """Read the table's manifests, again if a commit got in the way: a publish deletes those of its stage."""
-    for last in attempts(4):
+    versions: list[str] = []
+
+    def attempt() -> Found:
         loaded = table.load()
-        try:
-            return read(loaded)
-        except SparkIceError:
-            if last or table.load().state.metadata_location == loaded.state.metadata_location:
-                raise
-    raise AssertionError("unreachable")
+        versions.append(loaded.state.metadata_location)
+        return read(loaded)
+
+    return retrying(attempt, limit=4, when=lambda _: table.load().state.metadata_location not in versions)
 
 
 def used_files(table: LoadedTable, snapshots: Collection[int]) -> Iterator[str]:
@@ -44,16 +44,17 @@ def used_files(table: LoadedTable, snapshots: Collection[int]) -> Iterator[str]:
 def freed_files(before: LoadedTable, going: Collection[int], after: LoadedTable) -> dict[str, int]:
     """The files, with their sizes, that these snapshots of `before` reach and no other snapshot of `after` does."""
     store, staying = Store(before), after.state.snapshots.keys() - set(going)
-    shared = {place(manifest.path) for manifest in manifests_of(after, staying)}
+    kept = manifests_of(after, staying)
+    shared = {place(manifest.path) for manifest in kept}
     dead = [
         m for m in manifests_of(before, going, lenient=True) if place(m.path) not in shared and store.exists(m.path)
     ]
-    files = [*live_files(before, dead), *((manifest.path, manifest.size) for manifest in dead)]
-    files += store.sizes(_beside_manifests(before.state, going)).items()
-    freed = {place(path): (path, size) for path, size in files}
-    for path in used_files(after, staying):
+    freed = {place(path): (path, size) for path, size in live_files(before, dead)}
+    for path, _ in live_files(after, kept) if freed else ():
         freed.pop(place(path), None)
-    return dict(freed.values())
+    beside = set(map(place, _beside_manifests(after.state, staying)))
+    lists = store.sizes(path for path in _beside_manifests(before.state, going) if place(path) not in beside)
+    return {**dict(freed.values()), **{manifest.path: manifest.size for manifest in dead}, **lists}
 
 
 def _beside_manifests(state: TableState, snapshots: Collection[int]) -> Iterator[str]:

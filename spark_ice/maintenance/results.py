@@ -49,6 +49,7 @@ class MaintenanceResult(Result):
     """Why no step could run. Only a run over several tables reports that, instead of raising it."""
 
     def __getitem__(self, step: str) -> StepResult:
+        """The result of the step of this name."""
         return {result.step: result for result in self.steps}[step]
 
     def __str__(self) -> str:

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import ClassVar
 
 from spark_ice.common.results import counted
-from spark_ice.engine.handle import attempts
+from spark_ice.common.retry import retrying
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.maintenance import health
-from spark_ice.engine.maintenance.actions import without_deletes
+from spark_ice.engine.maintenance.actions import without_dangling
+from spark_ice.engine.maintenance.listing import live_manifests
 from spark_ice.errors import CommitConflict, SparkIceError, UsageError
 from spark_ice.iceberg.state import MAIN
 from spark_ice.maintenance import planner
@@ -17,9 +18,13 @@ from spark_ice.maintenance.planner import Decision
 from spark_ice.maintenance.policy import StepName
 from spark_ice.maintenance.proof import proved
 from spark_ice.maintenance.results import StepResult
-from spark_ice.maintenance.run import Run, unexecuted
+from spark_ice.maintenance.steps import Run, unexecuted
 from spark_ice.procedures import Procedures
 from spark_ice.publish.branch import land
+
+
+class _Unfinished(CommitConflict):
+    """A part of a step's work is left, and Iceberg has only logged why."""
 
 
 class Rewrite:
@@ -55,21 +60,22 @@ class Rewrite:
 
     def _persist(self, loaded: LoadedTable, decision: Decision) -> str | None:
         """Try until nothing is left to do, or say why that failed. Each try has a plan of its own."""
-        cause = "A part of the work failed or lost a race. Spark's log has the cause."
-        for _ in attempts(self.policy.retries + 1):
-            try:
-                if self.tries:
-                    decision = self._decide(loaded := self.run.table.load())
-                    if not decision.act:
-                        return None
-                self.tries += 1
-                if self.apply(loaded, decision):
-                    return None
-            except SparkIceError as failure:
-                cause = str(failure)
-                if not self._lost_race(failure, loaded):
-                    break
-        return f"Stopped after {counted(self.tries, 'attempt')}, with {counted(self.files, 'file')} done. {cause}"
+
+        def attempt() -> None:
+            nonlocal loaded, decision
+            if self.tries:
+                loaded = self.run.table.load()
+                if not (decision := self._decide(loaded)).act:
+                    return
+            self.tries += 1
+            if not self.apply(loaded, decision):
+                raise _Unfinished("A part of the work failed or lost a race. Spark's log has the cause.")
+
+        try:
+            retrying(attempt, limit=self.policy.retries + 1, when=lambda failure: self._lost_race(failure, loaded))
+        except SparkIceError as cause:
+            return f"Stopped after {counted(self.tries, 'attempt')}, with {counted(self.files, 'file')} done. {cause}"
+        return None
 
     def _lost_race(self, failure: SparkIceError, loaded: LoadedTable) -> bool:
         # Iceberg reports a manifest that another writer replaced as it does a bad argument.
@@ -82,25 +88,34 @@ class Rewrite:
 
 
 class Compaction(Rewrite):
+    """With `below`, of the files under that size alone."""
+
     step = "compaction"
 
+    def __init__(self, run: Run, below: int | None = None) -> None:
+        super().__init__(run)
+        self.below = below
+
     def plan(self, loaded: LoadedTable) -> Decision:
-        only = health.file_filter(self.run.table.engine, loaded, self.policy.where)
-        found = health.compaction_candidates(loaded, planner.compaction_options(self.policy), only)
+        options = planner.compaction_options(loaded.state, self.policy, self.below)
+        found = health.compaction_candidates(self.run.table.engine, loaded, options, self.policy.where)
         return planner.plan_compaction(loaded.state, self.policy, found)
 
     def apply(self, loaded: LoadedTable, decision: Decision) -> bool:
         # With partial progress one bad partition does not stop the others, but Iceberg only logs what failed and may
         # count no failure. So what is left is looked up, and tried again without it, which raises the cause.
+        # Upkeep does without it: its many commits would crowd out the snapshots that upkeep is to keep.
+        partial = self.tries == 1 and self.run.upkeep is None
         strategy, order = planner.compaction_order(loaded.state, self.policy)
+        options = planner.compaction_options(loaded.state, self.policy, self.below)
         done = self.procedures.rewrite_data_files(
             strategy="binpack" if strategy == "binpack" else "sort",
             sort_order=order,
             where=self.policy.where,
-            options={**planner.compaction_options(self.policy), "partial-progress.enabled": self.tries == 1},
+            options={**options, "partial-progress.enabled": partial},
         )
         self._count(done.rewritten_data_files_count, done.rewritten_bytes_count)
-        return self.tries > 1 or not decision.files.keys() & self.plan(self.run.table.load()).files.keys()
+        return not partial or not decision.files.keys() & self.plan(self.run.table.load()).files.keys()
 
 
 class PositionDeletes(Rewrite):
@@ -124,7 +139,7 @@ class DanglingDeletes(Rewrite):
         return planner.plan_dangling_deletes(self.run.deletes(loaded))
 
     def apply(self, loaded: LoadedTable, decision: Decision) -> bool:
-        draft = without_deletes(loaded, self.run.deletes(loaded).dangling_java)
+        draft = without_dangling(loaded, self.run.deletes(loaded))
         moved = replace(loaded.state.refs[MAIN], snapshot_id=draft.snapshot.id)
         land(self.run.table.engine, [(loaded, Edit(draft, {MAIN: moved}))])
         self._count(len(decision.files), sum(decision.files.values()))
@@ -135,10 +150,10 @@ class Manifests(Rewrite):
     step = "manifests"
 
     def plan(self, loaded: LoadedTable) -> Decision:
-        return planner.plan_manifests(loaded.state, self.policy, health.live_manifests(loaded))
+        return planner.plan_manifests(loaded.state, self.policy, live_manifests(loaded))
 
     def apply(self, loaded: LoadedTable, decision: Decision) -> bool:
-        chosen = [manifest for manifest in health.live_manifests(loaded) if manifest.path in decision.files]
+        chosen = [manifest for manifest in live_manifests(loaded) if manifest.path in decision.files]
         for spec in sorted({manifest.spec_id for manifest in chosen}):
             if count := self.procedures.rewrite_manifests(spec_id=spec).rewritten_manifests_count:
                 self._count(count, sum(manifest.size for manifest in chosen if manifest.spec_id == spec))

@@ -13,7 +13,9 @@ from spark_ice.names import literal, quote, split
 When = dt.datetime | dt.timedelta
 """An instant with a zone, or an age: so long before now."""
 
-Options = Mapping[str, str | int | float | bool]
+Pairs = Mapping[str, str | int | float | bool]
+"""Options or properties. Iceberg gets each value as text."""
+
 Location = str | PurePath
 
 

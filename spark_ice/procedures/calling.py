@@ -57,7 +57,7 @@ class Caller:
             return arguments
         files = store.files(folder)
         if refusal := find_neighbour(store, self._table.load().state, folder, files):
-            raise UsageError(refusal)
+            raise UsageError(refusal, table=self._table.name)
         by_prefix = arguments["prefix_listing"] is None and is_remote(folder) and not store.is_hadoop
         return {**arguments, "prefix_listing": True} if by_prefix else arguments
 

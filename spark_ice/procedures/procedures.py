@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from spark_ice.common.options import public
 from spark_ice.procedures import outputs as out
-from spark_ice.procedures.arguments import Location, Options, When
+from spark_ice.procedures.arguments import Location, Pairs, When
 from spark_ice.procedures.calling import Caller
 
 
+@public
 class Procedures(Caller):
     """`orders.procedures.rewrite_data_files(where="region = 'EU'")`. The argument `table` is always this table.
 
@@ -17,31 +19,31 @@ class Procedures(Caller):
     """
 
     def rollback_to_snapshot(self, snapshot_id: int) -> out.SnapshotMoved:
-        """Move main back to one of its ancestors."""
+        """Move main back to one of its ancestors, in one commit."""
         return self._one("rollback_to_snapshot", out.SnapshotMoved, locals())
 
     def rollback_to_timestamp(self, timestamp: When) -> out.SnapshotMoved:
-        """Move main back to its last ancestor from before an instant, or from before so long ago."""
+        """Move main back to its last ancestor from before an instant, or from before so long ago, in one commit."""
         return self._one("rollback_to_timestamp", out.SnapshotMoved, locals())
 
     def set_current_snapshot(self, snapshot_id: int | None = None, *, ref: str | None = None) -> out.SnapshotMoved:
-        """Move main to any snapshot, named by exactly one of its id and a ref."""
+        """Move main to any snapshot, named by exactly one of its id and a ref, in one commit."""
         return self._one("set_current_snapshot", out.SnapshotMoved, locals())
 
     def cherrypick_snapshot(self, snapshot_id: int) -> out.SnapshotPicked:
-        """Apply an append or a dynamic overwrite to main."""
+        """Apply an append or a dynamic overwrite to main, in one commit."""
         return self._one("cherrypick_snapshot", out.SnapshotPicked, locals())
 
     def publish_changes(self, wap_id: str) -> out.SnapshotPicked:
-        """Apply the snapshot that was staged under `spark.wap.id` to main."""
+        """Apply the snapshot that was staged under `spark.wap.id` to main, in one commit."""
         return self._one("publish_changes", out.SnapshotPicked, locals())
 
     def fast_forward(self, branch: str, to: str) -> out.FastForwarded:
-        """Move `branch` to the head of `to`, which must descend from it."""
+        """Move `branch` to the head of `to`, which must descend from it, in one commit."""
         return self._one("fast_forward", out.FastForwarded, locals())
 
     def ancestors_of(self, snapshot_id: int | None = None) -> list[out.Ancestor]:
-        """A snapshot (by default main's head) and its retained ancestors, newest first."""
+        """A snapshot (by default main's head) and its retained ancestors, newest first. Commits nothing."""
         return self._rows("ancestors_of", out.Ancestor, locals())
 
     def expire_snapshots(
@@ -54,7 +56,7 @@ class Procedures(Caller):
         snapshot_ids: Sequence[int] | None = None,
         clean_expired_metadata: bool | None = None,
     ) -> out.SnapshotsExpired:
-        """Remove old snapshots, and delete the files that only they use. `snapshot_ids` go besides the old ones."""
+        """Remove old snapshots, and `snapshot_ids` too, in one commit. Then delete the files that only they use."""
         return self._one("expire_snapshots", out.SnapshotsExpired, locals())
 
     def remove_orphan_files(
@@ -71,7 +73,7 @@ class Procedures(Caller):
         prefix_listing: bool | None = None,
         stream_results: bool | None = None,
     ) -> out.OrphanFiles:
-        """Delete old files under the location that the table does not use.
+        """Delete old files under the location that the table does not use. Commits nothing.
 
         Refuses if another table or a checkpoint lies there. `prefix_listing` is on where Hadoop is not the FileIO.
         """
@@ -83,23 +85,26 @@ class Procedures(Caller):
         *,
         strategy: Literal["binpack", "sort"] | None = None,
         sort_order: str | None = None,
-        options: Options | None = None,
+        options: Pairs | None = None,
         where: str | None = None,
         branch: str | None = None,
     ) -> out.DataFilesRewritten:
-        """Compact. `sort_order` is `"a DESC, b"` or `"zorder(a, b)"`; `where` chooses files, not rows."""
+        """Compact, and commit one `replace` snapshot, or several with partial progress.
+
+        `sort_order` is `"a DESC, b"` or `"zorder(a, b)"`; `where` chooses files, not rows.
+        """
         return self._one("rewrite_data_files", out.DataFilesRewritten, locals())
 
     def rewrite_manifests(
         self, *, use_caching: bool | None = None, spec_id: int | None = None, sort_by: Sequence[str] | None = None
     ) -> out.ManifestsRewritten:
-        """Regroup the manifests of one partition spec. `sort_by` needs Spark 4.1."""
+        """Regroup the manifests of one partition spec, in one commit. `sort_by` needs Spark 4.1."""
         return self._one("rewrite_manifests", out.ManifestsRewritten, locals())
 
     def rewrite_position_delete_files(
-        self, *, options: Options | None = None, where: str | None = None
+        self, *, options: Pairs | None = None, where: str | None = None
     ) -> out.DeleteFilesRewritten:
-        """Compact position deletes, and drop those of data files that are gone."""
+        """Compact position deletes, and drop those of data files that are gone. Commits a `replace` snapshot."""
         return self._one("rewrite_position_delete_files", out.DeleteFilesRewritten, locals())
 
     def rewrite_table_path(
@@ -112,7 +117,7 @@ class Procedures(Caller):
         staging_location: Location | None = None,
         create_file_list: bool | None = None,
     ) -> out.TablePathRewritten:
-        """Stage a copy of the metadata with another prefix, and list the files to copy. The table is unchanged."""
+        """Stage a copy of the metadata with another prefix, and list the files to copy. Commits nothing."""
         return self._one("rewrite_table_path", out.TablePathRewritten, locals())
 
     def snapshot(
@@ -120,50 +125,53 @@ class Procedures(Caller):
         source_table: str,
         *,
         location: Location | None = None,
-        properties: Options | None = None,
+        properties: Pairs | None = None,
         parallelism: int | None = None,
         ignore_missing_files: bool | None = None,
     ) -> out.TableSnapshotted:
-        """Make this table, as an Iceberg table over the files of a Spark table, which stays as it is."""
+        """Commit this table as a new Iceberg table over the files of a Spark table, which stays as it is."""
         return self._one("snapshot", out.TableSnapshotted, locals())
 
     def migrate(
         self,
         *,
-        properties: Options | None = None,
+        properties: Pairs | None = None,
         drop_backup: bool | None = None,
         backup_table_name: str | None = None,
         parallelism: int | None = None,
         ignore_missing_files: bool | None = None,
     ) -> out.TableMigrated:
-        """Turn this Spark table into an Iceberg table over the same files. It needs Iceberg's session catalog."""
+        """Commit an Iceberg table over this Spark table's files, in its place. It needs Iceberg's session catalog."""
         return self._one("migrate", out.TableMigrated, locals())
 
     def add_files(
         self,
         source_table: str,
         *,
-        partition_filter: Options | None = None,
+        partition_filter: Pairs | None = None,
         check_duplicate_files: bool | None = None,
         parallelism: int | None = None,
     ) -> out.FilesAdded:
-        """Add the files of a Spark table, or of a folder (parquet.`/path`), without copying them."""
+        """Add the files of a Spark table, or of a folder (parquet.`/path`), in one commit and without copying them."""
         return self._one("add_files", out.FilesAdded, locals())
 
     def register_table(self, metadata_file: Location) -> out.TableRegistered:
-        """Enter an existing table in the catalog under this name. Two entries for one table corrupt it."""
+        """Commit an existing table to the catalog under this name. Two entries for one table corrupt it."""
         return self._one("register_table", out.TableRegistered, locals())
 
     def create_changelog_view(
         self,
         *,
         changelog_view: str | None = None,
-        options: Options | None = None,
+        options: Pairs | None = None,
         compute_updates: bool | None = None,
         identifier_columns: Sequence[str] | None = None,
         net_changes: bool | None = None,
     ) -> out.ChangelogView:
-        """Make a temporary view of row changes. It fails on merge-on-read tables, where `Table.changes` works."""
+        """Make a temporary view of row changes. Commits nothing.
+
+        It fails on merge-on-read tables, where `Table.changes` works.
+        """
         return self._one("create_changelog_view", out.ChangelogView, locals())
 
     def compute_table_stats(

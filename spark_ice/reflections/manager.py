@@ -10,6 +10,7 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.errors import PublishConflict, SparkIceError, UsageError
 from spark_ice.iceberg.state import TableState
+from spark_ice.maintenance import Upkeep
 from spark_ice.reflections import storage
 from spark_ice.reflections.arguments import draft_of
 from spark_ice.reflections.bound import Bound, Broken, read_definition
@@ -18,7 +19,6 @@ from spark_ice.reflections.definition import PREFIX, Definition, name_of, stored
 from spark_ice.reflections.items import Draft
 from spark_ice.reflections.results import Reflection, RefreshResult
 from spark_ice.reflections.status import describe
-from spark_ice.streaming.upkeep import Upkeep
 
 
 class Reflections:

@@ -9,11 +9,12 @@ from spark_ice.derived import SyncResult, summarize
 from spark_ice.engine.catalyst.plans import view_exists, with_settings
 from spark_ice.engine.handle import TableHandle
 from spark_ice.errors import SparkIceError
+from spark_ice.maintenance import Upkeep
+from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.names import quote, quote_all, split
 from spark_ice.operations.definition import drop
-from spark_ice.records.keys import DERIVED as OWNER_PROPERTY
+from spark_ice.records import keys
 from spark_ice.reflections.definition import Definition
-from spark_ice.streaming.upkeep import Upkeep, try_upkeep
 
 log = logging.getLogger(__name__)
 UPKEEP = Upkeep(every_commits=10, keep_snapshots=10)
@@ -47,7 +48,7 @@ def remove(source: TableHandle, definition: Definition, *, keep_view: bool = Fal
         engine.sql(f"DROP VIEW IF EXISTS {definition.view_in(catalog).sql}")
     target = TableHandle(engine, definition.table_in(catalog))
     found = target.find()
-    if found is not None and OWNER_PROPERTY in found.state.properties:
+    if found is not None and keys.DERIVED in found.state.properties:
         drop(target, purge=True, if_exists=True)
     state = source.load().state
     names = {consumer.name for consumer in consumers(state) if split(consumer.name)[1:] == target.name.parts[1:]}

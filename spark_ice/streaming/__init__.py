@@ -1,12 +1,12 @@
 """Streams into tables, each batch exactly once."""
 
 from spark_ice.errors import CheckpointMismatch
+from spark_ice.maintenance import Upkeep
 from spark_ice.streaming.batches import Batch
 from spark_ice.streaming.dead_letters import DeadLetters
 from spark_ice.streaming.queries import append_stream, exactly_once, run_batches, write_stream
 from spark_ice.streaming.sources import FolderSource, KafkaSource, Source
 from spark_ice.streaming.status import StreamStatus, stream_status
-from spark_ice.streaming.upkeep import Upkeep
 
 __all__ = [
     "Batch",

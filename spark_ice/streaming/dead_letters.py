@@ -10,11 +10,12 @@ from pyspark.sql import DataFrame
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import DataError, UsageError
+from spark_ice.maintenance import Upkeep
+from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.names import literal
 from spark_ice.operations import definition
 from spark_ice.records.model import digest, dump
 from spark_ice.streaming.batches import Batch
-from spark_ice.streaming.upkeep import Upkeep, try_upkeep
 from spark_ice.wap import Stage
 
 OWNER_PROPERTY = "spark-ice.dead-letters"

@@ -13,8 +13,8 @@ from pyspark.sql.types import StructType
 from spark_ice.audits import Audit
 from spark_ice.common.options import require_choice
 from spark_ice.errors import UsageError
+from spark_ice.maintenance import Upkeep
 from spark_ice.streaming.sink import OnBatch
-from spark_ice.streaming.upkeep import Upkeep
 from spark_ice.wap.options import OnFailure, failure_policy
 
 Trigger = str | dt.timedelta | None

@@ -21,6 +21,7 @@ from spark_ice.engine import streams
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import TableNotFound, UsageError
+from spark_ice.maintenance import Upkeep
 from spark_ice.operations import definition
 from spark_ice.streaming.batches import Batch
 from spark_ice.streaming.checkpoints import Checkpoint
@@ -31,7 +32,6 @@ from spark_ice.streaming.json_records import Extra
 from spark_ice.streaming.options import Location, StreamOptions, StreamSettings, Trigger
 from spark_ice.streaming.sink import Appending, OnBatch, Sink, Staging, StagingOptions, Tracking
 from spark_ice.streaming.sources import FolderSource, KafkaSource
-from spark_ice.streaming.upkeep import Upkeep
 from spark_ice.wap import Stage
 
 Stream = DataFrame | KafkaSource | FolderSource

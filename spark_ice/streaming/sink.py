@@ -19,6 +19,8 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import view
 from spark_ice.errors import PublishConflict, SparkIceError
 from spark_ice.iceberg.state import now_ms
+from spark_ice.maintenance import Upkeep
+from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.names import quote
 from spark_ice.operations.writes import Destination
 from spark_ice.publish import direct
@@ -28,7 +30,6 @@ from spark_ice.streaming.batches import Batch, Mark
 from spark_ice.streaming.decoding import Decoded, Decoder
 from spark_ice.streaming.guard import Guard
 from spark_ice.streaming.status import StreamStatus
-from spark_ice.streaming.upkeep import Upkeep, try_upkeep
 from spark_ice.wap import Position, Stage, write_once
 from spark_ice.wap.options import OnFailure
 

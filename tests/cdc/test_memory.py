@@ -9,6 +9,7 @@ import pytest
 from spark_ice import audits
 from spark_ice.cdc import batch, memory
 from spark_ice.errors import ReceiptUnprovable
+from spark_ice.maintenance import Policy
 from tests import support
 from tests.cdc.frames import contents, frame
 
@@ -103,6 +104,31 @@ def test_the_memory_s_files_are_merged_as_they_pile_up(spark, lake, ns, table, a
     side = side_table(lake, ns)
     newest = max(ref.name for ref in side.refs() if ref.name.startswith("ice_memory_"))
     assert side.read(ref=newest).selectExpr("count(*)", "count(DISTINCT _file)").first() == (4, 1)
+    apply(*((key, 10, "u") for key in range(5)))
+    assert contents(table) == [(4, 10)]
+
+
+def test_tidying_the_side_table_minds_its_policy_and_a_waiting_stage(spark, lake, ns, table, apply, monkeypatch):
+    def retained():
+        return {snapshot["snapshot-id"] for snapshot in support.metadata(spark, side)["snapshots"]}
+
+    monkeypatch.setattr(memory, "_FAN_IN", 2)  # so every second batch tidies
+    apply((0, 20, "d"))
+    side = side_table(lake, ns)
+    side.set_properties(Policy(keep_for="14d").properties())
+    apply((1, 20, "d"))
+    unheld = retained() - {ref.snapshot_id for ref in side.refs()}
+    assert unheld
+
+    side.set_properties({"spark-ice.maintenance": None})
+    before = retained()
+    with side.wap(name="waiting", publish=False) as stage:
+        for _ in range(2):
+            stage.append(side.read(snapshot=max(ref.snapshot_id for ref in side.refs() if "memory" in ref.name)))
+    staged = retained() - before
+    apply((2, 20, "d"))
+    apply((3, 20, "d"))
+    assert len(staged) == 2 and staged <= retained() and not unheld & retained()
     apply(*((key, 10, "u") for key in range(5)))
     assert contents(table) == [(4, 10)]
 

@@ -9,8 +9,7 @@ import pytest
 from pydantic import TypeAdapter
 
 import spark_ice as ice
-from spark_ice.engine.maintenance.health import ManifestInfo
-from spark_ice.engine.maintenance.listing import StoredFile
+from spark_ice.engine.maintenance.listing import Manifest, StoredFile
 from spark_ice.iceberg.state import TableState
 from spark_ice.maintenance import Policy, PolicyOptions, planner
 from spark_ice.maintenance.orphans import unused
@@ -113,7 +112,7 @@ def test_the_strategy_follows_the_table_unless_it_is_given():
 
 def test_only_many_small_manifests_of_one_kind_are_merged():
     def chosen(*groups):
-        listed = [ManifestInfo(f"{spec}-{n}", size, spec, "DATA") for spec, count, size in groups for n in range(count)]
+        listed = [Manifest(f"{spec}-{n}", size, spec) for spec, count, size in groups for n in range(count)]
         return len(planner.plan_manifests(state(), Policy(), listed).files)
 
     assert [chosen((0, 19, 9), (1, 19, 9)), chosen((0, 30, 7 << 20)), chosen((0, 20, 9), (1, 3, 9))] == [0, 0, 20]

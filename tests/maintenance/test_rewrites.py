@@ -81,6 +81,20 @@ def test_delete_files_are_merged_and_do_not_outlive_compaction(spark, lake, ns):
     support.assert_sound(table)
 
 
+@pytest.mark.parametrize("name", ["partition", "pos"])
+def test_stacked_deletes_are_compacted_away_where_a_partition_field_has_a_reserved_name(spark, lake, ns, name):
+    layout = {"partition_by": [f"`{name}`"], "properties": {"write.delete.granularity": "partition"}}
+    table = lake.create_table(f"{ns}.t", f"id int, `{name}` int", mode="merge-on-read", **layout)
+    spark.sql(f"INSERT INTO {table.name} SELECT id, 0 FROM range(0, 40, 1, 1)")
+    for key in (0, 1):
+        spark.sql(f"DELETE FROM {table.name} WHERE id = {key}")
+    alone = table.maintain(only="position_deletes", min_position_files=2)
+    assert alone.ok and repr(name) in alone["position_deletes"].reason
+    result = table.maintain(min_position_files=2)
+    assert result.ok and result["compaction"].files == 1
+    assert table.metadata("delete_files").count() == 0 and ids(table) == list(range(2, 40))
+
+
 def test_vectors_and_equality_deletes_are_compacted_away(spark, lake, ns):
     table = make(lake, f"{ns}.t", "(1, 'a'), (2, 'b'), (3, 'c')", **support.MODES["deletion-vectors"])
     spark.sql(f"DELETE FROM {table.name} WHERE id = 1")

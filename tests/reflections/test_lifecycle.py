@@ -5,9 +5,9 @@ import datetime as dt
 import pytest
 
 import spark_ice as ice
+from spark_ice.maintenance import Upkeep
 from spark_ice.names import literal
 from spark_ice.reflections import MalformedStatement
-from spark_ice.streaming.upkeep import Upkeep
 from tests.reflections.sales import answers, assert_rewritten, compare, create
 from tests.support import compact, expire, settings
 

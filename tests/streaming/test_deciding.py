@@ -9,15 +9,17 @@ import pytest
 import spark_ice as ice
 from spark_ice.engine.streams import Planned
 from spark_ice.iceberg.state import TableState
+from spark_ice.maintenance import Policy
+from spark_ice.maintenance.retention import plan_expiry
 from spark_ice.publish.ledger import Receipt
 from spark_ice.runner.files import load_job
-from spark_ice.streaming import Batch, KafkaSource
+from spark_ice.streaming import Batch, KafkaSource, Upkeep
 from spark_ice.streaming.batches import Mark
 from spark_ice.streaming.guard import batch_fault
-from spark_ice.streaming.retention import plan_retention
 
 DAY = 86_400_000
 NOW = 100 * DAY
+READER = {"spark-ice.consumer.a": '{"v":1,"name":"reader","kind":"function","ref":"main","snapshot":2,"at_ms":0}'}
 
 
 def batch(number, start, end, query="q", latest=None):
@@ -82,10 +84,26 @@ def history(count, refs=(), properties=(), extra=(), by_others=()):
         (history(6, by_others={4, 5, 6}), None, {1, 2}),
         (history(3, extra=[{"snapshot-id": 9, "timestamp-ms": NOW - DAY}]), None, {1, 9}),
         (history(3, extra=[{"snapshot-id": 9, "timestamp-ms": NOW - DAY, "summary": {"wap.id": "x"}}]), None, {1}),
+        (history(6, properties=Policy(keep_for="14d").properties()), None, set()),
+        (history(6, properties=Policy(keep_snapshots=5).properties()), None, {1}),
+        (history(6, properties=Policy(keep_for="0s", keep_snapshots=1).properties()), "150m", {1, 2, 3}),
+        (history(6, {"main": {"snapshot-id": 6, "type": "branch", "min-snapshots-to-keep": 1}}), None, {1, 2, 3, 4}),
+        (history(6, properties=READER), None, {1, 3, 4}),
+        (history(6, {"ice_pin_a_2": {"snapshot-id": 2, "type": "tag", "max-ref-age-ms": 1}}, READER), None, {1, 3, 4}),
+        (history(6, {"ice_history_2": {"snapshot-id": 2, "type": "tag"}}), None, {1, 2, 3, 4}),
     ],
 )
 def test_expiry_minds_refs_receipts_and_the_tables_own_retention(state, keep_for, expired):
-    assert plan_retention(state, 2, keep_for, NOW).expire == expired
+    upkeep = Upkeep(keep_snapshots=2, keep_for=keep_for)
+    assert plan_expiry(state, upkeep.policy(Policy.stored(state)), NOW, (), upkeep).snapshots == expired
+
+
+def test_upkeep_follows_the_stored_policy_but_never_does_its_heavy_work():
+    policy = Upkeep().policy(Policy(skip="expiry", rewrite_all=True, sort_by="id", min_input_files=3, stage_idle="0s"))
+    assert not any(map(policy.allows, ("expiry", "stages", "orphans"))) and policy.allows("compaction")
+    assert (policy.rewrite_all, policy.sort_by, policy.min_input_files) == (False, ("id",), 3)
+    assert not Upkeep().policy(Policy(only="expiry")).allows("compaction")
+    assert not Upkeep(compact=False).policy(Policy(only="compaction")).allows("compaction")
 
 
 def test_the_example_job_loads():

@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 import spark_ice as ice
+from spark_ice.maintenance import Policy
+from spark_ice.maintenance.upkeep import run_upkeep, try_upkeep
 from spark_ice.streaming import Upkeep
-from spark_ice.streaming.upkeep import upkeep
 from tests import support
 from tests.support import bag, ids, values
 
@@ -45,10 +46,78 @@ def test_a_pile_of_commits_is_cleared_and_untracked_metadata_is_reported(spark, 
     for _ in range(150):
         java.newFastAppend().commit()
     before = on_disk(table, "snap-*.avro")
-    result = upkeep(table.handle, Upkeep(keep_snapshots=5))
+    result = run_upkeep(table.handle, Upkeep(keep_snapshots=5))
     assert len(support.metadata(spark, table)["snapshots"]) == on_disk(table, "snap-*.avro") == 25 < before
     assert result.untracked_metadata_files == on_disk(table, "*.metadata.json") - 101 > 0
-    assert upkeep(table.handle) is None
+    assert run_upkeep(table.handle, Upkeep()) is None
+
+
+def test_upkeep_keeps_what_the_stored_policy_keeps(feed):
+    feed.table.create("id bigint, v string", properties=Policy(keep_for="14d").properties())
+    for key in range(4):
+        feed.add(key)
+    feed.run(feed.frame(maxFilesPerTrigger=1), upkeep=Upkeep(every_commits=3, keep_snapshots=1))
+    assert "spark-ice.upkeep" in feed.table.properties
+    assert feed.table.metadata("snapshots").where("operation = 'append'").count() == 4
+
+
+def test_upkeep_does_not_compact_under_a_waiting_stage(spark, feed):
+    table, upkeep = feed.table, Upkeep(every_commits=1, keep_snapshots=1)
+    table.create("id bigint, v string", properties=Policy(min_input_files=2).properties())
+    feed.add(1)
+    feed.run(upkeep=upkeep)
+    with table.wap(name="waiting", publish=False) as stage:
+        stage.merge(values(spark, "(1L, 'merged')"), keys=["id"])
+    for key in (2, 3):
+        feed.add(key)
+    feed.run(feed.frame(maxFilesPerTrigger=1), upkeep=upkeep)
+    assert len(support.data_files(spark, table)) == 3
+
+    table.stage("waiting").publish()
+    feed.add(4)
+    feed.run(upkeep=upkeep)
+    assert len(support.data_files(spark, table)) == 1
+    assert bag(table.read()) == bag([(1, "merged"), (2, "v0"), (3, "v1"), (4, "v0")])
+    support.assert_sound(table)
+
+
+@pytest.mark.parametrize(
+    ("properties", "warning"), [({"gc.enabled": "no"}, ""), ({"spark-ice.maintenance": "{"}, "damaged")]
+)
+def test_upkeep_deletes_nothing_where_it_is_in_doubt(spark, feed, caplog, properties, warning):
+    table = feed.table
+    table.create("id bigint", properties=properties)
+    java = support.java_table(spark, table)
+    for _ in range(25):
+        java.newFastAppend().commit()
+    try_upkeep(table.handle, Upkeep(keep_snapshots=1))
+    assert on_disk(table, "snap-*.avro") == 25 and on_disk(table, "*.metadata.json") >= 26
+    assert warning in caplog.text and ("failed" in caplog.text) == bool(warning)
+
+
+def test_a_reflection_s_upkeep_minds_its_stored_policy_and_its_consumers(spark, lake, ns):
+    source, seen = lake.create_table(f"{ns}.source", values(spark, "(1L, 'a')")), []
+    stored = lake.table(source.reflections.create("r", dimensions="v", measures={"id": "sum"}).table)
+    stored.consume("reader", lambda rows: None)
+    for tag in [ref.name for ref in stored.refs() if ref.name != "main"]:
+        spark.sql(f"ALTER TABLE {stored.name} DROP TAG {tag}")
+
+    def refresh(key):
+        spark.sql(f"INSERT INTO {source.name} VALUES ({key}, 'v{key}')")
+        source.reflections.refresh(upkeep=Upkeep(every_commits=1, keep_snapshots=1))
+        return stored.snapshot_id
+
+    def retained():
+        return {snapshot["snapshot-id"] for snapshot in support.metadata(spark, stored)["snapshots"]}
+
+    stored.set_properties(Policy(keep_for="14d").properties())
+    position, second, third = stored.snapshot_id, refresh(2), refresh(3)
+    assert retained() >= {position, second, third}
+    stored.set_properties({"spark-ice.maintenance": None})
+    fourth = refresh(4)
+    assert retained() == {position, fourth}
+    stored.consume("reader", lambda rows: seen.extend(row.v for row in rows.collect()))
+    assert sorted(seen) == ["v2", "v3", "v4"]
 
 
 def test_a_consumer_outlives_expiry_and_gets_merges(spark, lake, ns):

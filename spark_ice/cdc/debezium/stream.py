@@ -16,11 +16,11 @@ from spark_ice.cdc.result import ChangesResult
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.engine.session import view
+from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.operations import definition
 from spark_ice.records.model import dump, parse
 from spark_ice.streaming import Batch, CheckpointMismatch, DeadLetters, KafkaSource, Upkeep, run_batches
 from spark_ice.streaming.dead_letters import stop_at
-from spark_ice.streaming.upkeep import try_upkeep
 
 _APPLIED = "spark-ice.debezium."
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from pyspark.sql import DataFrame
 
@@ -49,12 +49,3 @@ class Written:
                 files = Comparison(inside, self._snapshot.parent, self._snapshot.id)
                 drafts.is_empty(files)  # reads the manifests, once
             self._files = files
-
-
-def expire(table: LoadedTable, snapshot_ids: Collection[int]) -> None:
-    """Remove these snapshots, the refs whose own age has run out, and the files that nothing else reaches."""
-    with translated():
-        expiry = table.java.expireSnapshots().expireOlderThan(0)
-        for snapshot_id in snapshot_ids:
-            expiry.expireSnapshotId(snapshot_id)
-        expiry.commit()

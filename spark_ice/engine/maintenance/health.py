@@ -1,4 +1,4 @@
-"""What main's manifests say about small files, deletes and themselves. Nothing here starts a Spark job."""
+"""What main's manifests say about small files and deletes. Nothing here starts a Spark job."""
 
 from __future__ import annotations
 
@@ -36,15 +36,12 @@ class Deletes:
     dangling_java: Any = None
 
 
-@dataclass(frozen=True)
-class ManifestInfo:
-    path: str
-    size: int
-    spec_id: int
-    content: str
+def check_filter(engine: Engine, table: LoadedTable, where: str | None) -> None:
+    """Raises unless the rewriting procedures can take this condition."""
+    _file_filter(engine, table, where)
 
 
-def file_filter(engine: Engine, table: LoadedTable, where: str | None) -> Any:
+def _file_filter(engine: Engine, table: LoadedTable, where: str | None) -> Any:
     """A SQL condition as the Iceberg filter that the rewriting procedures make of it."""
     with translated():
         if where is None:
@@ -54,9 +51,11 @@ def file_filter(engine: Engine, table: LoadedTable, where: str | None) -> Any:
         return converter.convertToIcebergExpression(resolved)
 
 
-def compaction_candidates(table: LoadedTable, options: Mapping[str, str], only: Any) -> Candidates:
+def compaction_candidates(
+    engine: Engine, table: LoadedTable, options: Mapping[str, str], where: str | None
+) -> Candidates:
     """Asks the planner that `rewrite_data_files` uses, so that the plan is what the procedure will do."""
-    jvm = table.jvm
+    jvm, only = table.jvm, _file_filter(engine, table, where)
     with translated():
         planner = jvm.iceberg("actions.BinPackRewriteFilePlanner")(table.java, only)
         planner.init(dict(options))
@@ -91,18 +90,6 @@ def survey_deletes(table: LoadedTable) -> Deletes:
         paths = iter(jvm.texts(jvm.chain(lists), LOCATION))
         stacked = max((sum(path in positional for path in itertools.islice(paths, n)) for n in counts), default=0)
         return Deletes(positional, stacked, _sizes(table, unused), unused)
-
-
-def live_manifests(table: LoadedTable) -> list[ManifestInfo]:
-    """Main's manifests, but for those with only removed files, which the next commit drops anyway."""
-    if (head := table.state.head()) is None:
-        return []
-    with translated():
-        manifests = table.metadata.snapshot(head).allManifests(table.java.io())
-        getters = ("path", "length", "partitionSpecId", "content", "hasAddedFiles", "hasExistingFiles")
-        columns = [table.jvm.texts(manifests, ("org.apache.iceberg.ManifestFile", getter)) for getter in getters]
-    rows = zip(*columns, strict=True)
-    return [ManifestInfo(path, int(size), int(spec), kind) for path, size, spec, kind, *live in rows if "true" in live]
 
 
 def _position_files(table: LoadedTable, deletes: Any) -> dict[str, int]:

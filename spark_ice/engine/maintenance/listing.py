@@ -112,11 +112,15 @@ class Store:
 
 @dataclass(frozen=True)
 class Manifest:
+    """`is_live` is False if it has only removed files. Its JVM object is at `index` in the Java list `listed`."""
+
     path: str
     size: int
-    holds_deletes: bool
-    listed: Any
-    index: int
+    spec_id: int
+    holds_deletes: bool = False
+    is_live: bool = True
+    listed: Any = None
+    index: int = 0
 
 
 def manifests_of(table: LoadedTable, snapshots: Iterable[int], *, lenient: bool = False) -> list[Manifest]:
@@ -131,8 +135,18 @@ def manifests_of(table: LoadedTable, snapshots: Iterable[int], *, lenient: bool 
                 found.addAll(snapshot.allManifests(io))
     with translated():
         listed = jvm.list_of(found)
-        rows = zip(*(jvm.texts(listed, (_MANIFEST, getter)) for getter in ("path", "length", "content")), strict=True)
-    return [Manifest(path, int(size), kind != "DATA", listed, at) for at, (path, size, kind) in enumerate(rows)]
+        getters = ("path", "length", "partitionSpecId", "content", "hasAddedFiles", "hasExistingFiles")
+        rows = zip(*(jvm.texts(listed, (_MANIFEST, getter)) for getter in getters), strict=True)
+    return [
+        Manifest(path, int(size), int(spec), kind != "DATA", "true" in live, listed, at)
+        for at, (path, size, spec, kind, *live) in enumerate(rows)
+    ]
+
+
+def live_manifests(table: LoadedTable) -> list[Manifest]:
+    """Main's manifests, but for those with only removed files, which the next commit drops anyway."""
+    head = table.state.head()
+    return [] if head is None else [manifest for manifest in manifests_of(table, [head]) if manifest.is_live]
 
 
 def live_files(table: LoadedTable, manifests: Collection[Manifest]) -> Iterator[tuple[str, int]]:
@@ -140,7 +154,7 @@ def live_files(table: LoadedTable, manifests: Collection[Manifest]) -> Iterator[
     jvm = table.jvm
     with translated():
         io, specs, columns = table.java.io(), table.metadata.specsById(), jvm.list_of(_COLUMNS)
-    for manifest in manifests:
+    for manifest in (manifest for manifest in manifests if manifest.is_live):
         with translated():
             open_reader = getattr(
                 jvm.iceberg("ManifestFiles"), "readDeleteManifest" if manifest.holds_deletes else "read"

@@ -11,7 +11,7 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.maintenance.health import Deletes, survey_deletes
 from spark_ice.engine.maintenance.listing import Store
 from spark_ice.maintenance.planner import Decision
-from spark_ice.maintenance.policy import Policy, StepName
+from spark_ice.maintenance.policy import Policy, StepName, Upkeep
 from spark_ice.maintenance.results import StepResult
 
 
@@ -20,6 +20,8 @@ class Run:
     table: TableHandle
     policy: Policy
     dry_run: bool
+    upkeep: Upkeep | None = None
+    """The preset that `policy` was made from, if a job is tidying its own table."""
     abandoned: list[str] = field(default_factory=list)
     """The stages that a dry run would have discarded."""
     _surveyed: tuple[int | None, Deletes] | None = None
