@@ -80,30 +80,31 @@ def _with_new_receipt(run: Run, loaded: LoadedTable, plan: Expiry) -> tuple[Load
 
 
 def _delete_files(run: Run, before: LoadedTable, plan: Expiry, applied_to: str) -> StepResult:
+    if applied_to != before.state.metadata_location and (loss := _lost_refs(before, plan, applied_to)):
+        run.spares_orphans = True
+        return StepResult("expiry", "partial", _reason(plan), error=f"No file was deleted. {loss}")
     try:
-        if applied_to != before.state.metadata_location:
-            _require_no_lost_ref(before, plan, applied_to)
         return deleting("expiry", _reason(plan), Store(before), _freed(run, before, plan))
     except SparkIceError as failure:
         error = f"The snapshots are gone, and their files are left for orphan removal: {failure}"
         return StepResult("expiry", "partial", _reason(plan), error=error)
 
 
-def _require_no_lost_ref(before: LoadedTable, plan: Expiry, applied_to: str) -> None:
+def _lost_refs(before: LoadedTable, plan: Expiry, applied_to: str) -> str | None:
     """A REST catalog can't be asked to check that there is no new ref, and drops one whose snapshot is removed."""
     if (state := before.earlier(applied_to)) is None:
-        raise CommitConflict(f"Another commit came in between, and {applied_to} can't be read.", table=before.name)
+        return f"Another commit came in between, and its metadata file {applied_to!r} can't be read."
     lost = [
         f"{name} (snapshot {ref.snapshot_id})"
         for name, ref in state.refs.items()
         if name not in plan.refs and ref.snapshot_id in plan.snapshots
     ]
-    if lost:
-        raise CommitConflict(
-            f"The catalog also dropped refs that were made just then: {', '.join(lost)}. Their rows can still be"
-            f" read through {applied_to}. Register that file as a table, and copy what you need.",
-            table=before.name,
-        )
+    if not lost:
+        return None
+    return (
+        f"The catalog also dropped refs that were made just then: {', '.join(lost)}. Their rows can be read through"
+        f" {applied_to} until orphans are next removed. Register that file as a table, and copy what you need."
+    )
 
 
 def _freed(run: Run, before: LoadedTable, plan: Expiry) -> dict[str, int]:

@@ -62,7 +62,7 @@ def execute(run: Run, state: TableState, steps: Sequence[StepName]) -> list[Step
     results: list[StepResult] = []
     for step in steps:
         for action in _passes(run, state, step):
-            if why := _ruled_out(step, run.policy, state, results):
+            if why := _ruled_out(step, run, state, results):
                 results.append(StepResult(step, "skipped", why))
                 break
             try:
@@ -130,11 +130,13 @@ def _checked(table: TableHandle, loaded: LoadedTable, policy: Policy) -> Policy:
     return policy
 
 
-def _ruled_out(step: StepName, policy: Policy, state: TableState, earlier: list[StepResult]) -> str | None:
-    if not policy.allows(step):
+def _ruled_out(step: StepName, run: Run, state: TableState, earlier: list[StepResult]) -> str | None:
+    if not run.policy.allows(step):
         return "the policy leaves it out"
     if step in _DELETING and not may_delete(state):
         return "gc.enabled is false, so another table may use the same files"
+    if step == "orphans" and run.spares_orphans:
+        return "it would delete the files that expiry left on purpose"
     if doubted := [result.step for result in earlier if result.checksum in ("different", "unproved")]:
         return f"the checksum of {doubted[0]} did not pass, so the table is left as it is"
     return None

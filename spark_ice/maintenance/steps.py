@@ -24,6 +24,8 @@ class Run:
     """The preset that `policy` was made from, if a job is tidying its own table."""
     abandoned: list[str] = field(default_factory=list)
     """The stages that a dry run would have discarded."""
+    spares_orphans: bool = False
+    """Expiry has left files that a lost ref may need."""
     _surveyed: tuple[int | None, Deletes] | None = None
 
     def deletes(self, loaded: LoadedTable) -> Deletes:

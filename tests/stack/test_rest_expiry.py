@@ -36,33 +36,35 @@ def expire_after(table, monkeypatch):
             return plan(*arguments)
 
         monkeypatch.setattr(cleanup, "plan_expiry", overtaken)
-        return table.maintain(only="expiry", keep_for="0s")["expiry"]
+        return table.maintain(only=["expiry", "orphans"], keep_for="0s")
 
     return run
 
 
 def test_a_rollback_makes_expiry_plan_again(spark, table, first, expire_after):
-    step = expire_after(lambda: rollback(spark, table, first))
+    step = expire_after(lambda: rollback(spark, table, first))["expiry"]
     assert (step.status, step.attempts) == ("done", 2)
     assert ids(table) == [1] and table.verify(depth="rows").ok
 
 
 def test_a_tag_that_moves_makes_expiry_plan_again(spark, table, first, expire_after):
     table.create_tag("release")
-    step = expire_after(lambda: spark.sql(f"ALTER TABLE {table.name} REPLACE TAG release AS OF VERSION {first}"))
-    assert step.status == "skipped" and ids(table.read(ref="release")) == [1]
+    result = expire_after(lambda: spark.sql(f"ALTER TABLE {table.name} REPLACE TAG release AS OF VERSION {first}"))
+    assert result["expiry"].status == "skipped" and ids(table.read(ref="release")) == [1]
 
 
 def test_a_new_tag_that_the_catalog_drops_is_reported_and_keeps_its_files(lake, ns, table, first, expire_after):
-    step = expire_after(lambda: table.create_tag("audit", first))
+    result = expire_after(lambda: table.create_tag("audit", first))
+    step = result["expiry"]
+    assert not result.ok and "on purpose" in result["orphans"].reason
     assert (step.status, step.files) == ("partial", 0) and f"audit (snapshot {first})" in step.error
-    (location,) = (word.rstrip(".") for word in step.error.split() if ".metadata.json" in word)
+    (location,) = (word for word in step.error.split() if ".metadata.json" in word)
     rescued = lake.table(f"{ns}.rescued")
     rescued.procedures.register_table(location)
     assert ids(rescued.read(ref="audit")) == [1] and ids(table) == [2]
 
 
 def test_a_harmless_commit_in_between_stops_nothing_and_history_gains_no_entry(table, expire_after):
-    step = expire_after(lambda: table.create_tag("newest"))
+    step = expire_after(lambda: table.create_tag("newest"))["expiry"]
     assert (step.status, step.attempts) == ("done", 1) and step.files > 0
     assert table.metadata("history").count() == 1 and ids(table.read(ref="newest")) == [2]
