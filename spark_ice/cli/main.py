@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -29,7 +31,14 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _widen_ascii_output() -> None:
+    """An ASCII locale says nothing about other letters, and an escaped one would be another name or password."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and codecs.lookup(sys.stdout.encoding).name == "ascii":
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
 def main(argv: list[str] | None = None) -> None:
+    _widen_ascii_output()
     try:
         build_app()(args=argv, prog_name="spark-ice")
     except Exception as error:

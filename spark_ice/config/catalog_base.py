@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pydantic import Field, model_validator
 
+from spark_ice.common.options import public
 from spark_ice.config.model import Location, Properties, Settings, present, scheme
 from spark_ice.config.storage import S3, Azure, Gcs, Oss
 
@@ -21,6 +22,7 @@ _FILE_IO = {
 }
 
 
+@public
 class BaseCatalog(Settings):
     """The settings that all types of catalog share."""
 
@@ -56,7 +58,7 @@ class BaseCatalog(Settings):
         return list(dict.fromkeys(filter(None, found)))
 
     def iceberg_properties(self, *, sdk_v1: bool = False) -> dict[str, str]:
-        """The catalog's properties, as Java Iceberg names them."""
+        """The catalog's properties, as Java Iceberg names them. It commits nothing."""
         settings = present({"type": self.type, "warehouse": self.warehouse, "io-impl": self._file_io()})
         s3 = self._s3()
         others = [store for store in (self.gcs, self.azure, self.oss) if store]

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
+from spark_ice.common.options import public
 from spark_ice.config.catalog_base import BaseCatalog
 from spark_ice.config.hive_site import read_hive_site
 from spark_ice.config.jdbc import CONNECT_TIMEOUT_SECONDS, JdbcUri, driver_properties
@@ -17,6 +18,7 @@ from spark_ice.config.storage import S3
 REST_TIMEOUT_SECONDS = 25
 
 
+@public
 class JdbcCatalog(BaseCatalog):
     """A catalog in SQLite, PostgreSQL, MySQL or MariaDB. Its name is stored with its tables."""
 
@@ -60,6 +62,7 @@ class JdbcCatalog(BaseCatalog):
 
     @property
     def parts(self) -> JdbcUri:
+        """The URI in force, taken apart."""
         return JdbcUri.parse(self.properties.get("uri", self.uri))
 
     def _own_properties(self) -> dict[str, str]:
@@ -68,6 +71,7 @@ class JdbcCatalog(BaseCatalog):
         return present({"uri": self.uri, **{f"jdbc.{key}": value for key, value in own.items()}})
 
 
+@public
 class HiveCatalog(BaseCatalog):
     """A Hive Metastore. Without `uri`, hive-site.xml supplies it."""
 
@@ -93,10 +97,11 @@ class HiveCatalog(BaseCatalog):
 
     @property
     def metastore_uri(self) -> str:
+        """`uri`, or else the one in hive-site.xml."""
         return self.uri or self._site.get("hive.metastore.uris") or self._site.get("metastore.thrift.uris", "")
 
     def metastore_settings(self) -> dict[str, str]:
-        """What a Hive client needs to reach the metastore."""
+        """What a Hive client needs to reach the metastore. It commits nothing."""
         client = ("hive.metastore.", "metastore.", "iceberg.")
         settings = {key: value for key, value in self._site.items() if key.startswith(client)}
         if self.kerberos_principal:
@@ -123,6 +128,7 @@ class _LockableCatalog(BaseCatalog):
         )
 
 
+@public
 class HadoopCatalog(_LockableCatalog):
     """Tables found by their folders. Unsafe for several writers without a lock, except on HDFS."""
 
@@ -131,6 +137,7 @@ class HadoopCatalog(_LockableCatalog):
 
     @property
     def is_unsafe_for_several_writers(self) -> bool:
+        """Whether there is neither a lock nor a file system that renames atomically."""
         return not (self.lock_table or "lock-impl" in self.properties or scheme(self.warehouse) in ("hdfs", "viewfs"))
 
     def _file_io(self) -> None:
@@ -142,6 +149,7 @@ class HadoopCatalog(_LockableCatalog):
         return super()._own_properties() | (alias if plain_s3 else {})
 
 
+@public
 class GlueCatalog(_LockableCatalog):
     """The AWS Glue Data Catalog. Glue itself is reached with the AWS default chain, or with `s3.role_arn`."""
 
@@ -165,6 +173,7 @@ class GlueCatalog(_LockableCatalog):
         return super()._own_properties() | present({"glue.endpoint": self.endpoint, "glue.id": self.catalog_id})
 
 
+@public
 class RestCatalog(BaseCatalog):
     """An Iceberg REST catalog, with a token, OAuth2 client credentials or SigV4."""
 
@@ -194,6 +203,7 @@ class RestCatalog(BaseCatalog):
 
     @property
     def stores(self) -> list[str]:
+        """The object stores in use. Vended credentials and SigV4 imply S3, unless another is named."""
         return super().stores or (["s3"] if self.vended_credentials or self.sigv4 else [])
 
     def _file_io(self) -> str | None:
@@ -223,6 +233,7 @@ class RestCatalog(BaseCatalog):
         )
 
 
+@public
 class CustomCatalog(BaseCatalog):
     """Any `catalog-impl`. Add its jar under the profile's `jars`."""
 
@@ -238,3 +249,4 @@ class CustomCatalog(BaseCatalog):
 Catalog = Annotated[
     JdbcCatalog | HiveCatalog | HadoopCatalog | GlueCatalog | RestCatalog | CustomCatalog, Field(discriminator="type")
 ]
+"""A catalog of any type. In a file, the key `type` says which."""

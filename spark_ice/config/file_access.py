@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
+from spark_ice.common.aws import is_identity
+from spark_ice.common.options import public
 from spark_ice.config.model import scheme
 from spark_ice.config.profile import Profile
 from spark_ice.config.secrets import remember_secrets
@@ -21,16 +23,23 @@ _FROM_S3A = {
     "assumed.role.session.name": "client.assume-role.session-name",
     "assumed.role.external.id": "client.assume-role.external-id",
 }
-_KEYS = ("s3.access-key-id", "s3.secret-access-key", "s3.session-token")
 
 
+@public
 def io_properties(profile: Profile, catalog: str | None = None) -> dict[str, str]:
-    """How to reach the files of one of the profile's catalogs: s3.endpoint, s3.access-key-id and so on."""
+    """How to reach the files of one of the profile's catalogs: s3.endpoint, s3.access-key-id and so on.
+
+    It commits nothing.
+    """
     return io_properties_from_spark(profile.spark_settings(), profile.catalog_name(catalog))
 
 
+@public
 def io_properties_from_spark(conf: Mapping[str, str], catalog: str) -> dict[str, str]:
-    """The same from a session's settings: the catalog's own properties, and S3A's where it has none."""
+    """`io_properties` from a session's settings: the catalog's own, and S3A's where it has none.
+
+    It commits nothing.
+    """
     own = _under(conf, f"spark.sql.catalog.{catalog}.")
     s3a = _under(conf, "fs.s3a.") | _under(conf, "spark.hadoop.fs.s3a.") | _under(own, "hadoop.fs.s3a.")
     if scheme(warehouse := own.get("warehouse", "")).startswith("s3"):
@@ -48,8 +57,8 @@ def io_properties_from_spark(conf: Mapping[str, str], catalog: str) -> dict[str,
         first, second = native, {}  # S3A's keys are for another store.
     else:
         first, second = native, from_s3a
-    if _KEYS[0] in first:  # Keys come as a set, from one place.
-        second = {key: value for key, value in second.items() if key not in _KEYS}
+    if "s3.access-key-id" in first or "client.assume-role.arn" in first:
+        second = {key: value for key, value in second.items() if not is_identity(key)}
     remember_secrets(merged := second | first)
     return merged
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from spark_ice.common.aws import role_keys
 from spark_ice.config.file_access import io_properties
 from spark_ice.config.lookups import Lookup
 from spark_ice.config.model import scheme
@@ -71,14 +72,13 @@ def _file_system(location: str, io: Mapping[str, str]) -> tuple[Any, str]:
     if kind not in ("s3", "s3a", "s3n", "oss"):
         files, root = fs.FileSystem.from_uri(location)
         return files, root
+    io = {**io, **role_keys(io)}
     options = {
         "endpoint_override": io.get("s3.endpoint") or io.get("oss.endpoint"),
         "region": io.get("client.region"),
         "access_key": io.get("s3.access-key-id") or io.get("client.access-key-id"),
         "secret_key": io.get("s3.secret-access-key") or io.get("client.access-key-secret"),
         "session_token": io.get("s3.session-token") or io.get("client.security-token"),
-        "role_arn": io.get("client.assume-role.arn"),
-        "external_id": io.get("client.assume-role.external-id"),
         "force_virtual_addressing": kind == "oss" or io.get("s3.path-style-access") == "false",
     }
     given = {key: value for key, value in options.items() if value}

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
+from spark_ice.common.options import public
 from spark_ice.config.model import Settings
 from spark_ice.config.profile import Profile
 from spark_ice.config.toml import expand_variables, read_toml
@@ -26,10 +27,11 @@ class _File(Settings):
     profiles: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
+@public
 def load_profile(
     name: str | Profile | None = None, *, warehouse: str | Path | None = None, path: str | Path | None = None
 ) -> Profile:
-    """The profile to use. Nothing is created.
+    """The profile to use. Nothing is created or committed.
 
     With `warehouse`, the embedded lake in that folder. Otherwise the profile `name`, else SPARK_ICE_PROFILE, else
     the file's default; with no file, the embedded lake in ./lake. The file is `path`, else SPARK_ICE_CONFIG, else
@@ -55,8 +57,9 @@ def load_profile(
     )
 
 
+@public
 def find_config() -> Path | None:
-    """The configuration file in force, if there is one."""
+    """The configuration file in force, if there is one. It commits nothing."""
     if named := os.environ.get("SPARK_ICE_CONFIG"):
         path = Path(named).expanduser()
         path = path / FILE_NAME if path.is_dir() else path

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from spark_ice import names
+from spark_ice.common.aws import is_identity
+from spark_ice.common.options import public
 from spark_ice.config import lookups
 from spark_ice.config.connectivity import check_reachable
 from spark_ice.config.file_access import io_properties
@@ -34,8 +36,9 @@ class TableLocation:
     io_properties: dict[str, str] = field(repr=False)
 
 
+@public
 def locate_table(profile: Profile, name: str) -> TableLocation:
-    """Where the catalog says that the table is. `name` is written as in Spark SQL."""
+    """Where the catalog says that the table is. `name` is written as in Spark SQL. It commits nothing."""
     catalog, parts = _resolve(profile, name, needs=2)
     table = TableName(catalog, parts[:-1], parts[-1])
     with service_errors(catalog):
@@ -47,12 +50,16 @@ def locate_table(profile: Profile, name: str) -> TableLocation:
     remember_secrets(vended)
     own = io_properties(profile, catalog)
     if "s3.access-key-id" in vended:
-        own.pop("s3.session-token", None)
+        own = {key: value for key, value in own.items() if not is_identity(key)}
     return TableLocation(table, location, own | vended)
 
 
+@public
 def list_tables(profile: Profile, namespace: str) -> list[TableName]:
-    """The Iceberg tables directly in a namespace, by name. A namespace that doesn't exist raises `TableNotFound`."""
+    """The Iceberg tables directly in a namespace, by name. It commits nothing.
+
+    A namespace that doesn't exist raises `TableNotFound`.
+    """
     catalog, parts = _resolve(profile, namespace, needs=1)
     with service_errors(catalog):
         found = _open(profile, catalog).tables(parts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sqlite3
 from collections.abc import Mapping
@@ -10,11 +11,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from spark_ice.common.aws import role_keys
 from spark_ice.config.catalogs import REST_TIMEOUT_SECONDS
-from spark_ice.config.file_access import IO_PREFIXES
+from spark_ice.config.file_access import IO_PREFIXES, io_properties
 from spark_ice.config.jdbc import BUSY_TIMEOUT_SECONDS, JdbcUri
 from spark_ice.config.profile import Profile
-from spark_ice.config.python_catalog import pyiceberg_catalog, pyiceberg_properties, require_sqlite_file
+from spark_ice.config.python_catalog import open_catalog, pyiceberg_properties, require_sqlite_file
+from spark_ice.config.secrets import remember_secrets
 from spark_ice.names import TableName, nearest
 
 
@@ -47,7 +50,19 @@ class Lookup:
         return "Check the name and the profile."
 
     def _client(self) -> Any:
-        return pyiceberg_catalog(self.profile, self.catalog)
+        return open_catalog(self.profile, self.catalog, self._settings)
+
+    @functools.cached_property
+    def _settings(self) -> dict[str, str]:
+        """PyIceberg assumes a role only for files, and without its external id, so it is given the role's keys."""
+        settings = pyiceberg_properties(self.profile, self.catalog)
+        if not (keys := role_keys(io_properties(self.profile, self.catalog))):
+            return settings
+        remember_secrets(keys)
+        for_all_clients = {name.replace("s3.", "client."): value for name, value in keys.items()}
+        return {
+            name: value for name, value in settings.items() if not name.startswith("client.role-")
+        } | for_all_clients
 
 
 class JdbcLookup(Lookup):
@@ -158,8 +173,7 @@ class RestLookup(Lookup):
         location = str(body["metadata-location"])
         grants = [grant for grant in body.get("storage-credentials") or [] if location.startswith(grant["prefix"])]
         granted = max(grants, key=lambda grant: len(grant["prefix"]))["config"] if grants else {}
-        ours = pyiceberg_properties(self.profile, self.catalog)
-        from_server = {key: value for key, value in client.properties.items() if ours.get(key) != value}
+        from_server = {key: value for key, value in client.properties.items() if self._settings.get(key) != value}
         offered = from_server | (body.get("config") or {}) | granted
         self.vended = {key: value for key, value in offered.items() if key.startswith(IO_PREFIXES)}
         return location

@@ -11,8 +11,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
 
+from spark_ice.common.options import require_options
 from spark_ice.config.secrets import hide, remember_secrets
-from spark_ice.config.validation import config_error
+from spark_ice.config.validation import config_error, keys_of
+from spark_ice.errors import WrongCall
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass as _Meta
@@ -21,22 +23,32 @@ else:
     class _Meta(type(BaseModel)):
         # Not __init__, which pydantic would also call for nested tables, losing their place in the file.
         def __call__(cls, *args, **values):
+            if args:
+                raise WrongCall(f"{cls.__name__} takes keywords only: {', '.join(keys_of(cls))}.")
             try:
-                return super().__call__(*args, **values)
+                return super().__call__(**values)
             except ValidationError as error:
-                raise config_error(error, cls.__name__, cls) from None
+                found = error
+            # Pydantic says which keywords are unknown, since a model may take some that are no fields.
+            unknown = [e["loc"][0] for e in found.errors() if e["type"] == "extra_forbidden" and len(e["loc"]) == 1]
+            require_options(cls.__name__, unknown, keys_of(cls))
+            raise config_error(found, cls.__name__, cls)
 
 
 class Settings(BaseModel, metaclass=_Meta):
-    """Frozen, strict about unknown keys, and silent about secrets. A wrong value raises `ConfigError`."""
+    """Frozen, strict about unknown keys, and silent about secrets. Making one commits nothing.
+
+    A wrong value raises `ConfigError`, and a misspelled keyword `UnknownOption`.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
 
-    def model_post_init(self, context: Any, /) -> None:
+    def model_post_init(self, context: object, /) -> None:
+        """Has the secrets among these settings masked from now on."""
         for name, value in self.__dict__.items():
             remember_secrets(value if isinstance(value, dict) else {name: value})
 
-    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+    def __repr_args__(self) -> Iterator[tuple[str, object]]:
         for name, value in self.__dict__.items():
             if isinstance(value, str):
                 yield name, hide({name: value})[name]
@@ -86,6 +98,14 @@ def check_local_path(path: str) -> str:
     return path
 
 
+def _nameable(path: Path) -> Path:
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        raise ValueError(f"this locale can't name the file {path}. Set LC_ALL=C.UTF-8") from None
+    return path
+
+
 def _location(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, str | os.PathLike):
         return value
@@ -113,5 +133,5 @@ def _http_url(value: str) -> str:
 
 Properties = Annotated[dict[str, str], BeforeValidator(flatten)]
 Location = Annotated[str, BeforeValidator(_location)]
-LocalPath = Annotated[Path, AfterValidator(absolute)]
+LocalPath = Annotated[Path, AfterValidator(absolute), AfterValidator(_nameable)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]

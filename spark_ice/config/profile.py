@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator, model_validator
 
+from spark_ice.common.options import public
 from spark_ice.config.catalogs import Catalog, HiveCatalog, JdbcCatalog
 from spark_ice.config.model import LocalPath, Properties, Settings, check_local_path, present, scheme
 from spark_ice.errors import ConfigError, UsageError
@@ -19,6 +20,7 @@ EXTENSIONS = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
 SESSION_CATALOG = "spark_catalog"
 
 
+@public
 class Jars(Settings):
     """Where jars come from, and which to add to those that the catalogs need."""
 
@@ -57,6 +59,7 @@ class Jars(Settings):
         return version
 
 
+@public
 class Profile(Settings):
     """Everything needed to reach a lake.
 
@@ -93,7 +96,10 @@ class Profile(Settings):
 
     @classmethod
     def embedded(cls, folder: str | os.PathLike[str]) -> Profile:
-        """The lake in a local folder: the SQLite catalog `local` in catalog.db, with its tables beside it."""
+        """The lake in a local folder: the SQLite catalog `local` in catalog.db, with its tables beside it.
+
+        Nothing is created or committed.
+        """
         text = os.fspath(folder)
         if not text.strip() or ("://" in text and scheme(text) != "file"):
             raise ConfigError(f"The embedded lake needs a local folder, not {text!r}. For a store, write a profile.")
@@ -108,21 +114,24 @@ class Profile(Settings):
         return cls(name="embedded", catalogs={"local": catalog})
 
     def catalog_name(self, name: str | None = None) -> str:
-        """The name, checked; or the default catalog's."""
+        """The name, checked; or the default catalog's. It commits nothing."""
         name = name or self.default_catalog or next(iter(self.catalogs))
         if name not in self.catalogs:
             raise UsageError(f"The profile {self.name!r} has no catalog {name!r}. {suggestion(name, self.catalogs)}")
         return name
 
     def catalog_properties(self, name: str | None = None, *, sdk_v1: bool = False) -> dict[str, str]:
-        """A catalog's properties in Java Iceberg's names, with any that `spark` overrides."""
+        """A catalog's properties in Java Iceberg's names, with any that `spark` overrides. It commits nothing."""
         name = self.catalog_name(name)
         prefix = f"spark.sql.catalog.{name}."
         raw = {key.removeprefix(prefix): value for key, value in self.spark.items() if key.startswith(prefix)}
         return self.catalogs[name].iceberg_properties(sdk_v1=sdk_v1) | raw
 
     def spark_settings(self, *, sdk_v1: bool = False) -> dict[str, str]:
-        """The profile as Spark settings, apart from its jars. `sdk_v1` is for Hadoop before 3.4 (Spark 3.5)."""
+        """The profile as Spark settings, apart from its jars. It commits nothing.
+
+        `sdk_v1` is for Hadoop before 3.4 (Spark 3.5).
+        """
         default = self.default_catalog or self.catalog_name()
         settings = present({"spark.master": self.master, "spark.sql.defaultCatalog": default})
         for name, catalog in self.catalogs.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
+from spark_ice.common.options import public
 from spark_ice.config.catalog_base import BaseCatalog
 from spark_ice.config.catalogs import HiveCatalog, JdbcCatalog
 from spark_ice.config.connectivity import check_reachable
@@ -44,8 +45,12 @@ def known_to_pyiceberg(catalog: BaseCatalog) -> bool:
     return catalog.type not in ("hadoop", "custom") or bool({"type", "py-catalog-impl"} & set(catalog.pyiceberg))
 
 
+@public
 def pyiceberg_properties(profile: Profile, catalog: str | None = None) -> dict[str, str]:
-    """What `pyiceberg.catalog.load_catalog` takes. Keep the catalog's name: a JDBC catalog stores it."""
+    """What `pyiceberg.catalog.load_catalog` takes. It commits nothing.
+
+    Keep the catalog's name: a JDBC catalog stores it.
+    """
     name = profile.catalog_name(catalog)
     model = profile.catalogs[name]
     if not known_to_pyiceberg(model):
@@ -73,12 +78,19 @@ def pyiceberg_properties(profile: Profile, catalog: str | None = None) -> dict[s
     return settings | model.pyiceberg
 
 
+@public
 def pyiceberg_catalog(profile: Profile, catalog: str | None = None) -> Catalog:
-    """The catalog in PyIceberg, under the same name as in Spark. A missing SQLite file is refused."""
+    """The catalog in PyIceberg, under the same name as in Spark. A missing SQLite file is refused.
+
+    It commits to no table, though PyIceberg makes a JDBC catalog's own SQL tables if they are missing.
+    """
+    name = profile.catalog_name(catalog)
+    return open_catalog(profile, name, pyiceberg_properties(profile, name))
+
+
+def open_catalog(profile: Profile, name: str, settings: dict[str, str]) -> Catalog:
     from pyiceberg import catalog as catalogs
 
-    name = profile.catalog_name(catalog)
-    settings = pyiceberg_properties(profile, name)
     model = profile.catalogs[name]
     if isinstance(model, JdbcCatalog):
         require_sqlite_file(model.parts, name)

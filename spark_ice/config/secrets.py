@@ -7,19 +7,23 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
+from spark_ice.common.options import public
+
 HIDDEN = "***"
 
 # Both patterns are also valid in Java, because Spark's UI is given them.
 SECRET_KEY_PATTERN = (
     r"(?i)secret|passw(or)?d|(^|[._-])pwd$|token$|sas[._-]token|credential$|access[._-]?key|account[._-]key"
-    r"|private[._-]?key|api[._-]?key|connection-string|authorization$|sse\.key$|encryption\.key$|jaas\.config$"
-    r"|credentials[._-](key|json)$"
+    r"|private[._-]?key|api[._-]?key|connection-string|authorization$|sse\.key$|jaas\.config$"
+    r"|credentials[._-](key|json)$|pass[._-]?phrase|(keystore|ssl|tls)[._-]key([._-](pem|data))?$|cryption[._-]key$"
+    r"|auth[._-]user[._-]info$"
 )
-SECRET_VALUE_PATTERN = r"://[^/\s]*:[^/\s]*@|(?i:pwd|sig|token|secret|password)="
+SECRET_VALUE_PATTERN = r"://[^/\s]*:[^/\s]*@|(?i:pwd|sig|token|secret|password)=|PRIVATE KEY-----"
 
 _SECRET_KEY = re.compile(SECRET_KEY_PATTERN)
 _USER_INFO = re.compile(r"(://[^/\s:@]*:)([^/\s]+)(@)")
 _PARAMETER = re.compile(r"(?i)((?:[?&;]|\b(?=password=))[\w.-]*(?:password|pwd|secret|token|sig)=)([^&;\s\"']+)()")
+_PEM = re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*PRIVATE KEY-----")
 _known: set[str] = set()
 
 
@@ -29,8 +33,9 @@ def is_secret(key: str) -> bool:
     return bool(_SECRET_KEY.search(re.sub(r"^spark\.sql\.catalog\.[^.]+", "", key)))
 
 
+@public
 def remember_secrets(conf: Mapping[str, str]) -> None:
-    """Have `redact` remove the secret values among these settings from now on."""
+    """Have `redact` remove the secret values among these settings from now on. It commits nothing."""
     for key, value in conf.items():
         if not isinstance(value, str):
             continue
@@ -43,20 +48,21 @@ def remember_secrets(conf: Mapping[str, str]) -> None:
             _known.update((secret, quote(secret, safe=""), json.dumps(secret)[1:-1]))  # Also as in a URI, and a log.
 
 
+@public
 def redact(text: str) -> str:
-    """The text without any remembered secret, and without the passwords in its URIs."""
+    """The text without any remembered secret, private key or password in a URI. It commits nothing."""
     for secret in sorted(_known.copy(), key=len, reverse=True):
         if len(secret) >= 8:
             text = text.replace(secret, HIDDEN)
         elif secret in text:  # A short one would match inside ordinary words.
             text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", HIDDEN, text)
-    return _without_uri_passwords(text)
+    return _without_evident_secrets(text)
 
 
 def hide(conf: Mapping[str, str]) -> dict[str, str]:
     """The settings with every secret value masked, and all else as it was."""
-    return {key: HIDDEN if is_secret(key) else _without_uri_passwords(value) for key, value in conf.items()}
+    return {key: HIDDEN if is_secret(key) else _without_evident_secrets(value) for key, value in conf.items()}
 
 
-def _without_uri_passwords(text: str) -> str:
-    return _PARAMETER.sub(rf"\1{HIDDEN}", _USER_INFO.sub(rf"\1{HIDDEN}\3", text))
+def _without_evident_secrets(text: str) -> str:
+    return _PARAMETER.sub(rf"\1{HIDDEN}", _USER_INFO.sub(rf"\1{HIDDEN}\3", _PEM.sub(HIDDEN, text)))

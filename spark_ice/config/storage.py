@@ -6,9 +6,11 @@ import os
 
 from pydantic import model_validator
 
+from spark_ice.common.options import public
 from spark_ice.config.model import HttpUrl, Settings, present
 
 
+@public
 class S3(Settings):
     """S3 or a compatible store. Without keys, the AWS default credential chain applies."""
 
@@ -38,6 +40,7 @@ class S3(Settings):
 
     @property
     def effective_region(self) -> str | None:
+        """`region`, else the environment's, else us-east-1 for a store with an `endpoint`."""
         # The SDK insists on a region even for a store that has none. It doesn't read AWS_DEFAULT_REGION itself.
         ambient = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
         return self.region or ambient or ("us-east-1" if self.endpoint else None)
@@ -47,6 +50,7 @@ class S3(Settings):
         return True if self.path_style is None and self.endpoint else self.path_style
 
     def iceberg_properties(self) -> dict[str, str]:
+        """The settings of Iceberg's own FileIO. It commits nothing."""
         role = {
             "client.factory": "org.apache.iceberg.aws.AssumeRoleAwsClientFactory",
             "client.assume-role.arn": self.role_arn,
@@ -68,7 +72,7 @@ class S3(Settings):
         )
 
     def hadoop_properties(self, *, sdk_v1: bool = False) -> dict[str, str]:
-        """S3A's settings. Hadoop before 3.4 uses version 1 of the AWS SDK."""
+        """S3A's settings. Hadoop before 3.4 uses version 1 of the AWS SDK. It commits nothing."""
         provider = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
         if self.access_key_id:
             provider = (
@@ -101,6 +105,7 @@ class S3(Settings):
         return present({f"fs.s3a.{key}": value for key, value in settings.items()})
 
 
+@public
 class Gcs(Settings):
     """Google Cloud Storage. Without a token, Application Default Credentials apply."""
 
@@ -109,11 +114,13 @@ class Gcs(Settings):
     token: str | None = None
 
     def iceberg_properties(self) -> dict[str, str]:
+        """The settings of Iceberg's own FileIO. It commits nothing."""
         return present(
             {"gcs.project-id": self.project, "gcs.service.host": self.endpoint, "gcs.oauth2.token": self.token}
         )
 
     def hadoop_properties(self) -> dict[str, str]:
+        """The settings of Hadoop's file system. It commits nothing."""
         return present(
             {
                 "fs.gs.impl": "com.google.cloud.hadoop.fs.gcs.GoogleHadoopFileSystem",
@@ -124,6 +131,7 @@ class Gcs(Settings):
         )
 
 
+@public
 class Azure(Settings):
     """Azure Data Lake Storage Gen2. Without a key or a token, Azure's default credentials apply."""
 
@@ -142,6 +150,7 @@ class Azure(Settings):
         return f"{self.account}.dfs.core.windows.net"
 
     def iceberg_properties(self) -> dict[str, str]:
+        """The settings of Iceberg's own FileIO. It commits nothing."""
         return present(
             {
                 "adls.auth.shared-key.account.name": self.account if self.account_key else None,
@@ -151,6 +160,7 @@ class Azure(Settings):
         )
 
     def hadoop_properties(self) -> dict[str, str]:
+        """The settings of Hadoop's file system. It commits nothing."""
         return present(
             {
                 f"fs.azure.account.key.{self._host}": self.account_key,
@@ -160,6 +170,7 @@ class Azure(Settings):
         )
 
 
+@public
 class Oss(Settings):
     """Aliyun Object Storage Service."""
 
@@ -169,6 +180,7 @@ class Oss(Settings):
     security_token: str | None = None
 
     def iceberg_properties(self) -> dict[str, str]:
+        """The settings of Iceberg's own FileIO. It commits nothing."""
         return present(
             {
                 "oss.endpoint": self.endpoint,
@@ -179,6 +191,7 @@ class Oss(Settings):
         )
 
     def hadoop_properties(self) -> dict[str, str]:
+        """The settings of Hadoop's file system. It commits nothing."""
         return present(
             {
                 "fs.oss.impl": "org.apache.hadoop.fs.aliyun.oss.AliyunOSSFileSystem",

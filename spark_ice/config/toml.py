@@ -7,8 +7,9 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 
+from spark_ice.common.options import public
 from spark_ice.errors import ConfigError
 
 if sys.version_info >= (3, 11):
@@ -16,11 +17,16 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+Value = TypeVar("Value")
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:file:(?P<file>[^}]+)|(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?)\}")
 
 
-def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A TOML file's content. UTF-8 and UTF-16, with a byte-order mark and any line ends, all read the same."""
+@public
+def read_toml(path: str | os.PathLike[str]) -> dict[str, object]:
+    """A TOML file's content. It commits nothing.
+
+    UTF-8 and UTF-16, with a byte-order mark and any line ends, all read the same.
+    """
     try:
         text = _read_text(Path(path))
     except FileNotFoundError:
@@ -37,18 +43,20 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ConfigError(f"{path} is not valid TOML: {error}. {_syntax_hint(text, str(error))}") from None
 
 
-def expand_variables(value: Any, path: str | os.PathLike[str], key: str = "") -> Any:
+@public
+def expand_variables(value: Value, path: str | os.PathLike[str], key: str = "") -> Value:
     """The value with `${NAME}`, `${NAME:-default}` and `${file:PATH}` filled in. `$${` stands for a plain `${`.
 
-    `path` is the file that the value came from and `key` its place there; errors name both.
+    `path` is the file that the value came from and `key` its place there; errors name both. It commits nothing.
     """
+    filled: object = value
     if isinstance(value, dict):
-        return {name: expand_variables(item, path, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
-    if isinstance(value, list):
-        return [expand_variables(item, path, key) for item in value]
-    if isinstance(value, str):
-        return _REFERENCE.sub(lambda found: _look_up(found, Path(path), key), value)
-    return value
+        filled = {name: expand_variables(item, path, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+    elif isinstance(value, list):
+        filled = [expand_variables(item, path, key) for item in value]
+    elif isinstance(value, str):
+        filled = _REFERENCE.sub(lambda found: _look_up(found, Path(path), key), value)
+    return cast(Value, filled)
 
 
 def _look_up(found: re.Match[str], path: Path, key: str) -> str:
@@ -67,7 +75,12 @@ def _look_up(found: re.Match[str], path: Path, key: str) -> str:
         raise ConfigError(
             f"{path}: {key}: the environment variable {name} is {state}. Set it, or give a default: ${{{name}:-value}}."
         )
-    return value
+    return as_text(value)
+
+
+def as_text(value: str) -> str:
+    """Under an ASCII locale, Python hands over the other letters of a variable or a path as escaped bytes."""
+    return value.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def _read_text(path: Path) -> str:

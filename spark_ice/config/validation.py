@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from spark_ice.common.options import public
 from spark_ice.config.secrets import redact
 from spark_ice.errors import ConfigError
 from spark_ice.names import nearest, suggestion
@@ -27,12 +28,14 @@ _EXPECTED = {
 }
 
 
+@public
 def config_error(
-    error: ValidationError, source: str | os.PathLike[str], model: Any = None, at: str = ""
+    error: ValidationError, source: str | os.PathLike[str], model: object = None, at: str = ""
 ) -> ConfigError:
     """One error for all that pydantic found in `source`. Raise it `from None`: the cause may show a secret.
 
     `model` is the class (or union) that was validated; it supplies "did you mean". `at` is its key in the file.
+    It commits nothing.
     """
     found = [(item, *_follow(model, item["loc"])) for item in error.errors()]
     meant = {
@@ -49,10 +52,14 @@ def config_error(
     return ConfigError(redact(f"{source}:{separator}{separator.join(dict.fromkeys(lines))}"))
 
 
+def keys_of(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
 def _describe(item: Mapping[str, Any], keys: tuple[str, ...], owner: type[BaseModel] | None) -> str:
     kind, context = item["type"], item.get("ctx", {})
     if kind == "extra_forbidden":
-        known = [field.alias or name for name, field in owner.model_fields.items()] if owner else []
+        known = keys_of(owner) if owner else []
         raw = " A raw Iceberg property goes under 'properties'." if "properties" in known else ""
         return f"unknown key. {suggestion(keys[-1], known)}{raw}" if known else "unknown key. Check its spelling."
     if kind == "missing":

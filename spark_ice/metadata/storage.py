@@ -10,18 +10,13 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from spark_ice.common.aws import is_identity, role_keys
+from spark_ice.errors import ServiceError
 from spark_ice.metadata.faults import Damaged, Missing, Unreadable, brief
 from spark_ice.metadata.limits import MIB
 from spark_ice.metadata.locations import scheme
 
-_SETTINGS = (
-    "s3.endpoint",
-    "s3.access-key-id",
-    "s3.secret-access-key",
-    "s3.session-token",
-    "s3.path-style-access",
-    "client.region",
-)
+_SETTINGS = ("s3.endpoint", "s3.path-style-access", "client.region")
 
 
 class Listed(NamedTuple):
@@ -34,7 +29,8 @@ class Storage:
     """Opens files. It has no call that writes."""
 
     def __init__(self, properties: Mapping[str, str] | None = None) -> None:
-        self._settings = tuple((key, str(value)) for key, value in (properties or {}).items() if key in _SETTINGS)
+        given = (properties or {}).items()
+        self._settings = {key: str(value) for key, value in given if key in _SETTINGS or is_identity(key)}
 
     def stat(self, location: str) -> Listed:
         with _translated():
@@ -80,7 +76,11 @@ class Storage:
         if scheme(location) != "s3":
             raise Unreadable(f"only local files and S3 can be read, not {scheme(location)}; copy the table first")
         environment = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
-        return _s3(self._settings, location[5:].partition("/")[0], environment)
+        try:
+            settings = self._settings | role_keys(self._settings)
+        except ServiceError as error:
+            raise Unreadable(brief(error, 600)) from error
+        return _s3(tuple(settings.items()), location[5:].partition("/")[0], environment)
 
 
 def read_at(file: Any, offset: int, size: int) -> bytes:

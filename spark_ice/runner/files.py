@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from spark_ice.common.options import public
 from spark_ice.config import config_error, expand_variables, read_toml
 from spark_ice.errors import ConfigError
 from spark_ice.names import suggestion
@@ -19,8 +20,12 @@ from spark_ice.runner.job import Job
 _TOP_LEVEL_ONLY = ("profile", "config", "warehouse", "every", "retries")
 
 
+@public
 def load_job(path: str | os.PathLike[str], kind: str | None = None) -> Job:
-    """`kind` is what the caller expects, and then the file may leave it out."""
+    """Read and check a job file. It runs nothing, and commits nothing.
+
+    `kind` is what the caller expects, and then the file may leave it out.
+    """
     content = expand_variables(read_toml(path), path)
     if kind is not None and content.setdefault("kind", kind) != kind:
         raise ConfigError(f"{path} describes a job of the kind {content['kind']!r}, and this script runs {kind!r}.")

@@ -6,18 +6,20 @@ import datetime as dt
 import json
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from spark_ice import audits as auditing
 from spark_ice.common.durations import parse_duration
+from spark_ice.common.options import public
 from spark_ice.common.results import plain
 from spark_ice.config import redact
 from spark_ice.config.model import Settings, absolute, scheme
 from spark_ice.engine.failures import translated
+from spark_ice.errors import UsageError
 
 if TYPE_CHECKING:
     from pyspark.sql.streaming.query import StreamingQuery
@@ -29,7 +31,7 @@ def _beside_the_file(path: str, info: ValidationInfo) -> str:
     return path if scheme(path) else str(absolute(path, info))
 
 
-def _checked_audit(spec: dict[str, Any]) -> dict[str, Any]:
+def _checked_audit(spec: dict[str, object]) -> dict[str, object]:
     auditing.from_spec(spec)
     return spec
 
@@ -38,33 +40,43 @@ Duration = Annotated[dt.timedelta, BeforeValidator(parse_duration)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 FilePath = Annotated[str, AfterValidator(_beside_the_file)]
 """A URI, or a path that is relative to the job's file."""
-AuditSpec = Annotated[dict[str, Any], AfterValidator(_checked_audit)]
+AuditSpec = Annotated[dict[str, object], AfterValidator(_checked_audit)]
+"""One table under `[[audits]]`: an audit's `kind` and its arguments, checked when the file is read."""
 
 
-def build_audits(specs: list[dict[str, Any]]) -> list[auditing.Audit]:
+@public
+def build_audits(specs: Iterable[Mapping[str, object]]) -> list[auditing.Audit]:
+    """The audits that a job's `AuditSpec`s describe. It runs none, and commits nothing."""
     return [auditing.from_spec(spec) for spec in specs]
 
 
-def print_event(event: dict[str, Any]) -> None:
+def print_event(event: dict[str, object]) -> None:
     print(redact(json.dumps(event)), file=sys.stdout, flush=True)
 
 
 @dataclass
 class Context:
-    """`stop` is set by SIGTERM and SIGINT. `then()` runs the jobs that the file chains after this one."""
+    """What a job is given while it runs. `job` is its name in the log, and `write` takes each event of the log.
+
+    `stop` is set by SIGTERM and SIGINT. `then()` runs the jobs that the file chains after this one.
+    """
 
     job: str
     stop: threading.Event = field(default_factory=threading.Event)
     then: Callable[[], None] = lambda: None
-    write: Callable[[dict[str, Any]], None] = print_event
+    write: Callable[[dict[str, object]], None] = print_event
 
-    def log(self, event: str, **fields: Any) -> None:
-        """One line of JSON."""
+    def log(self, event: str, **fields: object) -> None:
+        """Write one line of JSON with any fields. It commits nothing."""
         now = dt.datetime.now(dt.timezone.utc).isoformat(timespec="milliseconds")
         self.write({"time": now, "job": self.job, "event": event, **plain(fields)})
 
+    @public
     def wait(self, query: StreamingQuery) -> None:
-        """Block until a stream ends. When told to stop, give the batch in hand a moment to finish, and end it."""
+        """Block until a stream ends. When told to stop, give the batch in hand a moment to finish, and end it.
+
+        The stream goes on committing its batches meanwhile; this call commits nothing.
+        """
         with translated():
             while not query.awaitTermination(1):
                 if self.stop.is_set():
@@ -76,7 +88,14 @@ class Context:
                     query.stop()
 
 
+# Not the whole class, since `log` takes any keyword.
+Context.__init__ = public(Context.__init__)  # type: ignore[method-assign]
+
+
+@public
 class Job(Settings):
+    """The keys that every job file has. A kind of job adds its own, and implements `run`."""
+
     version: Literal[1] = 1
     kind: str
     name: str | None = None
@@ -90,13 +109,16 @@ class Job(Settings):
     """Run again and again, each run starting this long after the last one did."""
     retries: int = Field(default=3, ge=0)
     """With `every`: how many runs in a row may fail on a lost race or an unreachable service."""
-    then: list[Any] = Field(default_factory=list)
-    """Jobs that run after each run of this one, or after each batch of a stream. `load_job` makes them Jobs."""
+    then: list[Job] = Field(default_factory=list)
+    """Jobs that run after each run of this one, or after each batch of a stream."""
 
     def connectors(self) -> set[str]:
-        """The switches of the profile that this job needs on: `kafka`, `avro`."""
+        """The switches of the profile that this job needs on: `kafka`, `avro`. It commits nothing."""
         return set()
 
     def run(self, lake: Lake, context: Context) -> object:
-        """Do the work once, and return a result for the log. The chained jobs run when this returns."""
-        raise NotImplementedError
+        """Do the work once, and return a result for the log. The chained jobs run when this returns.
+
+        It commits what its kind of job does.
+        """
+        raise UsageError(f"{type(self).__name__} has no `run`. Use `load_job`, or a subclass that implements it.")

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from pyspark.sql import SparkSession
 
+from spark_ice.common.options import public
 from spark_ice.config import find_config, load_profile, redact
 from spark_ice.errors import CommitConflict, CommitStateUnknown, ServiceError, SparkIceError
 from spark_ice.lake import Lake, connect
@@ -22,8 +23,12 @@ from spark_ice.runner.files import load_job
 from spark_ice.runner.job import Context, Job
 
 
+@public
 def main(kind: str) -> NoReturn:
-    """The whole of a script for spark-submit: `main("replicate")` runs the job file that is its one argument."""
+    """The whole of a script for spark-submit: `main("replicate")` runs the job file that is its one argument.
+
+    It commits what the job does, and exits with the status of `spark-ice run`.
+    """
     if len(sys.argv) != 2:
         print(f"usage: spark-submit {os.path.basename(sys.argv[0])} JOB.toml", file=sys.stderr)
         sys.exit(2)
@@ -52,8 +57,12 @@ def run_file(path: str, *, kind: str | None = None, once: bool = False, **overri
     return 0
 
 
+@public
 def run_job(job: Job, lake: Lake, context: Context | None = None) -> None:
-    """Run a job on a lake that is already open. A run in hand is finished before a stop takes effect."""
+    """Run a job on a lake that is already open. It commits what the job, and those chained after it, do.
+
+    A run in hand is finished before a stop takes effect.
+    """
     context = context or Context(job.name or job.kind)
     context.log("started", kind=job.kind, every=job.every)
     failures = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 from spark_ice.common.results import Result
 from spark_ice.metadata.faults import brief
@@ -137,7 +137,7 @@ class Report(Result):
             return "suspect"
         return "sound" if self.complete else "not fully checked"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The report as plain values that `json.dumps` takes, with `ok` and `verdict`."""
         return {"ok": self.ok, "verdict": self.verdict, **super().to_dict()}
 

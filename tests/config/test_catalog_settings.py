@@ -179,3 +179,9 @@ def test_an_adopted_sessions_file_access_comes_from_the_client_that_it_uses():
 def test_signing_and_other_clouds_get_icebergs_property_names(options, expected):
     found = only(config.RestCatalog(uri="http://127.0.0.1:1", **options)).catalog_properties()
     assert {key: found.get(key) for key in expected} == expected
+
+
+def test_a_catalogs_own_keys_are_not_mixed_with_the_role_of_s3a():
+    own = {"s3.access-key-id": "id", "s3.secret-access-key": "own-key"}
+    conf = {f"spark.sql.catalog.c.{key}": value for key, value in own.items()}
+    assert config.io_properties_from_spark(conf | {"spark.hadoop.fs.s3a.assumed.role.arn": "arn:r"}, "c") == own

@@ -1,7 +1,10 @@
 from __future__ import annotations
 
 import json
+import os
 import shlex
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -99,3 +102,27 @@ def test_doctor_reports_every_fault_that_it_can_see_without_spark(run, monkeypat
         "Spark, catalogs and storage": "skipped",
     }
     assert "failed   profile: spark-ice.toml has no profile 'q'" in run("doctor", "--profile", "q")[1]
+
+
+def in_an_ascii_locale(*words):
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", "from spark_ice.cli.main import main; main()", *words]
+    return subprocess.run(command, env=os.environ | locale, capture_output=True, encoding="utf-8", check=False)
+
+
+@pytest.mark.parametrize("form", ["spark-defaults", "submit", "pyiceberg", "kafka-connect"])
+def test_an_ascii_locale_changes_no_accent_from_the_file_or_a_variable(run, form):
+    file = Path("spark-ice.toml")
+    file.write_text(file.read_text().replace("s3://b/w", "s3://b/données"), encoding="utf-8")
+    words = ("conf", "--format", form, "--show-secrets")
+    done = in_an_ascii_locale(*words)
+    assert (done.returncode, done.stdout) == run(*words)[:2]
+    assert "données" in done.stdout or "donn\\u00e9es" in done.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere file names are UTF-8 in any locale")
+def test_a_file_that_an_ascii_locale_can_not_name_is_a_mistake_in_the_profile(run):
+    file = Path("spark-ice.toml")
+    file.write_text(file.read_text().replace('"lib"', '"bibliothèque"'), encoding="utf-8")
+    done = in_an_ascii_locale("conf")
+    assert (done.returncode, "jars.folder: this locale can't name the file" in done.stderr) == (2, True)

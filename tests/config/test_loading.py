@@ -148,7 +148,7 @@ def test_python_objects_equal_the_file_and_fail_in_the_same_way():
     profile = Profile(name="p", catalogs={"lake": catalog})
     assert load_profile(profile) is profile
     assert load_profile() == profile
-    with pytest.raises(ConfigError, match="S3: regoin: unknown key. Did you mean 'region'"):
+    with pytest.raises(ConfigError, match="S3 has no option 'regoin'. Did you mean 'region'"):
         S3(regoin="x")
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from spark_ice import config
+from spark_ice.config.secrets import hide
 from spark_ice.errors import ConfigError
 from spark_ice.launch.setup_errors import redact, remember_secrets
+from spark_ice.streaming import KafkaSource
 
 
 def profile_full_of_secrets() -> config.Profile:
@@ -66,3 +68,27 @@ def test_an_adopted_sessions_secrets_go_and_its_other_settings_stay():
         }
     )
     assert redact("s3://lake/path true a.Provider iceberg 'ice'") == "s3://lake/path true a.Provider iceberg '***'"
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "kafka.ssl.keystore.key",
+        "kafka.ssl.key.pem",
+        "tls.key",
+        "kafka.sasl.oauthbearer.assertion.key.passphrase",
+        "schema.registry.basic.auth.user.info",
+        "gcs.encryption-key",
+        "gcs.decryption-key",
+    ],
+)
+def test_key_material_is_masked_by_its_name(key):
+    source = KafkaSource(bootstrap_servers="broker:9092", topics="t", options={key: "MIIEvQIBADAN"})
+    assert "MIIE" not in repr(source) + redact("bad key MIIEvQIBADAN")
+
+
+def test_a_private_key_is_masked_under_any_name_and_what_only_points_at_one_is_not():
+    pem = "-----BEGIN EC PRIVATE KEY-----\nMIIEvQ\n-----END EC PRIVATE KEY-----"
+    plain = {"kafka.ssl.keystore.location": "/a.jks", "ssl.key.location": "/a.pem", "kafka.ssl.keystore.type": "PEM"}
+    assert hide({"identity": pem, **plain}) == {"identity": "***", **plain}
+    assert redact(json.dumps([pem])) == '["***"]'

@@ -40,6 +40,7 @@ def conf(
     from spark_ice.cli.output import print_json
     from spark_ice.config import load_profile
     from spark_ice.config.secrets import hide
+    from spark_ice.config.toml import as_text
     from spark_ice.errors import UsageError
 
     if catalog and form not in (Format.PYICEBERG, Format.KAFKA_CONNECT):
@@ -49,7 +50,8 @@ def conf(
     masked = []
 
     def shown(settings: Mapping[str, str]) -> dict[str, str]:
-        result = dict(settings) if show_secrets else hide(settings)
+        settings = {key: as_text(value) for key, value in settings.items()}
+        result = settings if show_secrets else hide(settings)
         masked.append(result != settings)
         return result
 
