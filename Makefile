@@ -4,13 +4,14 @@ PYTEST := $(BIN)/python -m pytest -q -p tests.verify.sweep
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 SPARK_3.5 := 3.5.10
 SPARK_4.0 := 4.0.5
-PIPELINES := tests/cdc tests/reflections tests/streaming tests/maintenance tests/procedures tests/loading
+CHOSEN := not heavy
+TOGETHER := --no-print-directory --keep-going --jobs=2 --output-sync=target
 SCALE ?= 1
 FAULTS ?= 100
 FENCE ?= on
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test test-fast test-stack test-core test-pipelines test-process lint bench soak
+.PHONY: help setup demo test test-all test-fast test-stack test-local lint docs bench soak
 .PRECIOUS: .venv/has-% .venv/spark-%
 
 help: ## List the targets
@@ -21,24 +22,21 @@ setup: .venv/has-dev ## Install the package and its development tools into .venv
 demo: .venv/has-demo ## Run the main job on 336,776 real flights
 	@$(BIN)/spark-ice demo
 
-test: .venv/has-dev ## Run every test, two suites at a time; installs and starts the services that they need
-	@$(MAKE) --no-print-directory --keep-going --jobs=2 --output-sync=target \
-		test-stack test-pipelines test-core test-process test-spark-3.5 test-spark-4.0
+test: .venv/has-dev ## Run the tests but the heavy ones; installs and starts the services that they need
+	@$(MAKE) $(TOGETHER) test-stack test-local
+
+test-all: .venv/has-dev ## Run every test: also Debezium, a cluster, the notebooks, a short soak, and Spark 3.5 and 4.0
+	@$(MAKE) $(TOGETHER) test-stack test-local CHOSEN=
+	@$(MAKE) $(TOGETHER) test-spark-3.5 test-spark-4.0
 
 test-fast: .venv/has-dev ## Run the tests that need no JVM
 	$(PYTEST) -m "not spark and not process and not stack" --ignore tests/stack
 
-test-stack: .venv/has-dev ## Run the tests on real catalogs, MinIO, Kafka and Debezium
-	$(PYTEST) tests/stack
+test-stack: .venv/has-dev ## Run the tests on real catalogs, MinIO and Kafka
+	$(PYTEST) -m "$(CHOSEN)" tests/stack
 
-test-core: .venv/has-dev
-	$(PYTEST) -m "not process" $(addprefix --ignore ,tests/stack $(PIPELINES))
-
-test-pipelines: .venv/has-dev
-	$(PYTEST) -m "not process" $(PIPELINES)
-
-test-process: .venv/has-dev
-	$(PYTEST) -m process --ignore tests/stack
+test-local: .venv/has-dev
+	$(PYTEST) -m "$(CHOSEN)" --numprocesses 2 --dist loadfile --ignore tests/stack
 
 test-spark-%: .venv/has-dev .venv/spark-%
 	PYTHONPATH=$(CURDIR)/.venv/spark-$* $(PYTEST) -m "core and not process" --ignore tests/stack
@@ -48,6 +46,9 @@ lint: .venv/has-dev ## Run ruff, mypy and import-linter
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/has-dev ## Write the reference pages from the code
+	$(BIN)/python -m tests.api.reference
 
 bench: .venv/has-bench ## Measure the speed targets (SCALE=10 for the large run); writes benchmarks/out/report.md
 	$(BIN)/python -m benchmarks --scale $(SCALE)

@@ -35,15 +35,18 @@ from spark_ice.errors import (
 
 if TYPE_CHECKING:
     from spark_ice import audits, clauses
+    from spark_ice.cdc import ChangesResult
     from spark_ice.config import Profile
     from spark_ice.derived import SyncResult
     from spark_ice.lake import Lake, connect
     from spark_ice.table import Table
     from spark_ice.wap import PublishResult, Quarantine, Stage
+    from spark_ice.wap.together import StageGroup
 
 __version__ = "0.1.0"
 __all__ = [
     "AuditFailed",
+    "ChangesResult",
     "CheckpointMismatch",
     "CommitConflict",
     "CommitStateUnknown",
@@ -63,6 +66,7 @@ __all__ = [
     "SparkIceError",
     "SparkStopped",
     "Stage",
+    "StageGroup",
     "SyncResult",
     "Table",
     "TableExists",
@@ -85,6 +89,8 @@ _LAZY = {
     "PublishResult": "wap",
     "Quarantine": "wap",
     "Stage": "wap",
+    "StageGroup": "wap.together",
+    "ChangesResult": "cdc",
 }
 
 

@@ -3,10 +3,12 @@
 import itertools
 import os
 import time
+from contextlib import contextmanager
 
 import pytest
 
 import spark_ice as ice
+from tests.support import settings
 
 # Nothing may look for another host, nor read the developer's own profile.
 os.environ.update(
@@ -70,3 +72,39 @@ def ns(lake):
     name = f"ns{next(_numbers)}"
     lake.create_namespace(name)
     return name
+
+
+@pytest.fixture
+def lake_in(spark, profile):
+    """`with lake_in(folder)`: what `ice.connect()` gives there, as a child session with a catalog of its own."""
+    activate = spark._jvm.org.apache.spark.sql.SparkSession.setActiveSession
+
+    @contextmanager
+    def opened(folder):
+        (folder / "lake").mkdir(parents=True, exist_ok=True)
+        session = spark.newSession()
+        for key, value in {**ice.Profile.embedded(folder / "lake").spark_settings(), **profile.spark}.items():
+            if key.startswith("spark.sql.catalog.") or (key.startswith("spark.sql.") and spark.conf.isModifiable(key)):
+                session.conf.set(key, value)
+        activate(session._jsparkSession)
+        try:
+            with ice.Lake(session) as lake, pytest.MonkeyPatch.context() as patch:
+                patch.chdir(folder)
+                patch.setattr(ice, "connect", lambda *_, **__: lake)
+                yield lake
+        finally:
+            for query in session.streams.active:
+                query.stop()
+            activate(spark._jsparkSession)
+
+    return opened
+
+
+@pytest.fixture(autouse=True)
+def generated_code(request):
+    """Compiling whole stages is slow for tiny tables, so only the `core` tests run with it, as users do."""
+    if not (request.node.get_closest_marker("core") and "spark" in request.fixturenames):
+        yield
+        return
+    with settings(request.getfixturevalue("spark"), {"spark.sql.codegen.wholeStage": "true"}):
+        yield

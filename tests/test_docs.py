@@ -12,7 +12,7 @@ from spark_ice.config import read_toml
 from spark_ice.runner import load_job
 
 ROOT = Path(__file__).parents[1]
-PAGES = {str(path.relative_to(ROOT)): path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {str(path.relative_to(ROOT)): path for path in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")))}
 BLOCK = re.compile(r"^(?P<idle><!-- not run -->\n+)?```(?P<language>\w*)\n(?P<text>.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -39,33 +39,13 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.fixture
-def new_lake(spark, profile, tmp_path, monkeypatch):
-    """What `ice.connect()` gives in an empty folder, as a child of the shared session with a catalog of its own."""
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "lake").mkdir()
-    session = spark.newSession()
-    for key, value in {**ice.Profile.embedded(tmp_path / "lake").spark_settings(), **profile.spark}.items():
-        if key.startswith("spark.sql.") and key != "spark.sql.extensions":
-            session.conf.set(key, value)
-    activate = spark._jvm.org.apache.spark.sql.SparkSession.setActiveSession
-    activate(session._jsparkSession)
-    try:
-        with ice.Lake(session) as lake:
-            monkeypatch.setattr(ice, "connect", lambda *_, **__: lake)
-            yield lake
-    finally:
-        for query in session.streams.active:
-            query.stop()
-        activate(spark._jsparkSession)
-
-
 @pytest.mark.parametrize("page", [page for page in PAGES if any(runs for _, runs in blocks(page, "python"))])
-def test_the_examples_run(page, new_lake):
-    names = {"__name__": "__main__", "lake": new_lake, "spark": new_lake.spark, "ice": ice, "audits": audits}
-    for text, runs in blocks(page, "python"):
-        if runs:
-            exec(compile(text, PAGES[page], "exec"), names)
+def test_the_examples_run(page, lake_in, tmp_path):
+    with lake_in(tmp_path) as lake:
+        names = {"__name__": "__main__", "lake": lake, "spark": lake.spark, "ice": ice, "audits": audits}
+        for text, runs in blocks(page, "python"):
+            if runs:
+                exec(compile(text, PAGES[page], "exec"), names)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])

@@ -24,4 +24,5 @@ class ChangesResult(Result):
 
     @property
     def events(self) -> int:
+        """Upserts, deletes and truncates together."""
         return self.upserts + self.deletes + self.truncates

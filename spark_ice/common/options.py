@@ -53,7 +53,7 @@ def further_options(function: Callable[..., Any]) -> Any:
         if parameter.kind is parameter.VAR_KEYWORD:
             # Only this annotation is resolved: the others may name modules that are slow to import.
             holder = type("Holder", (), {"__annotations__": {"options": parameter.annotation}})
-            return get_args(get_type_hints(holder, function.__globals__)["options"])[0]
+            return next(iter(get_args(get_type_hints(holder, function.__globals__)["options"])), None)
     return None
 
 

@@ -39,6 +39,7 @@ def test_the_notebooks_are_stored_without_outputs():
         assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells), path
 
 
+@pytest.mark.heavy
 @pytest.mark.process
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs(kernel, path, tmp_path):

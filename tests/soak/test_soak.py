@@ -3,7 +3,7 @@ import pytest
 from tests.soak.supervisor import FAULTS, Soak
 from tests.stack.services import Kafka, MinIO, PostgreSQL
 
-pytestmark = [pytest.mark.stack, pytest.mark.process]
+pytestmark = [pytest.mark.stack, pytest.mark.process, pytest.mark.heavy]
 
 
 def test_every_table_is_right_after_one_round_of_each_fault(tmp_path):

@@ -25,7 +25,7 @@ from spark_ice.runner.files import load_job
 from spark_ice.runner.loop import run_job
 from tests.support import frozen
 
-pytestmark = [pytest.mark.stack, pytest.mark.process]
+pytestmark = [pytest.mark.stack, pytest.mark.process, pytest.mark.heavy]
 
 TABLES = """
     CREATE TABLE inventory (

@@ -70,6 +70,7 @@ def test_two_copies_of_a_summary_count_each_row_once(lake, spark, rivals, ns, na
     assert sales() == [("EU", 2, 30), ("US", 1, 30)]
 
 
+@pytest.mark.heavy
 def test_four_processes_that_publish_appends_to_one_table_all_get_through(lake, spark, rivals, name):
     shares = [(name, range(first, 10, 4)) for first in (2, 3, 4, 5)]
     assert rivals.race(lake, work.publish_each, *shares) == [[True, True]] * 4

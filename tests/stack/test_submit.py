@@ -15,7 +15,7 @@ import pytest
 from spark_ice.config import load_profile, pyiceberg_catalog
 from tests.stack.services import software
 
-pytestmark = [pytest.mark.stack, pytest.mark.process]
+pytestmark = [pytest.mark.stack, pytest.mark.process, pytest.mark.heavy]
 JOBS = Path(__file__).resolve().parents[2] / "jobs"
 QUICK = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 ORDERS = [(number, "EU" if number % 3 else "US", number * 2) for number in range(400)]
