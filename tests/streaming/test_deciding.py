@@ -11,6 +11,7 @@ from spark_ice.engine.streams import Planned
 from spark_ice.iceberg.state import TableState
 from spark_ice.maintenance import Policy
 from spark_ice.maintenance.retention import plan_expiry
+from spark_ice.maintenance.upkeep import UpkeepNote, run_upkeep
 from spark_ice.publish.ledger import Receipt
 from spark_ice.runner.files import load_job
 from spark_ice.streaming import Batch, KafkaSource, Upkeep
@@ -104,6 +105,12 @@ def test_upkeep_follows_the_stored_policy_but_never_does_its_heavy_work():
     assert (policy.rewrite_all, policy.sort_by, policy.min_input_files) == (False, ("id",), 3)
     assert not Upkeep().policy(Policy(only="expiry")).allows("compaction")
     assert not Upkeep(compact=False).policy(Policy(only="compaction")).allows("compaction")
+
+
+def test_upkeep_that_is_not_due_does_not_touch_the_table():
+    note = f'{{"v":1,"at_ms":{NOW - DAY // 2}}}'
+    assert UpkeepNote(NOW - DAY // 2).text() == note
+    assert run_upkeep(None, Upkeep(every_commits=13), history(30, properties={"spark-ice.upkeep": note})) is None
 
 
 def test_the_example_job_loads():
