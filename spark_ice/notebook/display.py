@@ -23,7 +23,7 @@ _STYLE = """<style>.ice .rows { overflow-x: auto; } .ice .rows table { width: au
 
 
 @dataclass(frozen=True)
-class Column:
+class Heading:
     name: str
     type: str = ""
     is_number: bool = False
@@ -33,7 +33,7 @@ class Column:
 class Preview:
     """The first rows of an answer, as text. `more` says that there are others."""
 
-    columns: Sequence[Column]
+    columns: Sequence[Heading]
     rows: Sequence[Sequence[str | None]]
     more: bool = False
 
@@ -44,7 +44,7 @@ class Preview:
             numbered = frame.toDF(*(f"c{index}" for index in range(len(types))))  # names may repeat
             rows = numbered.selectExpr(*map(_as_text, numbered.columns, types)).take(limit + 1)
         pairs = zip(frame.columns, types, strict=True)
-        columns = [Column(name, _type_name(kind), isinstance(kind, T.NumericType)) for name, kind in pairs]
+        columns = [Heading(name, _type_name(kind), isinstance(kind, T.NumericType)) for name, kind in pairs]
         return cls(columns, rows[:limit], len(rows) > limit)
 
     @property
@@ -86,7 +86,7 @@ def list_html(items: list[object]) -> str | None:
     records = [item.to_dict() for item in items[:SHOWN_ROWS] if isinstance(item, Result)]
     names = [name for name in records[0] if any(record[name] not in (None, []) for record in records)]
     rows = [[_field(record[name]) for name in names] for record in records]
-    return Preview([Column(name) for name in names], rows, len(items) > SHOWN_ROWS)._repr_html_()
+    return Preview([Heading(name) for name in names], rows, len(items) > SHOWN_ROWS)._repr_html_()
 
 
 def _as_text(column: str, kind: T.DataType) -> str:

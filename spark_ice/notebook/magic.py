@@ -15,7 +15,7 @@ from spark_ice.names import split_statements
 from spark_ice.notebook.display import SHOWN_ROWS, Preview
 
 
-class _Options(argparse.ArgumentParser):
+class _MagicParser(argparse.ArgumentParser):
     def __init__(self) -> None:
         super().__init__(prog="%%sql", add_help=False, allow_abbrev=False)
         self.add_argument("--into", metavar="NAME")
@@ -42,7 +42,7 @@ class SqlMagic:
         --no-reflections     read the tables themselves
         """
         try:
-            return self._run(_Options().parse_args(line.split()), split_statements(cell))
+            return self._run(_MagicParser().parse_args(line.split()), split_statements(cell))
         except SparkIceError as failure:
             # This fails the cell with the message alone. A traceback through the kit would say nothing about the SQL.
             raise CellError(str(failure)) from None

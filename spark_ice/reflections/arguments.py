@@ -7,8 +7,8 @@ from typing import Any
 
 from spark_ice.errors import UsageError
 from spark_ice.names import find_column, quote
-from spark_ice.reflections.items import Draft, reflection_name
-from spark_ice.reflections.tokens import Cursor
+from spark_ice.reflections.clauses import ParsedDefinition, reflection_name
+from spark_ice.reflections.lexer import Cursor
 
 Items = str | Sequence[str]
 
@@ -19,13 +19,13 @@ def draft_of(
     dimensions: Items | Mapping[str, str],
     measures: Items | Mapping[str, Items],
     layout: tuple[Items, Items],
-) -> Draft:
+) -> ParsedDefinition:
     """`columns` are the table's, which may be named without quotes. `layout` has the partition and sort fields."""
 
     def sql(text: str, names: Sequence[str] = columns) -> str:
         return quote(found) if (found := find_column(text, names)) else text
 
-    draft = Draft(reflection_name(Cursor.over(quote(*_texts([name], "name")))))
+    draft = ParsedDefinition(reflection_name(Cursor.over(quote(*_texts([name], "name")))))
     if isinstance(dimensions, Mapping):
         dimensions = [f"{sql(text)} AS {quote(alias)}" for alias, text in dimensions.items()]
     if isinstance(measures, Mapping):

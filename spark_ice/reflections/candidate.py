@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Generic, Literal, TypeVar
 
 from pyspark.sql import DataFrame
 
 from spark_ice.changes import SMALL_TABLE_ROWS, ChangeSet
 from spark_ice.derived.measures import APPROXIMATE
 from spark_ice.derived.target import TargetPosition
-from spark_ice.engine.catalyst.expressions import Catalyst
+from spark_ice.engine.catalyst.expressions import Catalyst, Subplan
 from spark_ice.engine.catalyst.plans import is_intact
 from spark_ice.engine.failures import translated
 from spark_ice.engine.jvm.scans import read_snapshot
@@ -21,14 +22,15 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import DataError, QueryError
 from spark_ice.iceberg.state import TableState
-from spark_ice.reflections.bound import Bound
+from spark_ice.reflections.analyzed import AnalyzedDefinition
+from spark_ice.reflections.binding import BoundDefinition
 from spark_ice.reflections.definition import UNTRACEABLE, Definition
 from spark_ice.reflections.lag import lag
 from spark_ice.reflections.matching import NoFit
 from spark_ice.reflections.rollups import Answer
-from spark_ice.reflections.shape import Shape
 
 Mode = Literal["fresh", "combined", "stale"]
+Value = TypeVar("Value")
 # Below this size one task reads the whole reflection, which spares the query every shuffle.
 _ONE_TASK_BYTES = 4 * 2**20
 _ONE_TASK_ROWS = 200_000
@@ -51,46 +53,55 @@ def size(state: TableState, snapshot: int | None) -> tuple[int, int]:
     return (found.count("total-records"), found.count("total-files-size")) if found else (0, 0)
 
 
-class _Last:
-    """Remembers one value for each slot, until it is asked for under another version."""
+class _Latest(Generic[Value]):
+    """One value, kept until it is asked for under another version. Threads that ask at once make it once."""
 
-    def __init__(self) -> None:
-        self._slots: dict[object, tuple[object, Any]] = {}
+    def __init__(self, is_valid: Callable[[Value], bool] = lambda _: True) -> None:
+        self._is_valid = is_valid
+        self._lock = threading.Lock()
+        self._known: tuple[object, Value] | None = None
 
-    def get(self, slot: object, version: object) -> Any:
-        known, value = self._slots.get(slot, (None, None))
-        return value if known == version else None
+    def get(self, version: object, make: Callable[[], Value]) -> Value:
+        with self._lock:
+            if self._known is None or self._known[0] != version or not self._is_valid(self._known[1]):
+                self._known = (version, make())
+            return self._known[1]
 
-    def put(self, slot: object, version: object, value: Any) -> Any:
-        self._slots[slot] = (version, value)
-        return value
+    def peek(self, version: object) -> Value | None:
+        """The value if it is there already. This waits for no other thread."""
+        known = self._known
+        return known[1] if known and known[0] == version and self._is_valid(known[1]) else None
 
 
 class Candidate:
     """Good for one definition, one schema of the source, and one set of the session's settings."""
 
-    def __init__(self, engine: Engine, catalyst: Catalyst, definition: Definition, source: LoadedTable) -> None:
-        self._engine = engine
-        self._bound = Bound(engine, definition, source)
-        self._last = _Last()
+    def __init__(self, catalyst: Catalyst, definition: Definition, source: LoadedTable) -> None:
+        self._engine = catalyst.engine
+        self._bound = BoundDefinition(self._engine, definition, source)
+        self._standing: _Latest[TargetPosition] = _Latest()
+        self._changed: _Latest[int | None] = _Latest()
+        self._combinations = {narrow: _Latest(_is_usable) for narrow in (False, True)}
+        self._scans: dict[tuple[bool, bool | None], _Latest[Subplan]] = {
+            (samples, narrow): _Latest() for samples in (False, True) for narrow in (None, False, True)
+        }
         self.definition = definition
-        self.shape = Shape(engine, catalyst, definition, self._bound.summary.plan, self._bound.source.empty)
-        self.obstacle = _other_meaning(engine, definition)
+        self.analyzed = AnalyzedDefinition(catalyst, definition, self._bound.summary.plan, self._bound.source.empty)
+        self.obstacle = _other_meaning(self._engine, definition)
 
     def reading(
         self, source: LoadedTable, snapshot: int | None, target: LoadedTable, staleness: dt.timedelta | None
     ) -> Reading:
         """How the reflection can answer for that snapshot of the source. No Spark job runs."""
-        version = _version(target)
-        standing = self._last.get("standing", version) or self._last.put("standing", version, TargetPosition.of(target))
-        if why := self._bound.obstacle(source, target, standing):
+        standing = self._standing.get(_version(target), lambda: TargetPosition.of(target))
+        if (why := self._bound.obstacle(source, target, standing)) or standing.progress is None:
             raise NoFit(f"it needs a refresh: {why}")
         position = standing.progress.snapshot
         if position == snapshot:
             return Reading(source, snapshot, target, position, "fresh")
         if staleness is not None and (behind := lag(source.state, position)) and behind <= staleness:
             return Reading(source, snapshot, target, position, "stale")
-        changed = self._changed_rows(source, position, snapshot)
+        changed = self._changed.get((position, snapshot), lambda: self._changed_rows(source, position, snapshot))
         if changed is None:
             return Reading(source, snapshot, target, position, "fresh")
         whole, own = size(source.state, snapshot)[0], size(target.state, target.state.head())[0]
@@ -100,32 +111,26 @@ class Candidate:
             )
         return Reading(source, snapshot, target, position, "combined")
 
-    def scan(self, reading: Reading, answers: Sequence[Answer], *, run: bool) -> Any:
+    def scan(self, reading: Reading, answers: Sequence[Answer], *, run: bool) -> Subplan:
         """The plan of the reflection's rows. Unless `run` is set, changes are left out, so it is only fit to check."""
         samples = any(answer.function == APPROXIMATE for answer in answers)
-        target = reading.target
         narrow = all(answer.always_known for answer in answers)
         rows = self._combined(reading, narrow=narrow) if reading.mode == "combined" and run else None
-        slot, version = ("scan", samples, rows is not None and (narrow,)), (_version(target), rows)
-        if (known := self._last.get(slot, version)) is not None:
-            return known
-        stored = (
-            read_snapshot(self._engine, target, target.state.head()) if rows is None else rows.alias(str(target.name))
-        )
-        count, weight = size(target.state, target.state.head())
+        slot = self._scans[samples, None if rows is None else narrow]
+        return slot.get((_version(reading.target), rows), lambda: self._scan(reading.target, rows, samples=samples))
+
+    def _scan(self, target: LoadedTable, combined: DataFrame | None, *, samples: bool) -> Subplan:
+        head = target.state.head()
+        stored = read_snapshot(self._engine, target, head) if combined is None else combined.alias(str(target.name))
+        count, weight = size(target.state, head)
         if count <= _ONE_TASK_ROWS and weight <= _ONE_TASK_BYTES:
             stored = stored.coalesce(1)
-        return self._last.put(slot, version, self.shape.scan(stored, samples=samples))
+        return self.analyzed.scan(stored, samples=samples)
 
     def _changed_rows(self, source: LoadedTable, position: int | None, snapshot: int | None) -> int | None:
         """None if no row changed."""
-        if (known := self._last.get("changes", (position, snapshot))) is None:
-            with ChangeSet(self._engine, source, position, snapshot) as changes:
-                known = self._last.put(
-                    "changes", (position, snapshot), [changes.files.records if changes.files else None]
-                )
-        found: int | None = known[0]
-        return found
+        with ChangeSet(self._engine, source, position, snapshot) as changes:
+            return changes.files.records if changes.files else None
 
     def _combined(self, reading: Reading, *, narrow: bool) -> DataFrame:
         """The stored rows with the changes applied, computed now and shared by all queries of that snapshot.
@@ -133,27 +138,29 @@ class Candidate:
         Computing at once means that a changed row on which the definition fails can't fail the user's query later.
         """
         version = (_version(reading.target), reading.snapshot)
-        for slot in (("combined", False), ("combined", narrow)):
-            if (known := self._last.get(slot, version)) is not None and is_intact(known):
-                rows: DataFrame = known
-                return rows
-        if failure := self._last.get(("failure", narrow), version):
-            raise NoFit(failure)
-        bound = Bound(self._engine, self.definition, reading.source)
+        rows = self._combinations[False].peek(version)  # with all the measures, it serves narrow queries too
+        if not isinstance(rows, DataFrame):
+            rows = self._combinations[narrow].get(version, lambda: self._combine(reading, narrow=narrow))
+        if isinstance(rows, str):
+            raise NoFit(rows)
+        return rows
+
+    def _combine(self, reading: Reading, *, narrow: bool) -> DataFrame | str:
+        """The rows, or why there are none."""
+        bound = BoundDefinition(self._engine, self.definition, reading.source)
         summary = bound.summary.always_known() if narrow else bound.summary
         try:
             with translated(), ExitStack() as cleanup:
                 changes = cleanup.enter_context(
                     ChangeSet(bound.engine, reading.source, reading.position, reading.snapshot)
                 )
-                rows = summary.current(reading.target, changes, cleanup).localCheckpoint(eager=True)
+                return summary.current(reading.target, changes, cleanup).localCheckpoint(eager=True)
         except (QueryError, DataError) as fault:
-            failure = self._last.put(
-                ("failure", narrow), version, f"the table's changes could not be applied to it: {fault}"
-            )
-            raise NoFit(failure) from None
-        self._last.put(("combined", narrow), version, rows)
-        return rows
+            return f"the table's changes could not be applied to it: {fault}"
+
+
+def _is_usable(combined: DataFrame | str) -> bool:
+    return isinstance(combined, str) or is_intact(combined)
 
 
 def _other_meaning(engine: Engine, definition: Definition) -> str | None:

@@ -11,14 +11,14 @@ from pyspark.sql import types as T
 
 from spark_ice.derived import measures
 from spark_ice.derived.source import Source
-from spark_ice.engine.catalyst.expressions import Catalyst
 from spark_ice.engine.catalyst.plans import has_variables, user_functions, view_exists
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
 from spark_ice.names import TableName
-from spark_ice.reflections.definition import SETTINGS, Definition, Measure
-from spark_ice.reflections.items import Draft
+from spark_ice.reflections.clauses import ParsedDefinition
+from spark_ice.reflections.definition import SETTINGS, Definition, MeasureColumn
+from spark_ice.reflections.lexer import MalformedStatement
 
 _STORABLE = (
     *(T.NumericType, T.BooleanType, T.BinaryType),
@@ -26,13 +26,13 @@ _STORABLE = (
 )
 
 
-def complete(engine: Engine, table: LoadedTable, draft: Draft, former: Definition | None) -> Definition:
+def complete(engine: Engine, table: LoadedTable, draft: ParsedDefinition, former: Definition | None) -> Definition:
     """`former` is the definition that this one replaces. Its table stays until the new one is built."""
     if not draft.dimensions and not draft.measures:
         raise UsageError(f"The reflection {draft.name} needs a dimension or a measure. Nothing was changed.")
-    source, catalyst = Source(engine, table, {}), Catalyst(engine.jvm)
+    source = Source(engine, table, {})
     written = [item.sql for item in draft.dimensions] + [item.argument for item in draft.measures]
-    types = {sql: _examine(source, catalyst, draft, sql) for sql in dict.fromkeys(written)}
+    types = {sql: _examine(source, draft, sql) for sql in dict.fromkeys(written)}
     _check_types(draft, types)
     stem = re.sub(r"\W", "_", f"{table.name.name}__{draft.name}").lower()
     return replace(
@@ -50,14 +50,14 @@ def complete(engine: Engine, table: LoadedTable, draft: Draft, former: Definitio
     )
 
 
-def _examine(source: Source, catalyst: Catalyst, draft: Draft, sql: str) -> T.DataType:
+def _examine(source: Source, draft: ParsedDefinition, sql: str) -> T.DataType:
     """The expression's type. The columns that it reads are noted in `source.used`."""
     try:
         facts, _ = source.examine([sql])
-        own = user_functions(source.engine, catalyst, sql)
+        own = user_functions(source.engine, sql)
         variables = has_variables(source.empty.selectExpr(sql))
     except UsageError as wrong:
-        raise draft.fault(str(wrong).replace(" Nothing was changed.", "").rstrip(".") + ".", sql) from None
+        raise MalformedStatement(str(wrong), *draft.places[sql]) from None
     if own or variables:
         what = f"The function {own[0]}" if own else "A variable"
         raise draft.fault(f"{what} could be defined anew, which would leave the reflection wrong.", sql)
@@ -66,7 +66,7 @@ def _examine(source: Source, catalyst: Catalyst, draft: Draft, sql: str) -> T.Da
     return facts.schema[0].dataType
 
 
-def _check_types(draft: Draft, types: dict[str, T.DataType]) -> None:
+def _check_types(draft: ParsedDefinition, types: dict[str, T.DataType]) -> None:
     for dimension in draft.dimensions:
         kind = types[dimension.sql]
         if dimension.by_day and not isinstance(kind, T.TimestampType | T.TimestampNTZType | T.DateType):
@@ -85,7 +85,7 @@ def _check_types(draft: Draft, types: dict[str, T.DataType]) -> None:
             raise draft.fault(f"A reflection keeps single values, but this is a {types[sql].simpleString()}.", sql)
 
 
-def _sums_for_wide_averages(draft: Draft, types: dict[str, T.DataType]) -> Iterable[Measure]:
+def _sums_for_wide_averages(draft: ParsedDefinition, types: dict[str, T.DataType]) -> Iterable[MeasureColumn]:
     """A summary keeps no sum for the average of a very wide decimal, but a rewrite needs one."""
     summed = {item.argument for item in draft.measures if item.function == "sum"}
     for item in draft.measures:
@@ -93,7 +93,7 @@ def _sums_for_wide_averages(draft: Draft, types: dict[str, T.DataType]) -> Itera
         average = measures.Measure(item.name, "avg", item.argument)
         if item.function == "avg" and item.argument not in summed and not measures.is_derivable(average, argument):
             summed.add(item.argument)
-            yield Measure(f"{item.name}_total", "sum", item.argument)
+            yield MeasureColumn(f"{item.name}_total", "sum", item.argument)
 
 
 def _free_name(engine: Engine, stem: TableName, suffix: str) -> str:

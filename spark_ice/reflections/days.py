@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Index, days_are_unbroken
+from spark_ice.engine.catalyst.expressions import Catalyst, ColumnSet, Expr, Index, days_are_unbroken
 
 _LONGER_THAN_A_DAY = ("WEEK", "MONTH", "MON", "MM", "QUARTER", "YEAR", "YYYY", "YY")
 _A_DAY = ("DAY", "DD")
@@ -73,10 +73,10 @@ class Days:
 
     @cached_property
     def _unbroken(self) -> bool:
-        return days_are_unbroken(self._catalyst.jvm, self._zone)
+        return days_are_unbroken(self._catalyst, self._zone)
 
     @cached_property
-    def _nothing(self) -> object:
+    def _nothing(self) -> ColumnSet:
         return self._catalyst.column_set([])
 
 

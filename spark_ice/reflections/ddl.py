@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 
 from spark_ice.names import quote
-from spark_ice.reflections.items import Draft, reflection_name
-from spark_ice.reflections.tokens import Cursor, tokenize
+from spark_ice.reflections.clauses import ParsedDefinition, reflection_name
+from spark_ice.reflections.lexer import Cursor, tokenize
 
 # Keeps the tokenizer away from ordinary queries.
 _CANDIDATE = re.compile(r"(?:\s|--[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*(?:ALTER|SHOW)\b", re.IGNORECASE)
@@ -18,7 +18,7 @@ _OURS = ("CREATE", "REFRESH", "DROP REFLECTION", "DROP AGGREGATE REFLECTION")
 @dataclass(frozen=True)
 class Create:
     table: str
-    draft: Draft
+    draft: ParsedDefinition
     replace: bool = False
     if_not_exists: bool = False
 
@@ -108,10 +108,10 @@ def _alter(cursor: Cursor) -> Statement:
     replace = cursor.accept("OR REPLACE")
     cursor.expect("AGGREGATE REFLECTION")
     if_not_exists = not replace and cursor.accept("IF NOT EXISTS")
-    return Create(table, _clauses(cursor, Draft(reflection_name(cursor))), replace, if_not_exists)
+    return Create(table, _clauses(cursor, ParsedDefinition(reflection_name(cursor))), replace, if_not_exists)
 
 
-def _clauses(cursor: Cursor, draft: Draft) -> Draft:
+def _clauses(cursor: Cursor, draft: ParsedDefinition) -> ParsedDefinition:
     cursor.expect("USING")
     if not cursor.at("DIMENSIONS") and not cursor.at("MEASURES"):
         raise cursor.expected("DIMENSIONS")

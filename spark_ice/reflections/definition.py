@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from spark_ice.derived.summary import DAY_START
-from spark_ice.errors import UsageError
+from spark_ice.errors import ConfigError
 from spark_ice.names import TableName, quote
+from spark_ice.records.keys import REFLECTION_PREFIX
+from spark_ice.records.model import Record
 
-PREFIX = "spark-ice.reflection."
-VERSION = 1
 ROW_COUNT = "row_count"
 TIME_ZONE = "spark.sql.session.timeZone"
 UNTRACEABLE = {
@@ -39,7 +38,7 @@ class Dimension:
 
 
 @dataclass(frozen=True)
-class Measure:
+class MeasureColumn:
     name: str
     function: str
     argument: str
@@ -64,7 +63,7 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Definition:
+class Definition(Record):
     """The fields from `source_uuid` on are filled in at creation.
 
     Expressions keep the column names of that day; `fields` gives the field ids that those names stood for.
@@ -72,7 +71,7 @@ class Definition:
 
     name: str
     dimensions: tuple[Dimension, ...]
-    measures: tuple[Measure, ...]
+    measures: tuple[MeasureColumn, ...]
     partition_by: tuple[Partition, ...] = ()
     sort_by: tuple[str, ...] = ()
     source_uuid: str = ""
@@ -81,10 +80,6 @@ class Definition:
     view: str = ""
     fields: Mapping[str, int] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def key(self) -> str:
-        return PREFIX + self.name.lower()
 
     @property
     def groups(self) -> dict[str, str]:
@@ -106,30 +101,21 @@ class Definition:
     def view_in(self, catalog: str) -> TableName:
         return TableName(catalog, self.namespace, self.view)
 
-    def to_json(self) -> str:
-        return json.dumps({"v": VERSION, **asdict(self)}, separators=(",", ":"))
-
-    @classmethod
-    def from_json(cls, text: str) -> Definition:
-        try:
-            raw = json.loads(text)
-            if (version := raw.pop("v")) == VERSION:
-                for key, kind in (("dimensions", Dimension), ("measures", Measure), ("partition_by", Partition)):
-                    raw[key] = tuple(kind(**item) for item in raw[key])
-                return cls(**{**raw, "sort_by": tuple(raw["sort_by"]), "namespace": tuple(raw["namespace"])})
-        except (ValueError, KeyError, TypeError, AttributeError) as fault:
-            raise UsageError("its stored definition is damaged; drop it and create it again") from fault
-        raise UsageError(f"its stored definition has version {version}, which needs a newer spark-ice")
-
 
 def stored(properties: Mapping[str, str]) -> dict[str, str]:
     """The stored definitions among a table's properties, by the lower-case names of their reflections."""
-    return {key.removeprefix(PREFIX): text for key, text in sorted(properties.items()) if key.startswith(PREFIX)}
+    ours = sorted(key for key in properties if key.startswith(REFLECTION_PREFIX))
+    return {key.removeprefix(REFLECTION_PREFIX): properties[key] for key in ours}
+
+
+def readable(text: str | None) -> Definition | None:
+    """The stored definition, unless there is none, or it is damaged or of a later release."""
+    try:
+        return None if text is None else Definition.parse(text, "The definition")
+    except ConfigError:
+        return None
 
 
 def name_of(key: str, text: str) -> str:
     """A reflection's name as it was written, or else as its property has it."""
-    try:
-        return Definition.from_json(text).name
-    except UsageError:
-        return key
+    return definition.name if (definition := readable(text)) else key

@@ -6,22 +6,28 @@ import builtins
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from spark_ice.common.options import public
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.errors import PublishConflict, SparkIceError, UsageError
 from spark_ice.iceberg.state import TableState
 from spark_ice.maintenance import Upkeep
+from spark_ice.records.keys import REFLECTION_PREFIX
 from spark_ice.reflections import storage
 from spark_ice.reflections.arguments import draft_of
-from spark_ice.reflections.bound import Bound, Broken, read_definition
+from spark_ice.reflections.binding import BoundDefinition, Broken, read_definition
+from spark_ice.reflections.clauses import ParsedDefinition
 from spark_ice.reflections.creation import complete
-from spark_ice.reflections.definition import PREFIX, Definition, name_of, stored
-from spark_ice.reflections.items import Draft
+from spark_ice.reflections.definition import Definition, name_of, readable, stored
+from spark_ice.reflections.removal import remove
 from spark_ice.reflections.results import Reflection, RefreshResult
 from spark_ice.reflections.status import describe
 
 
+@public
 class Reflections:
+    """The aggregate reflections of one table, as `table.reflections` gives them."""
+
     def __init__(self, table: TableHandle) -> None:
         self._table = table
 
@@ -43,12 +49,17 @@ class Reflections:
 
         Items are written as in the statement. As mappings, `dimensions` names expressions, and `measures` either gives
         an expression its functions or names an aggregate: `{"revenue": "sum(price * qty)"}`.
+
+        It commits the definition to the table, and the build to a new table of the reflection's own, with a view of it.
+        A tag in the table pins the snapshot that was read. If the build fails, all of that is taken back.
         """
         draft = draft_of(name, self._table.load().state.columns, dimensions, measures, (partition_by, sort_by))
         return self.create_from(draft, replace=replace, if_not_exists=if_not_exists, refresh=refresh)
 
-    def create_from(self, draft: Draft, *, replace: bool, if_not_exists: bool, refresh: bool = True) -> Reflection:
-        """As `create`, from a parsed statement. If the build fails, the table is left with what it had."""
+    def create_from(
+        self, draft: ParsedDefinition, *, replace: bool, if_not_exists: bool, refresh: bool = True
+    ) -> Reflection:
+        """As `create`, and with the same commits, from a parsed statement."""
         if replace and if_not_exists:
             raise UsageError("Pass replace or if_not_exists, not both.")
         source, key = self._table.load(), draft.name.lower()
@@ -56,28 +67,32 @@ class Reflections:
         if before is not None and if_not_exists:
             return self.get(draft.name)
         if before is not None and not replace:
-            raise UsageError(f"{source.name} has a reflection {draft.name} already. Drop it, or use CREATE OR REPLACE.")
+            raise UsageError(
+                f"{source.name} has a reflection {draft.name} already. Drop it, or use CREATE OR REPLACE.",
+                table=source.name,
+            )
         former = _own(before, source.state)
         definition = complete(self._table.engine, source, draft, former)
-        self._swap(key, before, definition.to_json())
+        self._swap(key, before, definition.text())
         try:
             if refresh:
                 storage.refresh(self._table, definition, full=False)
         except SparkIceError:
             with suppress(SparkIceError):
-                self._swap(key, definition.to_json(), before)
-                storage.remove(self._table, definition, keep_view=former is not None)
+                self._swap(key, definition.text(), before)
+                remove(self._table, definition, keep_view=former is not None)
             raise
         if former is not None and former.table != definition.table:
-            storage.remove(self._table, former, keep_view=refresh)
+            remove(self._table, former, keep_view=refresh)
         return self.get(draft.name)
 
     def list(self) -> builtins.list[Reflection]:
-        """Every reflection of the table, with its state. Reads only metadata."""
+        """Every reflection of the table, with its state. It reads only metadata, and commits nothing."""
         source = self._table.load()
         return [describe(self._table.engine, source, *item) for item in stored(source.state.properties).items()]
 
     def get(self, name: str) -> Reflection:
+        """One reflection, with its state. It reads only metadata, and commits nothing."""
         source = self._table.load()
         return describe(self._table.engine, source, name.lower(), self._named(source.state, name))
 
@@ -86,7 +101,8 @@ class Reflections:
     ) -> builtins.list[RefreshResult]:
         """Bring one reflection, or all, up to the table's head: from its changes, unless `full` or the result says why.
 
-        Each is one commit. A broken reflection is reported, not raised; a failure is raised after the others have run.
+        Each is one commit to the reflection's own table, and moves its pin in this one. A broken reflection is
+        reported, not raised; a failure is raised after the others have run.
         `upkeep` says how often a reflection's own small files are merged and its old snapshots expired.
         """
         state = self._table.load().state
@@ -102,14 +118,17 @@ class Reflections:
         return results
 
     def drop(self, name: str, *, if_exists: bool = False) -> bool:
-        """Remove the definition, the reflection's table and view, and its pin. False if there was none."""
+        """Remove the definition, the reflection's table and view, and its pin. False if there was none.
+
+        The pin and the definition each go in a commit to the table's metadata. None of its rows changes.
+        """
         state = self._table.load().state
         if if_exists and str(name).lower() not in stored(state.properties):
             return False
         text = self._named(state, name)
         # The definition goes last, so that a drop that dies halfway can be run again.
         if (definition := _own(text, state)) is not None:
-            storage.remove(self._table, definition)
+            remove(self._table, definition)
         self._swap(name.lower(), text, None)
         return True
 
@@ -120,12 +139,12 @@ class Reflections:
             try:
                 done = storage.refresh(self._table, definition, full=full, upkeep=upkeep)
             except UsageError:
-                Bound(self._table.engine, definition, self._table.load())
+                BoundDefinition(self._table.engine, definition, self._table.load())
                 raise
         except Broken as why:
             return RefreshResult(name, table, "broken", str(why))
         if done.mode == "full" and not self._is_defined(key, definition):
-            storage.remove(self._table, definition, keep_view=key in stored(self._table.load().state.properties))
+            remove(self._table, definition, keep_view=key in stored(self._table.load().state.properties))
             return RefreshResult(name, table, "noop", "it was dropped meanwhile")
         return RefreshResult(
             name, table, done.mode, done.reason, done.source_snapshot_id, done.files_read, done.recomputed_groups
@@ -140,25 +159,25 @@ class Reflections:
         known = stored(state.properties)
         if not isinstance(name, str) or name.lower() not in known:
             raise UsageError(
-                f"{self._table.name} has no reflection {name!r}. Its reflections: {', '.join(known) or 'none'}."
+                f"{self._table.name} has no reflection {name!r}. Its reflections: {', '.join(known) or 'none'}.",
+                table=self._table.name,
             )
         return known[name.lower()]
 
     def _swap(self, key: str, expected: str | None, text: str | None) -> None:
         def plan(state: TableState) -> Edit | None:
-            found = state.properties.get(PREFIX + key)
+            found = state.properties.get(REFLECTION_PREFIX + key)
             if found not in (expected, text):
                 raise PublishConflict(
-                    f"Someone else changed the reflection {key} of {self._table.name} first. Look at it again."
+                    f"Someone else changed the reflection {key} of {self._table.name} first. Look at it again.",
+                    table=self._table.name,
                 )
-            return None if found == text else Edit(properties={PREFIX + key: text})
+            return None if found == text else Edit(properties={REFLECTION_PREFIX + key: text})
 
         self._table.edit(plan)
 
 
 def _own(text: str | None, state: TableState) -> Definition | None:
     """The definition, unless it is unreadable or was copied from another table, whose reflection must be left alone."""
-    with suppress(UsageError):
-        if text is not None and (definition := Definition.from_json(text)).source_uuid == state.uuid:
-            return definition
-    return None
+    definition = readable(text)
+    return definition if definition and definition.source_uuid == state.uuid else None

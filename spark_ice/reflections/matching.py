@@ -5,9 +5,9 @@ from __future__ import annotations
 from spark_ice.engine.catalyst.blocks import Block
 from spark_ice.engine.catalyst.expressions import Expr
 from spark_ice.names import display
+from spark_ice.reflections.analyzed import AnalyzedDefinition
 from spark_ice.reflections.definition import FUNCTIONS
 from spark_ice.reflections.rollups import Answer
-from spark_ice.reflections.shape import Shape
 
 # These give the same answer over each distinct value as over every row, so they can run on dimensions as they are.
 _BLIND_TO_REPEATS = ("Min", "Max", "HyperLogLogPlusPlus", "BitAndAgg", "BitOrAgg")
@@ -26,15 +26,15 @@ class NoFit(Exception):
 class Translation:
     """`expressions` reads the reflection's columns. `answers` are the stored measures that it relies on."""
 
-    def __init__(self, shape: Shape, block: Block) -> None:
-        self._shape = shape
-        self._swaps = shape.plain_swaps
+    def __init__(self, analyzed: AnalyzedDefinition, block: Block) -> None:
+        self._analyzed = analyzed
+        self._swaps = analyzed.plain_swaps
         self.answers: list[Answer] = []
-        original = block.expressions(shape.columns)
-        self._plain, known = shape.plain, shape.known
+        original = block.expressions(analyzed.columns)
+        self._plain, known = analyzed.plain, analyzed.known
         if extra := block.set_columns:
-            self._plain = original.catalyst.column_set([*shape.plain_columns, *extra])
-            known = original.catalyst.column_set([*shape.known_columns, *extra])
+            self._plain = original.catalyst.column_set([*analyzed.plain_columns, *extra])
+            known = original.catalyst.column_set([*analyzed.known_columns, *extra])
         if not original.reads_only(known):
             missing = sorted(map(display, original.columns_beyond(known)))
             raise NoFit(f"it has no dimension or measure on {', '.join(missing)}")
@@ -55,16 +55,16 @@ class Translation:
         if not item.has_aggregate:
             if item.reads_only(self._plain):
                 return
-            if (found := self._shape.dimension(item)) is not None:
+            if (found := self._analyzed.dimension(item)) is not None:
                 if found.type in ("float", "double") and not floats:
                     raise NoFit(f"{item} is a floating-point dimension, which can only be grouped by or compared")
                 self._swaps = self._swaps.plus(item, found)
                 return
-            if (by_day := self._shape.days.translate(item)) is not None:
+            if (by_day := self._analyzed.days.translate(item)) is not None:
                 self._swaps = self._swaps.plus(item, by_day)
                 return
             if item.kind == "AttributeReference":
-                raise NoFit(self._shape.days.explain(item) or f"{item} is not one of its dimensions")
+                raise NoFit(self._analyzed.days.explain(item) or f"{item} is not one of its dimensions")
         widens = floats and item.kind == "Cast" and item.type == "double"
         for child in item.children:
             self._visit(child, floats=widens or item.kind in _BLIND_TO_SIGNED_ZERO)
@@ -100,7 +100,7 @@ class Translation:
             if merged is None:
                 conditions.pop()
         if merged is None and name == "count" and self._is_over_dimensions(argument):
-            merged, conditions = self._shape.rows, [*conditions, argument.not_null()]
+            merged, conditions = self._analyzed.rows, [*conditions, argument.not_null()]
         if merged is None:
             return None
         if not conditions:
@@ -109,8 +109,8 @@ class Translation:
 
     def _merged(self, name: str, argument: Expr) -> Expr | None:
         if name == "count" and argument.kind in ("Literal", "AttributeReference") and not argument.nullable:
-            return self._shape.rows
-        if (found := self._shape.measure(name, argument)) is None:
+            return self._analyzed.rows
+        if (found := self._analyzed.measure(name, argument)) is None:
             return None
         self.answers.append(found[0])
         return found[1]

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from pyspark.sql import DataFrame
 
 from spark_ice.common.durations import Age, parse_duration
+from spark_ice.common.options import public
 from spark_ice.engine.catalyst.analysis import statement
+from spark_ice.engine.catalyst.plans import in_session
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
 from spark_ice.reflections import ddl, statements
 from spark_ice.reflections.results import Explanation
-from spark_ice.reflections.rewriter import Memory, Rewrite
+from spark_ice.reflections.rewriter import QueryRewriter
 
-Arguments = Mapping[str, Any] | Sequence[Any] | None
+Arguments = Mapping[str, object] | Sequence[object] | None
+"""The values of a statement's parameters: by name for `:name`, or in order for `?`."""
 
 
+@public
 def run_sql(
     engine: Engine,
     query: str,
@@ -31,7 +35,8 @@ def run_sql(
     """Run a statement as `spark.sql` does, with `args` for its parameters; a query's aggregations read reflections.
 
     Answers are exact. `max_staleness` accepts a reflection's stored rows if it has missed no change older than that,
-    and `reflections=False` reads the tables themselves.
+    and `reflections=False` reads the tables themselves. A query commits nothing. A statement that writes commits
+    as it does in Spark, and one about reflections as the matching call of `Reflections` does.
     """
     staleness = _checked(query, max_staleness)
     if (ours := ddl.parse(query)) is not None:
@@ -39,21 +44,26 @@ def run_sql(
     rows = _analyzed(engine, query, args)
     if not reflections:
         return rows
-    return Rewrite(engine, _memory(engine), staleness=staleness, run=True, just_analyzed=True).apply(rows)
+    return QueryRewriter(engine, staleness=staleness, run=True, just_analyzed=True).apply(rows)
 
 
+@public
 def accelerate(engine: Engine, rows: DataFrame, *, max_staleness: Age | None = None) -> DataFrame:
-    """A DataFrame with the same rows and schema that reads reflections where it can; else `rows` itself."""
+    """A DataFrame with the same rows and schema that reads reflections where it can; else `rows` itself.
+
+    `max_staleness` is as in `run_sql`. It commits nothing.
+    """
     staleness = _checked("", max_staleness)
     if not _is_ours(engine, rows):
         return rows
-    return Rewrite(engine, _memory(engine), staleness=staleness, run=True, just_analyzed=False).apply(rows)
+    return QueryRewriter(engine, staleness=staleness, run=True, just_analyzed=False).apply(rows)
 
 
+@public
 def explain(
     engine: Engine, query: str | DataFrame, *, args: Arguments = None, max_staleness: Age | None = None
 ) -> Explanation:
-    """Which reflection would answer the query, or why each one would not. Nothing is run."""
+    """Which reflection would answer the query, or why each one would not. Nothing is run or committed."""
     staleness = _checked("", max_staleness)
     if isinstance(query, str):
         if ddl.parse(query) is not None or not statement(engine, query).is_query:
@@ -63,7 +73,7 @@ def explain(
         rows = query
     else:
         return Explanation(None, "The DataFrame belongs to another SparkSession, whose settings may differ.")
-    rewrite = Rewrite(engine, _memory(engine), staleness=staleness, run=False, just_analyzed=isinstance(query, str))
+    rewrite = QueryRewriter(engine, staleness=staleness, run=False, just_analyzed=isinstance(query, str))
     rewrite.apply(rows)
     verdicts = sorted(dict.fromkeys(rewrite.verdicts), key=lambda verdict: not verdict.used)
     lines = [f"{v.reflection} on {v.source} is {'used' if v.used else 'not used'}: {v.reason}." for v in verdicts]
@@ -72,15 +82,15 @@ def explain(
     return Explanation(used, "\n".join(lines) or nothing, tuple(verdicts))
 
 
-def _analyzed(engine: Engine, query: str, args: Any) -> DataFrame:
+def _analyzed(engine: Engine, query: str, args: Arguments) -> DataFrame:
     with translated():
-        return engine.spark.sql(query, args)
+        return engine.spark.sql(query, cast(Any, args))
 
 
 def _is_ours(engine: Engine, rows: DataFrame) -> bool:
     if not isinstance(rows, DataFrame):
         raise UsageError(f"Expected a Spark DataFrame, not {type(rows).__name__}.")
-    return rows.sparkSession is engine.spark or bool(engine.java.equals(rows.sparkSession._jsparkSession))
+    return in_session(engine, rows)
 
 
 def _checked(query: str, max_staleness: Age | None) -> dt.timedelta | None:
@@ -90,12 +100,3 @@ def _checked(query: str, max_staleness: Age | None) -> dt.timedelta | None:
     if span is not None and span < dt.timedelta():
         raise UsageError(f"max_staleness can't be negative: {max_staleness!r}.")
     return span
-
-
-def _memory(engine: Engine) -> Memory:
-    """Kept on the engine, so that it lives just as long, and until `Lake.close()`."""
-    if (found := vars(engine).get("reflections")) is None:
-        found = vars(engine)["reflections"] = Memory(engine)
-        engine.resources.callback(vars(engine).pop, "reflections", None)
-    memory: Memory = found
-    return memory

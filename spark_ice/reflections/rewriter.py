@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import datetime as dt
 import logging
-from typing import Any
 
 from pyspark.sql import DataFrame
 
 from spark_ice.engine.catalyst.blocks import Block
-from spark_ice.engine.catalyst.expressions import Catalyst
+from spark_ice.engine.catalyst.expressions import Subplan
 from spark_ice.engine.catalyst.plans import Plan
-from spark_ice.engine.catalyst.relations import Relation
+from spark_ice.engine.catalyst.relations import Relation, relations
 from spark_ice.engine.failures import translated
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
-from spark_ice.iceberg.state import TableState
 from spark_ice.names import TableName
-from spark_ice.reflections.bound import Broken, read_definition
+from spark_ice.records.keys import REFLECTION_PREFIX
+from spark_ice.reflections.binding import Broken
+from spark_ice.reflections.cache import ReflectionCache
 from spark_ice.reflections.candidate import Candidate, Reading, size
-from spark_ice.reflections.definition import PREFIX, SETTINGS, name_of, stored
+from spark_ice.reflections.definition import SETTINGS, name_of, stored
 from spark_ice.reflections.matching import NoFit, Translation
 from spark_ice.reflections.results import Verdict
 
 log = logging.getLogger(__name__)
 _WAP_SETTINGS = ("spark.wap.branch", "spark.wap.id")
-_REMEMBERED = 128
 _HOW = {
     "fresh": "it is up to date",
     "combined": "it is combined with the table's changes since its last refresh",
@@ -33,35 +32,14 @@ _HOW = {
 }
 
 
-class Memory:
-    """What one session has learnt about its reflections."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.catalyst = Catalyst(engine.jvm)
-        self.states: dict[TableName, TableState] = {}
-        self._candidates: dict[object, Candidate] = {}
-
-    def candidate(self, text: str, source: LoadedTable, settings: tuple[str | None, ...]) -> Candidate:
-        key = (text, source.name, source.state.uuid, repr(source.state.schema), settings)
-        if (found := self._candidates.get(key)) is None:
-            found = Candidate(self._engine, self.catalyst, read_definition(text, source), source)
-            if len(self._candidates) >= _REMEMBERED:
-                self._candidates.clear()
-            self._candidates[key] = found
-        return found
-
-
-class Rewrite:
+class QueryRewriter:
     """One query's rewrite. Without `run` it starts no Spark job, and its result is not to be used.
 
     `just_analyzed` says that the plan's tables were loaded a moment ago.
     """
 
-    def __init__(
-        self, engine: Engine, memory: Memory, *, staleness: dt.timedelta | None, run: bool, just_analyzed: bool
-    ) -> None:
-        self._engine, self._memory = engine, memory
+    def __init__(self, engine: Engine, *, staleness: dt.timedelta | None, run: bool, just_analyzed: bool) -> None:
+        self._engine, self._cache = engine, ReflectionCache.of(engine)
         self._staleness, self._run, self._just_analyzed = staleness, run, just_analyzed
         self._tables: dict[TableName, LoadedTable | None] = {}
         self.verdicts: list[Verdict] = []
@@ -71,11 +49,11 @@ class Rewrite:
         """The rewritten DataFrame, or `rows` itself. Whatever goes wrong here, the original query still stands."""
         try:
             with translated():
-                plan = Plan(self._engine, self._memory.catalyst, rows)
+                plan = Plan(self._cache.catalyst, rows)
                 blocks = plan.blocks()
                 found = [(block, rebuilt) for block in blocks if (rebuilt := self._rewritten(block)) is not None]
                 if not self._run:
-                    self._explain_the_rest(plan, blocks)
+                    self._explain_the_rest(rows, blocks)
                 return plan.replaced(found) if found else rows
         except Exception as failure:
             log.warning("A query reads its tables, because rewriting it for reflections failed: %s", failure)
@@ -84,22 +62,23 @@ class Rewrite:
             self.failure = why
             return rows
 
-    def _rewritten(self, block: Block) -> Any:
+    def _rewritten(self, block: Block) -> Subplan | None:
         relation = block.relation
-        if relation is None or not relation.has_property(PREFIX):
+        if relation is None or not relation.has_property(REFLECTION_PREFIX):
             return None
-        analyzed = self._as_analyzed(relation)
+        cache = self._cache.table(relation.name)
+        analyzed = cache.as_analyzed(relation)
         setting = next((key for key in _WAP_SETTINGS if self._engine.setting(key) is not None), None)
         obstacle = f"{setting} is set" if setting else block.obstacle
         settings = tuple(map(self._engine.setting, SETTINGS))
         fitting: list[tuple[Candidate, Translation]] = []
         for key, text in stored(analyzed.state.properties).items():
             try:
-                candidate = self._memory.candidate(text, analyzed, settings)
+                candidate = cache.candidate(text, analyzed, settings)
                 if (
                     why := obstacle
                     or candidate.obstacle
-                    or relation.obstacle(analyzed.state, candidate.shape.table_type)
+                    or relation.obstacle(analyzed.state, candidate.analyzed.table_type)
                 ):
                     raise NoFit(why)
                 fitting.append((candidate, self._translated(candidate, block)))
@@ -111,7 +90,7 @@ class Rewrite:
 
     def _translated(self, candidate: Candidate, block: Block) -> Translation:
         try:
-            return Translation(candidate.shape, block)
+            return Translation(candidate.analyzed, block)
         except NoFit as why:
             wanted = candidate.definition.settings
             other = [f"{key}={value}" for key, value in wanted.items() if self._engine.spark.conf.get(key) != value]
@@ -119,7 +98,7 @@ class Rewrite:
 
     def _from_smallest(
         self, block: Block, relation: Relation, analyzed: LoadedTable, fitting: list[tuple[Candidate, Translation]]
-    ) -> Any:
+    ) -> Subplan | None:
         targets = {
             candidate: self._find(candidate.definition.table_in(analyzed.name.catalog)) for candidate, _ in fitting
         }
@@ -147,12 +126,12 @@ class Rewrite:
     ) -> Reading:
         if source is None or target is None:
             raise NoFit("it needs a refresh: its table is missing")
-        if why := relation.obstacle(source.state, candidate.shape.table_type):
+        if why := relation.obstacle(source.state, candidate.analyzed.table_type):
             raise NoFit(why)
         staleness = self._staleness if relation.follows_main else None
         return candidate.reading(source, relation.snapshot_in(source.state), target, staleness)
 
-    def _explain_the_rest(self, plan: Plan, blocks: list[Block]) -> None:
+    def _explain_the_rest(self, rows: DataFrame, blocks: list[Block]) -> None:
         """A verdict on the reflections of the tables that no aggregation reads directly."""
         between = sorted({block.leaf_kind for block in blocks if block.relation is None})
         why = (
@@ -160,18 +139,15 @@ class Rewrite:
             if between
             else "the query does not aggregate the table"
         )
-        for relation in plan.relations():
-            if relation.has_property(PREFIX) and all(verdict.source != str(relation.name) for verdict in self.verdicts):
-                table = self._as_analyzed(relation)
+        for relation in relations(self._engine, rows):
+            if (
+                relation.in_catalog
+                and relation.has_property(REFLECTION_PREFIX)
+                and all(verdict.source != str(relation.name) for verdict in self.verdicts)
+            ):
+                table = self._cache.table(relation.name).as_analyzed(relation)
                 for key, text in stored(table.state.properties).items():
                     self._refuse(name_of(key, text), table, why)
-
-    def _as_analyzed(self, relation: Relation) -> LoadedTable:
-        table = relation.as_analyzed(self._memory.states.get(relation.name))
-        if len(self._memory.states) >= _REMEMBERED:
-            self._memory.states.clear()
-        self._memory.states[relation.name] = table.state
-        return table
 
     def _find(self, name: TableName) -> LoadedTable | None:
         """One version of each table serves all the aggregations of a query."""

@@ -8,7 +8,7 @@ from spark_ice.derived.target import TargetPosition
 from spark_ice.engine.catalyst.plans import view_exists
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
-from spark_ice.reflections.bound import Bound, Broken, read_definition
+from spark_ice.reflections.binding import BoundDefinition, Broken, read_definition
 from spark_ice.reflections.candidate import size
 from spark_ice.reflections.definition import name_of
 from spark_ice.reflections.lag import is_current, lag
@@ -18,7 +18,7 @@ from spark_ice.reflections.results import Reflection
 def describe(engine: Engine, source: LoadedTable, key: str, text: str) -> Reflection:
     try:
         definition = read_definition(text, source)
-        bound = Bound(engine, definition, source)
+        bound = BoundDefinition(engine, definition, source)
     except Broken as why:
         return Reflection(name_of(key, text), str(source.name), "broken", str(why))
     table, view = definition.table_in(source.name.catalog), definition.view_in(source.name.catalog)

@@ -1,9 +1,9 @@
 import pytest
 
-from spark_ice.errors import UsageError
 from spark_ice.reflections import ddl
+from spark_ice.reflections.binding import Broken, read_definition
 from spark_ice.reflections.definition import Definition, Dimension
-from spark_ice.reflections.tokens import MalformedStatement
+from spark_ice.reflections.lexer import MalformedStatement
 
 HEAD = "ALTER TABLE t CREATE AGGREGATE REFLECTION r USING "
 
@@ -29,7 +29,7 @@ def test_dremios_own_example_is_read():
         "delivery_time_avg": "avg(`delivery_time`)",
     }
     assert found.sort_by == ("shipper_id", "destination_city")
-    assert Definition.from_json(found.to_json()) == found
+    assert Definition.parse(found.text(), "it") == found
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,20 @@ def test_a_malformed_statement_is_pointed_at(marked, problem):
     assert shown[len(caret) - 1 :] == marked.split("§")[1].split("\n")[0]
 
 
-@pytest.mark.parametrize(("text", "problem"), [("{", "damaged"), ("[]", "damaged"), ('{"v":9}', "newer")])
+@pytest.mark.parametrize(("text", "problem"), [("{", "damaged"), ("[]", "damaged"), ('{"v":9}', "Upgrade spark-ice")])
 def test_an_unreadable_stored_definition_says_why(text, problem):
-    with pytest.raises(UsageError, match=problem):
-        Definition.from_json(text)
+    with pytest.raises(Broken, match=problem):
+        read_definition(text, None)
+
+
+def test_the_stored_form_of_a_definition_stays_as_it_was_released():
+    text = (
+        '{"v":1,"name":"R","dimensions":[{"name":"ts","sql":"`ts`","by_day":true}],'
+        '"measures":[{"name":"n_sum","function":"sum","argument":"`n`"}],'
+        '"partition_by":[{"column":"ts","transform":"month","size":null}],"sort_by":["ts"],"source_uuid":"u",'
+        '"namespace":["shop"],"table":"t__r__data","view":"t__r","fields":{"ts":1,"n":2},'
+        '"settings":{"spark.sql.session.timeZone":"UTC"}}'
+    )
+    found = Definition.parse(text, "it")
+    assert (found.dimensions, found.namespace) == ((Dimension("ts", "`ts`", True),), ("shop",))
+    assert found.text() == text

@@ -5,9 +5,10 @@ import datetime as dt
 import pytest
 
 import spark_ice as ice
+from spark_ice.errors import UnknownOption
 from spark_ice.maintenance import Upkeep
 from spark_ice.names import literal
-from spark_ice.reflections import MalformedStatement
+from spark_ice.reflections import MalformedStatement, Reflections, run_sql
 from tests.reflections.sales import answers, assert_rewritten, compare, create
 from tests.support import compact, expire, settings
 
@@ -210,6 +211,24 @@ def test_a_failed_replacement_leaves_the_old_one_and_others_tables_are_left_alon
         lake.sql(f"SELECT count(*) FROM {ns}.copy").first()[0] == 1 and copied.reflections.refresh()[0].mode == "broken"
     )
     assert copied.reflections.drop("r") and reflections.list() == [second]
+
+
+def test_a_reflection_is_dropped_beside_a_consumer_with_a_space_in_its_name(lake, orders):
+    table = lake.table(orders)
+    table.consume("search index", lambda changes: None)
+    table.reflections.create("r", dimensions="region")
+    assert table.reflections.drop("r") and not table.reflections.list()
+    assert [consumer.name for consumer in table.consumers()] == ["search index"]
+
+
+def test_a_misspelled_option_is_refused_with_the_nearest():
+    for call, nearest in (
+        (lambda: Reflections(None).create("r", dimension="region"), "dimensions"),
+        (lambda: run_sql(None, "SELECT 1", max_stalenes="5m"), "max_staleness"),
+    ):
+        with pytest.raises(UnknownOption) as caught:
+            call()
+        assert caught.value.nearest == nearest
 
 
 def test_awkward_names(lake, spark, ns):

@@ -13,7 +13,7 @@ from spark_ice.cli.options import Json, Profile, Warehouse
 from spark_ice.errors import UsageError
 
 
-class Format(str, enum.Enum):
+class RowFormat(str, enum.Enum):
     table = "table"
     csv = "csv"
     json = "json"
@@ -26,7 +26,7 @@ def register(app: typer.Typer) -> None:
 def sql(
     statements: Annotated[list[str] | None, typer.Argument(help="SQL; without any, standard input is read.")] = None,
     file: Annotated[Path | None, typer.Option("--file", "-f", help="A file of statements.")] = None,
-    output: Annotated[Format, typer.Option("--format", help="How to print rows.")] = Format.table,
+    output: Annotated[RowFormat, typer.Option("--format", help="How to print rows.")] = RowFormat.table,
     limit: Annotated[int | None, typer.Option(min=0, help="Rows to print: 100 in a table, else all.")] = None,
     profile: Profile = None,
     warehouse: Warehouse = None,

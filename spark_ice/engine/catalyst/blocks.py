@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Swaps
+from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Subplan, Swaps
 from spark_ice.engine.catalyst.relations import Relation
-from spark_ice.engine.session import Engine
 
 # None of these changes which rows there are, and no aggregate that a reflection answers minds their order.
 _TRANSPARENT = ("SubqueryAlias", "View", "Sort", "ResolvedHint")
@@ -20,12 +19,10 @@ _OBSTACLES = {
 
 
 class Block:
-    """`leaf` is the first node under the aggregation that can't be folded in: with luck, a table."""
+    """The leaf is the first node under the aggregation that can't be folded in: with luck, a table."""
 
-    def __init__(
-        self, engine: Engine, catalyst: Catalyst, node: Any, kind: str, ctes: Mapping[int, Any], views: Sequence[Any]
-    ) -> None:
-        self._engine = engine
+    def __init__(self, catalyst: Catalyst, node: Any, kind: str, ctes: Mapping[int, Any], views: Sequence[Any]) -> None:
+        self._engine = catalyst.engine
         self._enclosing_views = views
         self._catalyst = catalyst
         self._is_aggregate = kind == "Aggregate"
@@ -45,12 +42,13 @@ class Block:
                 below = below.child()
             else:
                 break
-        self.leaf = below
+        self._leaf = below
         self.leaf_kind: str = kind
 
     @cached_property
     def relation(self) -> Relation | None:
-        return Relation.of(self._engine, self.leaf) if self.leaf_kind == "DataSourceV2Relation" else None
+        found = Relation.of(self._engine, self._leaf) if self.leaf_kind == "DataSourceV2Relation" else None
+        return found if found and found.in_catalog else None
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -72,11 +70,11 @@ class Block:
     @property
     def leaf_type(self) -> str:
         """The names and types of the leaf's columns."""
-        return str(self.leaf.schema().catalogString())
+        return str(self._leaf.schema().catalogString())
 
     def column_swaps(self) -> Swaps:
         """What puts this leaf's columns in the place of those of any block over the same schema."""
-        columns = [Expr(self._catalyst, column) for column in self._engine.jvm.items(self.leaf.output())]
+        columns = [Expr(self._catalyst, column) for column in self._engine.jvm.items(self._leaf.output())]
         swaps = self._catalyst.no_swaps
         for column in columns:
             swaps = swaps.plus(Expr(self._catalyst, self._by_position(column.java)), column)
@@ -93,9 +91,9 @@ class Block:
             return []
         return [Expr(self._catalyst, self._catalyst.bundle(self._expand.output().drop(self._passed)))]
 
-    def rebuilt(self, expressions: Expr, scan: Any) -> Any:
-        """The aggregation with these expressions over `scan`. Its columns keep their identity."""
-        new, items = self._catalyst.new, self._engine.jvm.items
+    def rebuilt(self, expressions: Expr, over: Subplan) -> Subplan:
+        """The aggregation with these expressions over another plan. Its columns keep their identity."""
+        new, items, scan = self._catalyst.new, self._engine.jvm.items, over.java
         groups, values, filters, keys = (part.children() for part in items(expressions.java.children()))
         for condition in reversed(items(filters)):
             scan = new("plans.logical.Filter", condition, scan)
@@ -103,7 +101,7 @@ class Block:
             scan = self._expanded(keys, scan)
         no_hint = (self._catalyst.none,) if self._engine.version >= (4, 0) else ()
         outputs = self._catalyst.seq(self._named(values, self.node.output()))
-        return new("plans.logical.Aggregate", groups, outputs, scan, *no_hint)
+        return Subplan(new("plans.logical.Aggregate", groups, outputs, scan, *no_hint))
 
     @cached_property
     def _folded(self) -> Any:
@@ -127,13 +125,13 @@ class Block:
                 renames = catalyst.seq(self._named(step[1].output(), step[0].output()))
                 folded = inliner.replaceAlias(folded, inliner.getAliasMap(renames))
         # Two rules of the optimizer make equal things look equal: to_date(x) is a cast, and views add idle casts.
-        holder = catalyst.new("plans.logical.Filter", inliner.trimAliases(folded), self.leaf)
+        holder = catalyst.new("plans.logical.Filter", inliner.trimAliases(folded), self._leaf)
         for rule in ("ReplaceExpressions", "SimplifyCasts"):
             holder = catalyst.single("optimizer." + rule).apply(holder)
         return self._by_position(holder.condition())
 
     def _by_position(self, expression: Any) -> Any:
-        columns = self._catalyst.new("expressions.package$AttributeSeq", self.leaf.output())
+        columns = self._catalyst.new("expressions.package$AttributeSeq", self._leaf.output())
         return self._catalyst.single("expressions.BindReferences").bindReference(expression, columns, True)
 
     def _named(self, values: Any, columns: Any) -> list[Any]:

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from spark_ice.engine.bridge import Jvm
+from spark_ice.engine.session import Engine
 
 _CATALYST = "org.apache.spark.sql.catalyst."
 
@@ -18,8 +19,9 @@ _CATALYST = "org.apache.spark.sql.catalyst."
 class Catalyst:
     """The classes of Spark's planner, and the Scala collections that they take."""
 
-    def __init__(self, jvm: Jvm) -> None:
-        self.jvm = jvm
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.jvm = jvm = engine.jvm
         self.nil = jvm.scala("scala.collection.immutable.Nil")
         self.none = jvm.scala("scala.None")
         self.no_swaps = Swaps(jvm.scala("scala.collection.immutable.Map").empty())
@@ -58,9 +60,23 @@ class Catalyst:
         identity = (attribute.name(), attribute.exprId(), attribute.qualifier(), self.some(attribute.metadata()))
         return self.new("expressions.Alias", value, *identity, self.nil)
 
-    def column_set(self, expressions: Iterable[Expr]) -> Any:
+    def column_set(self, expressions: Iterable[Expr]) -> ColumnSet:
         """The columns that the expressions read, for `Expr.reads_only`."""
-        return self.bundle(self.seq(item.java for item in expressions)).references()
+        return ColumnSet(self.bundle(self.seq(item.java for item in expressions)).references())
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnSet:
+    """Columns by their identity. Outside the engine it is only passed on."""
+
+    java: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Subplan:
+    """A part of a logical plan. Outside the engine it is only passed on."""
+
+    java: Any
 
 
 class Swaps:
@@ -142,11 +158,11 @@ class Expr:
         """Of `approx_count_distinct`."""
         return bool(self.java.relativeSD() == 0.05)
 
-    def reads_only(self, column_set: Any) -> bool:
-        return bool(self.java.references().subsetOf(column_set))
+    def reads_only(self, columns: ColumnSet) -> bool:
+        return bool(self.java.references().subsetOf(columns.java))
 
-    def columns_beyond(self, column_set: Any) -> list[str]:
-        beyond = getattr(self.java.references(), "$minus$minus")(column_set)
+    def columns_beyond(self, columns: ColumnSet) -> list[str]:
+        beyond = getattr(self.java.references(), "$minus$minus")(columns.java)
         return [column.name() for column in self.catalyst.jvm.items(beyond.toSeq())]
 
     def swapped(self, swaps: Swaps) -> Expr:
@@ -214,9 +230,9 @@ class Expr:
         return Expr(self.catalyst, java)
 
 
-def days_are_unbroken(jvm: Jvm, zone: str) -> bool:
+def days_are_unbroken(catalyst: Catalyst, zone: str) -> bool:
     """Whether each day of the zone is one stretch of time. Newfoundland's clocks once went from 00:01 to 23:01."""
-    rules = jvm.scala(_CATALYST + "util.DateTimeUtils").getZoneId(zone).getRules()
+    rules = catalyst.single("util.DateTimeUtils").getZoneId(zone).getRules()
     changes = re.findall(r"Overlap at \S+T(\d\d:\d\d(?::\d\d)?)(\S+) to ([^\]]+)", rules.getTransitions().toString())
     return not any(0 < _seconds(clock) < _seconds(before) - _seconds(after) for clock, before, after in changes)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from pyspark.errors import UnsupportedOperationException
 from pyspark.sql import DataFrame
 
 from spark_ice.engine.catalyst.blocks import Block
-from spark_ice.engine.catalyst.expressions import Catalyst, Expr
-from spark_ice.engine.catalyst.relations import Relation
+from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Subplan
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine
 from spark_ice.errors import QueryError
@@ -19,52 +20,43 @@ from spark_ice.names import TableName
 class Plan:
     """The analyzed plan of a DataFrame, in which Spark has already resolved names, views and types."""
 
-    def __init__(self, engine: Engine, catalyst: Catalyst, rows: DataFrame) -> None:
-        self._engine = engine
+    def __init__(self, catalyst: Catalyst, rows: DataFrame) -> None:
+        self._engine = catalyst.engine
         self._catalyst = catalyst
-        self.java: Any = rows._jdf.queryExecution().analyzed()
+        self._java: Any = rows._jdf.queryExecution().analyzed()
 
     def blocks(self) -> list[Block]:
         """Every aggregation, those of subqueries, CTEs and views too. A command, which has already run, has none."""
-        if not self._may_aggregate(self.java) or self.java.containsAnyPattern(self._catalyst.patterns("COMMAND")):
+        if not self._may_aggregate(self._java) or self._java.containsAnyPattern(self._catalyst.patterns("COMMAND")):
             return []
-        if self.java.isStreaming():
+        if self._java.isStreaming():
             return []
-        has_subqueries = self.java.containsAnyPattern(self._catalyst.patterns("PLAN_EXPRESSION"))
-        return list(self._blocks(self.java, {}, (), has_subqueries))
-
-    def relations(self) -> list[Relation]:
-        """The Iceberg tables that the query reads anywhere."""
-        items = self._engine.jvm.items
-        leaves = [
-            leaf for plan in (self.java, *items(self.java.subqueriesAll())) for leaf in items(plan.collectLeaves())
-        ]
-        return [found for leaf in leaves if (found := Relation.of(self._engine, leaf))]
+        has_subqueries = self._java.containsAnyPattern(self._catalyst.patterns("PLAN_EXPRESSION"))
+        return list(self._blocks(self._java, {}, (), has_subqueries))
 
     def outputs(self) -> list[Expr]:
-        return [Expr(self._catalyst, column) for column in self._engine.jvm.items(self.java.output())]
+        return [Expr(self._catalyst, column) for column in self._engine.jvm.items(self._java.output())]
 
     def values(self) -> list[Expr]:
         """The expressions of an aggregation at the root, without their names."""
-        named = self._engine.jvm.items(self.java.aggregateExpressions())
+        named = self._engine.jvm.items(self._java.aggregateExpressions())
         return [Expr(self._catalyst, alias.child()) for alias in named]
 
-    def posing_as(self, columns: Sequence[Expr]) -> Any:
+    def posing_as(self, columns: Sequence[Expr]) -> Subplan:
         """This plan with the identities of `columns`, by position, so that expressions over them can read it."""
         pairs = zip(self.outputs(), columns, strict=True)
         aliases = self._catalyst.seq(self._catalyst.alias(own.java, column.java) for own, column in pairs)
-        return self._catalyst.new("plans.logical.Project", aliases, self.java)
+        return Subplan(self._catalyst.new("plans.logical.Project", aliases, self._java))
 
-    def replaced(self, replacements: Sequence[tuple[Block, Any]]) -> DataFrame:
+    def replaced(self, replacements: Sequence[tuple[Block, Subplan]]) -> DataFrame:
         """The query with new aggregations. It is refused unless Spark finds it valid and its schema unchanged."""
         swaps = self._catalyst.no_swaps.java
         for block, rebuilt in replacements:
-            if not rebuilt.schema().equals(block.node.schema()):
-                raise QueryError(
-                    f"its columns would change from {block.node.schema().sql()} to {rebuilt.schema().sql()}"
-                )
-            swaps = swaps.updated(block.node, rebuilt)
-        plan = self.java.transformDownWithSubqueries(swaps)
+            old, new = block.node.schema(), rebuilt.java.schema()
+            if not new.equals(old):
+                raise QueryError(f"its columns would change from {old.sql()} to {new.sql()}")
+            swaps = swaps.updated(block.node, rebuilt.java)
+        plan = self._java.transformDownWithSubqueries(swaps)
         # This also marks the plan as analyzed. A second analysis would take a folded constant for GROUP BY's ordinal.
         self._engine.session_state.analyzer().checkAnalysis(plan)
         return self._engine.frame(plan)
@@ -79,7 +71,7 @@ class Plan:
         if kind == "View":
             views = (*views, node)
         if kind in ("Aggregate", "Distinct") or (kind == "Deduplicate" and node.keys().equals(node.output())):
-            yield Block(self._engine, self._catalyst, node, kind, ctes, views)
+            yield Block(self._catalyst, node, kind, ctes, views)
         for below in items(node.children()) + (items(node.subqueries()) if has_subqueries else []):
             if self._may_aggregate(below):
                 yield from self._blocks(below, ctes, views, has_subqueries)
@@ -88,7 +80,12 @@ class Plan:
 def with_settings(engine: Engine, settings: Mapping[str, str]) -> Engine:
     """An engine whose every statement runs under these settings. The user's session keeps its own."""
     same = all(engine.spark.conf.get(key) == value for key, value in settings.items())
-    return engine if same else Engine(engine._session(settings))
+    return engine if same else Engine(engine.sql("VALUES 1", settings=settings).sparkSession)
+
+
+def in_session(engine: Engine, rows: DataFrame) -> bool:
+    """Whether the DataFrame belongs to the engine's SparkSession, and so has its settings."""
+    return rows.sparkSession is engine.spark or bool(engine.java.equals(rows.sparkSession._jsparkSession))
 
 
 def is_intact(checkpointed: DataFrame) -> bool:
@@ -98,8 +95,9 @@ def is_intact(checkpointed: DataFrame) -> bool:
     return bool(held == rdd.getNumPartitions())
 
 
-def user_functions(engine: Engine, catalyst: Catalyst, text: str) -> list[str]:
+def user_functions(engine: Engine, text: str) -> list[str]:
     """The functions in an expression that someone defined, and so could define anew."""
+    catalyst = Catalyst(engine)
     built_in = catalyst.single("analysis.FunctionRegistry").builtin()
     found, pending = [], [Expr(catalyst, engine.session_state.sqlParser().parseExpression(text))]
     while pending:
@@ -121,13 +119,7 @@ def has_variables(rows: DataFrame) -> bool:
 def view_exists(engine: Engine, name: TableName) -> bool:
     catalog = engine.catalog(name.catalog)
     is_a = engine.jvm.cls("py4j.reflection.TypeUtil").isInstanceOf
-    try:
-        with translated():
-            return bool(
-                is_a("org.apache.spark.sql.connector.catalog.ViewCatalog", catalog)
-                and catalog.viewExists(engine.identifier(name))
-            )
-    except QueryError as failure:
-        if "UnsupportedOperation" in str(failure):  # a JDBC catalog whose schema predates views
-            return False
-        raise
+    with translated(), suppress(UnsupportedOperationException):  # a JDBC catalog whose schema predates views
+        has_views = is_a("org.apache.spark.sql.connector.catalog.ViewCatalog", catalog)
+        return bool(has_views and catalog.viewExists(engine.identifier(name)))
+    return False

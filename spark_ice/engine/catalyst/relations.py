@@ -1,9 +1,11 @@
-"""What a leaf of an analyzed plan reads, where that is an Iceberg table."""
+"""The Iceberg tables that an analyzed plan reads."""
 
 from __future__ import annotations
 
 from functools import cached_property
 from typing import Any
+
+from pyspark.sql import DataFrame
 
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
@@ -14,23 +16,62 @@ _SELECTORS = ("branch_", "tag_", "snapshot_id_", "at_timestamp_")
 _HARMLESS_OPTIONS = {"path", "versionasof", "timestampasof"}
 
 
+def relations(engine: Engine, rows: DataFrame) -> list[Relation]:
+    """Every read of an Iceberg table's rows, those in views, CTEs and subqueries too. No Spark job runs."""
+    plan, items = engine.adopt(rows)._jdf.queryExecution().analyzed(), engine.jvm.items
+    leaves = (leaf for part in (plan, *items(plan.subqueriesAll())) for leaf in items(part.collectLeaves()))
+    return [found for leaf in leaves if (found := Relation.of(engine, leaf))]
+
+
+def reads(engine: Engine, rows: DataFrame, table: LoadedTable) -> bool:
+    """Whether the rows are read from any branch or snapshot of that table."""
+    return any(relation.uuid == table.state.uuid for relation in relations(engine, rows))
+
+
 class Relation:
-    def __init__(self, engine: Engine, node: Any, table: Any) -> None:
+    """One leaf of a plan. All but `uuid` and `snapshot_id` need it to be `in_catalog`."""
+
+    def __init__(self, engine: Engine, node: Any, table: Any, java: Any, *, is_file_set: bool) -> None:
         self._engine = engine
         self._node = node
         self._table = table
-        self._java = table.table()
+        self._java = java
+        self._is_file_set = is_file_set
 
     @classmethod
     def of(cls, engine: Engine, node: Any) -> Relation | None:
-        """None unless the leaf is a whole Iceberg table of a catalog; a metadata table is not."""
-        if node.nodeName() != "DataSourceV2Relation" or node.identifier().isEmpty():
+        """None unless the leaf reads the rows of an Iceberg table; a metadata table has none of them."""
+        if node.nodeName() != "DataSourceV2Relation":
             return None
-        table, is_a = node.table(), engine.jvm.cls("py4j.reflection.TypeUtil").isInstanceOf
-        if not is_a("org.apache.iceberg.spark.source.SparkTable", table):
+        table = node.table()
+        kind = table.getClass().getName()
+        if not kind.endswith((".SparkTable", ".SparkRewriteTable")):
             return None
-        found = cls(engine, node, table)
-        return found if is_a("org.apache.iceberg.BaseTable", found._java) else None
+        java = table.table()
+        if engine.jvm.cls("py4j.reflection.TypeUtil").isInstanceOf("org.apache.iceberg.BaseMetadataTable", java):
+            return None
+        return cls(engine, node, table, java, is_file_set=kind.endswith(".SparkRewriteTable"))
+
+    @property
+    def in_catalog(self) -> bool:
+        """Whether this is a whole table that a catalog gave by name."""
+        is_a = self._engine.jvm.cls("py4j.reflection.TypeUtil").isInstanceOf
+        is_named = not self._is_file_set and self._node.identifier().isDefined()
+        return bool(is_named and is_a("org.apache.iceberg.BaseTable", self._java))
+
+    @cached_property
+    def uuid(self) -> str:
+        return str(self._java.uuid().toString())
+
+    @property
+    def snapshot_id(self) -> int | None:
+        """The snapshot that was asked for, or else the head of the branch as this leaf's copy of the table has it."""
+        if self._is_file_set:
+            return None
+        if self._pinned is not None:
+            return self._pinned
+        head = self._java.snapshot(self._table.branch() or MAIN)
+        return None if head is None else int(head.snapshotId())
 
     def has_property(self, prefix: str) -> bool:
         """A quick first look, which may say yes wrongly."""
@@ -58,7 +99,7 @@ class Relation:
         options = self._node.options()
         if not options.isEmpty() and (odd := set(self._engine.jvm.texts(options.keySet())) - _HARMLESS_OPTIONS):
             return f"the table is read with the option {min(odd)}"
-        if str(self._java.uuid().toString()) != state.uuid:
+        if self.uuid != state.uuid:
             return "the table was made anew since the query was analyzed"
         if self._pinned is not None and self._pinned not in state.snapshots:
             return "the snapshot that the query reads has expired"

@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from pyspark.sql import DataFrame
 
 from spark_ice.derived.summary_plan import SummaryPlan
 from spark_ice.engine.catalyst.blocks import Block
-from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Index
+from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Index, Subplan
 from spark_ice.engine.catalyst.plans import Plan
-from spark_ice.engine.session import Engine, view
+from spark_ice.engine.session import view
 from spark_ice.names import expression
 from spark_ice.reflections.days import Days
 from spark_ice.reflections.definition import TIME_ZONE, Definition
 from spark_ice.reflections.rollups import Answer, Rollups
 
 
-class Shape:
+class AnalyzedDefinition:
     """`source` is a read of the table under the column names that the definition uses.
 
     Its expressions read stand-ins for the reflection's columns, so it outlives refreshes; `scan` connects the two.
     """
 
-    def __init__(
-        self, engine: Engine, catalyst: Catalyst, definition: Definition, plan: SummaryPlan, source: DataFrame
-    ) -> None:
-        self._engine = engine
+    def __init__(self, catalyst: Catalyst, definition: Definition, plan: SummaryPlan, source: DataFrame) -> None:
+        self._engine = catalyst.engine
         self._catalyst = catalyst
         block = self._analyze([*plan.dimensions.values(), *plan.arguments], source, definition)
         self.columns = block.column_swaps()
@@ -37,8 +34,8 @@ class Shape:
         self.known = catalyst.column_set(self.known_columns)
         dimensions = self.known_columns[: len(plan.dimensions)]
         self._rollups = Rollups(plan, {name: item.type for name, item in zip(plan.dimensions, dimensions, strict=True)})
-        inputs = engine.sql(self._rollups.stand_ins_sql())
-        self._inputs = Plan(engine, catalyst, inputs).outputs()
+        inputs = self._engine.sql(self._rollups.stand_ins_sql())
+        self._inputs = Plan(catalyst, inputs).outputs()
         self._prepare_dimensions(dimensions, definition.settings[TIME_ZONE])
         self._prepare_measures(dict(zip(plan.arguments, self.known_columns[len(dimensions) :], strict=True)), inputs)
 
@@ -51,17 +48,15 @@ class Shape:
         """The aggregate over the reflection's rows that equals this one over the table's."""
         return self._measures.get((function, self._argument_index.find(argument)))
 
-    def scan(self, stored: DataFrame, *, samples: bool) -> Any:
+    def scan(self, stored: DataFrame, *, samples: bool) -> Subplan:
         """The reflection's rows as a plan that the translated expressions can read."""
         text = self._rollups.scan_sql(view("stored"), stored.columns, samples=samples)
-        return Plan(self._engine, self._catalyst, self._engine.sql(text, {"stored": stored})).posing_as(self._inputs)
+        return Plan(self._catalyst, self._engine.sql(text, {"stored": stored})).posing_as(self._inputs)
 
     def _analyze(self, texts: Sequence[str], source: DataFrame, definition: Definition) -> Block:
         """The expressions as the arguments of an aggregation, so that they are folded just as a query's are."""
         text = f"SELECT {', '.join(f'count({expression(text)})' for text in texts)} FROM {view('rows')}"
-        return Plan(
-            self._engine, self._catalyst, self._engine.sql(text, {"rows": source}, definition.settings)
-        ).blocks()[0]
+        return Plan(self._catalyst, self._engine.sql(text, {"rows": source}, definition.settings)).blocks()[0]
 
     def _prepare_dimensions(self, dimensions: list[Expr], zone: str) -> None:
         self._dimensions = [
@@ -81,11 +76,11 @@ class Shape:
     def _prepare_measures(self, arguments: dict[str, Expr], inputs: DataFrame) -> None:
         texts = [self._rollups.rows, *(part for answer in self._rollups.answers for part in answer.parts)]
         merged = inputs.selectExpr(*(f"{text} AS _ice_merge{at}" for at, text in enumerate(texts)))
-        analyzed = iter(Plan(self._engine, self._catalyst, merged).values())
-        self.rows = next(analyzed)
+        values = iter(Plan(self._catalyst, merged).values())
+        self.rows = next(values)
         self._argument_index = Index(self._catalyst, list(arguments.values()))
         self._measures: dict[tuple[str, int | None], tuple[Answer, Expr]] = {}
         for answer in self._rollups.answers:
-            first, *rest = (next(analyzed) for _ in answer.parts)
+            first, *rest = (next(values) for _ in answer.parts)
             merge = first.children[0].finished(*rest) if rest else first
             self._measures[answer.function, self._argument_index.find(arguments[answer.argument])] = (answer, merge)

@@ -8,7 +8,7 @@ from spark_ice.derived.target import TargetPosition, mirroring
 from spark_ice.engine.catalyst.plans import with_settings
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
-from spark_ice.errors import UsageError
+from spark_ice.errors import ConfigError, UsageError
 from spark_ice.reflections.definition import Definition
 
 
@@ -18,9 +18,9 @@ class Broken(Exception):
 
 def read_definition(text: str, source: LoadedTable) -> Definition:
     try:
-        definition = Definition.from_json(text)
-    except UsageError as fault:
-        raise Broken(str(fault)) from None
+        definition = Definition.parse(text, "its stored definition")
+    except ConfigError as fault:
+        raise Broken(str(fault).removesuffix(".")) from None
     if definition.source_uuid != source.state.uuid:
         raise Broken("its definition was copied here from another table; drop it and create it again")
     present = {field["id"] for field in source.state.fields}
@@ -29,7 +29,7 @@ def read_definition(text: str, source: LoadedTable) -> Definition:
     return definition
 
 
-class Bound:
+class BoundDefinition:
     """`engine` runs under the settings that the reflection was created with."""
 
     def __init__(self, engine: Engine, definition: Definition, source: LoadedTable) -> None:

@@ -21,7 +21,7 @@ class MalformedStatement(UsageError):
         start = max(start, at - _SHOWN)
         shown = text[start : at + _SHOWN].split("\n")[0].replace("\t", " ").rstrip()
         place = f"At line {self.line}, column {self.column}:\n{shown}\n{' ' * (at - start)}^"
-        super().__init__(f"{problem} Nothing was changed. {place}" if text else problem)
+        super().__init__(f"{problem} {place}" if text else problem)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Cursor:
         tokens, whole = tokenize(text)
         if not whole:
             rest = text[tokens[-1].end if tokens else 0 :]
-            raise MalformedStatement("A quote or a comment is never closed.", text, len(text) - len(rest.lstrip()))
+            raise cls(text, tokens).fault("A quote or a comment is never closed.", len(text) - len(rest.lstrip()))
         return cls(text, tokens)
 
     @property
@@ -84,7 +84,7 @@ class Cursor:
         return self.tokens[0].start if self.tokens else self._end
 
     def fault(self, problem: str, at: int | None = None) -> MalformedStatement:
-        return MalformedStatement(problem, self.text, self.position if at is None else at)
+        return MalformedStatement(f"{problem} Nothing was changed.", self.text, self.position if at is None else at)
 
     def expected(self, what: str) -> MalformedStatement:
         found = self.tokens[0].text if self.tokens else self.text[self._end :].strip()[:1]

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from spark_ice.names import find_column, quote
-from spark_ice.reflections.definition import FUNCTIONS, NAME, ROW_COUNT, Definition, Dimension, Measure, Partition
-from spark_ice.reflections.tokens import Cursor, MalformedStatement
+from spark_ice.reflections.definition import FUNCTIONS, NAME, ROW_COUNT, Definition, Dimension, MeasureColumn, Partition
+from spark_ice.reflections.lexer import Cursor, MalformedStatement
 
 _APPROXIMATE = ("APPROXIMATE COUNT DISTINCT", "APPROX COUNT DISTINCT", "APPROX DISTINCT", "APPROX_DISTINCT", "NDV")
 _SPELLINGS = {name.upper(): name for name in FUNCTIONS} | dict.fromkeys(_APPROXIMATE, "approx_count_distinct")
@@ -20,12 +20,12 @@ _TIME_TRANSFORMS = ("year", "month", "day", "hour")
 
 
 @dataclass
-class Draft:
+class ParsedDefinition:
     """A definition as it was written. `places` has, for the SQL of each expression, where it stands."""
 
     name: str
     dimensions: list[Dimension] = field(default_factory=list)
-    measures: list[Measure] = field(default_factory=list)
+    measures: list[MeasureColumn] = field(default_factory=list)
     partition_by: list[Partition] = field(default_factory=list)
     sort_by: list[str] = field(default_factory=list)
     places: dict[str, tuple[str, int]] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Draft:
         return Definition(self.name, tuple(self.dimensions), tuple(self.measures), *lists)
 
     def fault(self, problem: str, sql: str) -> MalformedStatement:
-        return MalformedStatement(problem, *self.places[sql])
+        return MalformedStatement(f"{problem} Nothing was changed.", *self.places[sql])
 
     def add_dimension(self, item: Cursor) -> None:
         alias = _alias(item)
@@ -86,7 +86,7 @@ class Draft:
         if sql == "*" and function != "count":
             raise item.fault("Only COUNT takes '*'.")
         if sql not in ("*", "1") or function != "count":  # every reflection counts its rows
-            self.measures.append(Measure(self._claim(name, item), function, sql))
+            self.measures.append(MeasureColumn(self._claim(name, item), function, sql))
 
     def _expression(self, item: Cursor, what: str) -> tuple[str, str]:
         """Its SQL, and a name made of its words."""
