@@ -12,6 +12,7 @@ from spark_ice.notebook.magic import SqlMagic
 
 
 def load(shell: Any) -> None:
+    """Register the magic and the displays with an IPython shell. It commits nothing."""
     shell.register_magic_function(SqlMagic(shell).sql, magic_kind="cell", magic_name="sql")
     formatter = shell.display_formatter.formatters["text/html"]
     formatter.for_type(DataFrame, frame_html)

@@ -22,7 +22,7 @@ _TABLES = 256
 _lock = threading.Lock()
 _caches: weakref.WeakValueDictionary[int, ReflectionCache] = weakref.WeakValueDictionary()
 
-Settings = tuple[str | None, ...]
+SettingValues = tuple[str | None, ...]
 
 
 class TableCache:
@@ -33,7 +33,7 @@ class TableCache:
         self._lock = threading.Lock()
         self._state: TableState | None = None
         self._schema: object = None
-        self._candidates: dict[tuple[str, Settings], Candidate] = {}
+        self._candidates: dict[tuple[str, SettingValues], Candidate] = {}
 
     def as_analyzed(self, relation: Relation) -> LoadedTable:
         """The version of the table that a query was analyzed with. Unchanged metadata is not parsed again."""
@@ -41,7 +41,7 @@ class TableCache:
         self._state = table.state
         return table
 
-    def candidate(self, text: str, source: LoadedTable, settings: Settings) -> Candidate:
+    def candidate(self, text: str, source: LoadedTable, settings: SettingValues) -> Candidate:
         """The stored definition, prepared for that version of the table. Threads that ask at once prepare it once."""
         schema = (source.state.uuid, source.state.schema)
         with self._lock:
@@ -56,6 +56,8 @@ class TableCache:
 
 
 class ReflectionCache:
+    """The caches of the tables that one engine has queried."""
+
     def __init__(self, engine: Engine) -> None:
         self.catalyst = catalyst = Catalyst(engine)
         self._table = functools.lru_cache(_TABLES)(lambda _: TableCache(catalyst))

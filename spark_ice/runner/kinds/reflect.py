@@ -16,6 +16,8 @@ from spark_ice.runner.job import Context, Duration, Job, Names
 
 
 class ReflectJob(Job):
+    """Refreshes the reflections of `tables`, the one that is furthest behind first."""
+
     tables: Names = Field(min_length=1)
     reflections: Names = Field(default_factory=list)
     """The names of those to refresh. By default, all that the tables have when a run starts."""
@@ -31,6 +33,7 @@ class ReflectJob(Job):
         return content
 
     def run(self, lake: Lake, context: Context) -> list[RefreshResult]:
+        """Each refresh is one commit to its reflection's table."""
         began, wanted = time.monotonic(), {name.lower() for name in self.reflections}
         listed = [item for table in self.tables for item in lake.table(table).reflections.list()]
         if unknown := wanted - {item.name.lower() for item in listed}:
