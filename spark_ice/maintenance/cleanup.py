@@ -113,7 +113,7 @@ def _freed(run: Run, before: LoadedTable, plan: Expiry) -> dict[str, int]:
             raise CommitConflict(f"{after.name} is another table by now.", table=after.name)
         # Only what the catalog really let go of: a REST server applies the removal to its own version.
         going = plan.snapshots if run.dry_run else plan.snapshots - after.state.snapshots.keys()
-        return freed_files(before, going, after) if going else {}
+        return freed_files(before, going, after, exact=run.upkeep is None) if going else {}
 
     return read_latest(run.table, read)
 

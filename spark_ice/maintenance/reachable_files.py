@@ -41,20 +41,22 @@ def used_files(table: LoadedTable, snapshots: Collection[int]) -> Iterator[str]:
     yield from (path for path, _ in live_files(table, manifests))
 
 
-def freed_files(before: LoadedTable, going: Collection[int], after: LoadedTable) -> dict[str, int]:
-    """The files, with their sizes, that these snapshots of `before` reach and no other snapshot of `after` does."""
+def freed_files(before: LoadedTable, going: Collection[int], after: LoadedTable, *, exact: bool) -> dict[str, int]:
+    """The files, with their sizes, that these snapshots of `before` reach and no other snapshot of `after` does.
+
+    Without `exact`, storage is not asked about each file. Some may then be gone already, or have 0 for their size.
+    """
     store, staying = Store(before), after.state.snapshots.keys() - set(going)
     kept = manifests_of(after, staying)
     shared = {place(manifest.path) for manifest in kept}
-    dead = [
-        m for m in manifests_of(before, going, lenient=True) if place(m.path) not in shared and store.exists(m.path)
-    ]
-    freed = {place(path): (path, size) for path, size in live_files(before, dead)}
+    dead = [m for m in manifests_of(before, going, lenient=True) if place(m.path) not in shared]
+    freed = {place(path): (path, size) for path, size in live_files(before, dead, lenient=True)}
     for path, _ in live_files(after, kept) if freed else ():
         freed.pop(place(path), None)
     beside = set(map(place, _beside_manifests(after.state, staying)))
-    lists = store.sizes(path for path in _beside_manifests(before.state, going) if place(path) not in beside)
-    return {**dict(freed.values()), **{manifest.path: manifest.size for manifest in dead}, **lists}
+    lists = [path for path in _beside_manifests(before.state, going) if place(path) not in beside]
+    manifests = {m.path: m.size for m in dead if not exact or store.exists(m.path)}
+    return {**dict(freed.values()), **manifests, **(store.sizes(lists) if exact else dict.fromkeys(lists, 0))}
 
 
 def _beside_manifests(state: TableState, snapshots: Collection[int]) -> Iterator[str]:

@@ -70,7 +70,7 @@ def try_upkeep(
         if step.error:
             log.warning(_FAILED, table.name, f"{step.step}: {step.error}")
         elif step.status == "done":
-            log.info("Upkeep of %s: %s", table.name, step)
+            log.info("Upkeep of %s, %s: %s.", table.name, step.step, step.reason)
     if result.untracked_metadata_files:
         message = "%s has %d metadata files that it no longer tracks. `spark-ice maintain` removes them as orphans."
         log.warning(message, table.name, result.untracked_metadata_files)

@@ -141,6 +141,16 @@ def test_expiry_plans_again_when_a_ref_arrives_and_gives_up_in_the_end(lake, ns,
     assert ids(table.read(ref="tag2")) == [1]
 
 
+@pytest.mark.parametrize("pattern", ["snap-*.avro", "*-m0.avro"])
+def test_expiry_passes_over_metadata_that_an_old_snapshot_has_lost(spark, lake, ns, pattern):
+    table = make(lake, f"{ns}.t", "(1, 'a')")
+    (lost,) = on_disk(table, pattern)
+    spark.sql(f"INSERT OVERWRITE {table.name} VALUES (2, 'b')")
+    lost.unlink()
+    assert ran(table.maintain(**NOW)) == {"expiry": "done"}
+    assert snapshots(table) == {table.snapshot_id} and ids(table) == [2]
+
+
 def test_a_pile_of_commits_shrinks_and_untracked_metadata_is_reported(spark, lake, ns):
     table = make(lake, f"{ns}.t", "(1, 'a')", properties={"gc.enabled": "false"})
     java = support.java_table(spark, table)

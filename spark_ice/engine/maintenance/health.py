@@ -10,6 +10,7 @@ from typing import Any
 from spark_ice.engine.failures import translated
 from spark_ice.engine.jvm.manifests import LOCATION
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.maintenance.listing import drained, file_sizes
 from spark_ice.engine.session import Engine
 
 _CONTENT = "org.apache.iceberg.ContentFile"
@@ -63,7 +64,7 @@ def compaction_candidates(
         tasks = jvm.list_of(
             jvm.chain(jvm.each(groups, ("org.apache.iceberg.actions.RewriteGroupBase", "fileScanTasks")))
         )
-        files = _sizes(table, jvm.each(tasks, ("org.apache.iceberg.ContentScanTask", "file")))
+        files = file_sizes(table, jvm.each(tasks, ("org.apache.iceberg.ContentScanTask", "file")))
         counts = jvm.texts(tasks, ("org.apache.iceberg.FileScanTask", "deletes"), ("java.util.List", "size"))
         return Candidates(files, groups.size(), sum(count != "0" for count in counts))
 
@@ -77,11 +78,11 @@ def survey_deletes(table: LoadedTable) -> Deletes:
         io, unused = table.java.io(), jvm.iceberg("util.DeleteFileSet").create()
         for manifest in jvm.objects(table.metadata.snapshot(head).deleteManifests(io)):
             unused.addAll(
-                _drained(table, jvm.iceberg("ManifestFiles").readDeleteManifest(manifest, io, table.java.specs()))
+                drained(table, jvm.iceberg("ManifestFiles").readDeleteManifest(manifest, io, table.java.specs()))
             )
         if unused.isEmpty():
             return Deletes()
-        tasks = _drained(table, table.java.newScan().useSnapshot(head).planFiles())
+        tasks = drained(table, table.java.newScan().useSnapshot(head).planFiles())
         lists = jvm.each(tasks, ("org.apache.iceberg.FileScanTask", "deletes"))
         applied = jvm.iceberg("util.DeleteFileSet").of(jvm.chain(lists))
         unused.removeAll(applied)
@@ -89,21 +90,10 @@ def survey_deletes(table: LoadedTable) -> Deletes:
         counts = map(int, jvm.texts(lists, ("java.util.List", "size")))
         paths = iter(jvm.texts(jvm.chain(lists), LOCATION))
         stacked = max((sum(path in positional for path in itertools.islice(paths, n)) for n in counts), default=0)
-        return Deletes(positional, stacked, _sizes(table, unused), unused)
+        return Deletes(positional, stacked, file_sizes(table, unused), unused)
 
 
 def _position_files(table: LoadedTable, deletes: Any) -> dict[str, int]:
     getters = (LOCATION, _SIZE, (_CONTENT, "content"), (_CONTENT, "format"))
     rows = zip(*(table.jvm.texts(deletes, getter) for getter in getters), strict=True)
     return {path: int(size) for path, size, kind, form in rows if kind == "POSITION_DELETES" and form != "PUFFIN"}
-
-
-def _sizes(table: LoadedTable, files: Any) -> dict[str, int]:
-    return dict(zip(table.jvm.texts(files, LOCATION), map(int, table.jvm.texts(files, _SIZE)), strict=True))
-
-
-def _drained(table: LoadedTable, closeable: Any) -> Any:
-    try:
-        return table.jvm.list_of(closeable)
-    finally:
-        closeable.close()

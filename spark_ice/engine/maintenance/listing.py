@@ -61,6 +61,8 @@ class Store:
             return {location: int(file.getLength()) for location, file in files if file.exists()}
 
     def exists(self, location: str) -> bool:
+        if location.startswith("file:"):
+            return os.path.lexists(absolute(location))
         with translated():
             return bool(self._io.newInputFile(location).exists())
 
@@ -129,10 +131,14 @@ def manifests_of(table: LoadedTable, snapshots: Iterable[int], *, lenient: bool 
     with translated():
         io, found = table.java.io(), jvm.cls("java.util.HashSet")()
     for snapshot_id in snapshots:
-        snapshot = table.metadata.snapshot(snapshot_id)
-        if not lenient or (location := snapshot.manifestListLocation()) is None or store.exists(location):
+        with translated():
+            snapshot = table.metadata.snapshot(snapshot_id)
+        try:
             with translated():
                 found.addAll(snapshot.allManifests(io))
+        except SparkIceError:
+            if not lenient or (location := snapshot.manifestListLocation()) is None or store.exists(location):
+                raise
     with translated():
         listed = jvm.list_of(found)
         getters = ("path", "length", "partitionSpecId", "content", "hasAddedFiles", "hasExistingFiles")
@@ -149,23 +155,39 @@ def live_manifests(table: LoadedTable) -> list[Manifest]:
     return [] if head is None else [manifest for manifest in manifests_of(table, [head]) if manifest.is_live]
 
 
-def live_files(table: LoadedTable, manifests: Collection[Manifest]) -> Iterator[tuple[str, int]]:
-    """The location and size of each data or delete file that these manifests hold. One manifest is open at a time."""
+def live_files(
+    table: LoadedTable, manifests: Collection[Manifest], *, lenient: bool = False
+) -> Iterator[tuple[str, int]]:
+    """The location and size of each data or delete file that these manifests hold. One manifest is open at a time.
+
+    `lenient` passes over a manifest that is gone.
+    """
     jvm = table.jvm
     with translated():
         io, specs, columns = table.java.io(), table.metadata.specsById(), jvm.list_of(_COLUMNS)
     for manifest in (manifest for manifest in manifests if manifest.is_live):
-        with translated():
-            open_reader = getattr(
-                jvm.iceberg("ManifestFiles"), "readDeleteManifest" if manifest.holds_deletes else "read"
-            )
-            reader = open_reader(manifest.listed.get(manifest.index), io, specs).select(columns)
-            try:
-                files = jvm.list_of(reader)
-            finally:
-                reader.close()
-            found = list(zip(jvm.texts(files, LOCATION), map(int, jvm.texts(files, _SIZE)), strict=True))
-        yield from found
+        try:
+            with translated():
+                read = getattr(jvm.iceberg("ManifestFiles"), "readDeleteManifest" if manifest.holds_deletes else "read")
+                files = drained(table, read(manifest.listed.get(manifest.index), io, specs).select(columns))
+                found = file_sizes(table, files)
+        except SparkIceError:
+            if not lenient or Store(table).exists(manifest.path):
+                raise
+        else:
+            yield from found.items()
+
+
+def file_sizes(table: LoadedTable, files: Any) -> dict[str, int]:
+    """The location and size of each of a Java list of data or delete files."""
+    return dict(zip(table.jvm.texts(files, LOCATION), map(int, table.jvm.texts(files, _SIZE)), strict=True))
+
+
+def drained(table: LoadedTable, closeable: Any) -> Any:
+    try:
+        return table.jvm.list_of(closeable)
+    finally:
+        closeable.close()
 
 
 def _local_files(folder: str) -> Iterator[StoredFile]:
