@@ -25,7 +25,22 @@ for variable in ("SPARK_ICE_PROFILE", "SPARK_ICE_CONFIG", "AWS_PROFILE", "AWS_SE
     os.environ.pop(variable, None)
 
 # The quick compiler and the serial collector leave the two cores to the many small queries.
-JVM_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=384m -Xms1g"
+JVM_OPTIONS = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=384m -Xms1g"
+    " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+# Bookkeeping that costs a tiny query more than its rows do. None of it decides a result.
+QUICK = {
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.codegen.cache.maxEntries": "3000",
+    "spark.sql.ui.explainMode": "simple",
+    "spark.sql.ui.retainedExecutions": "2",
+    "spark.ui.retainedJobs": "10",
+    "spark.ui.retainedStages": "10",
+    "spark.broadcast.compress": "false",
+    "spark.broadcast.blockSize": "64k",
+    "spark.shuffle.compress": "false",
+}
 _numbers = itertools.count()
 
 
@@ -50,6 +65,7 @@ def profile(warehouse):
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.codegen.wholeStage": "false",
+        **QUICK,
     }
     return ice.Profile.embedded(warehouse).model_copy(update={"avro": True, "spark": settings})
 

@@ -27,6 +27,7 @@ _LOOKUPS: dict[str, type[lookups.Lookup]] = {
 }
 
 
+@public
 @dataclass(frozen=True)
 class TableLocation:
     """A table's current metadata file, which may be missing or damaged, and the settings that open it."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import random
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -12,13 +10,6 @@ from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.iceberg.state import TableState
 from spark_ice.names import TableName
-
-
-def attempts(limit: int = 60) -> Iterator[bool]:  # TRANSITION
-    for attempt in range(limit):
-        if attempt:
-            time.sleep(random.uniform(0, min(1.0, 0.02 * 2**attempt)))
-        yield attempt == limit - 1
 
 
 @dataclass(frozen=True)

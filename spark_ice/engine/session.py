@@ -92,19 +92,6 @@ class Engine:
         found |= {(database, name): shared.get(name) for name in self.jvm.items(shared.listViewNames("*"))}
         return {name: ViewDefinition(java) for name, java in found.items()}
 
-    def reads(self, rows: DataFrame, table: LoadedTable) -> bool:
-        """Whether the rows are read from any branch or snapshot of that table, also through views and subqueries."""
-        plan: Any = self.adopt(rows)._jdf.queryExecution().analyzed()
-        for part in (plan, *self.jvm.items(plan.subqueriesAll())):
-            for leaf in self.jvm.items(part.collectLeaves()):
-                if leaf.nodeName() != "DataSourceV2Relation":
-                    continue
-                source = leaf.table()
-                is_iceberg = source.getClass().getName().endswith((".SparkTable", ".SparkRewriteTable"))
-                if is_iceberg and source.table().uuid().toString() == table.state.uuid:
-                    return True
-        return False
-
     def check_pattern(self, pattern: str) -> None:
         try:
             with translated():

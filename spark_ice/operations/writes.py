@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from spark_ice.engine.catalyst.analysis import checked
+from spark_ice.engine.catalyst.relations import reads
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.jvm.scans import read_snapshot, spark_schema
 from spark_ice.engine.loaded import LoadedTable
@@ -108,7 +109,7 @@ def overwrite(to: Destination, rows: DataFrame, where: str | None) -> None:
     )
     inside = to.engine.sql(f"SELECT * FROM {view('rows')} WHERE IF({condition}, true, {stray})", {"rows": rows})
     with ExitStack() as cleanup:
-        if to.engine.reads(rows, to.table):  # they may be read from the very rows that are about to go
+        if reads(to.engine, rows, to.table):  # they may be read from the very rows that are about to go
             inside = cleanup.enter_context(to.engine.materialize(inside))
             to.engine.rows(f"SELECT count(*) FROM {view('rows')}", {"rows": inside})
         delete(to, where)

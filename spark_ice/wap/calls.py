@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from spark_ice.engine.catalyst.relations import reads
 from spark_ice.engine.session import Engine
 from spark_ice.errors import TableNotFound, UsageError
 from spark_ice.names import fill, quote
@@ -39,7 +40,7 @@ def sql_of(call: Mapping[str, Any]) -> str:
 def leads_to(to: Destination, name: tuple[str, ...]) -> bool:
     """Whether a name in a statement may stand for the destination's table, or for a view that reads it."""
     try:
-        return not name or to.engine.reads(to.engine.table(quote(*name)), to.table)
+        return not name or reads(to.engine, to.engine.table(quote(*name)), to.table)
     except TableNotFound:  # a CTE, whose own tables are among the statement's names
         return False
 

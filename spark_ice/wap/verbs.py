@@ -16,6 +16,7 @@ from spark_ice.clauses import UPSERT, Clause
 from spark_ice.common.options import public
 from spark_ice.common.retry import retrying
 from spark_ice.engine.catalyst.analysis import as_sql, facts, statement
+from spark_ice.engine.catalyst.relations import reads
 from spark_ice.engine.jvm.evolve import Evolution, evolve
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
@@ -168,7 +169,7 @@ class Verbs:
         loaded = space.load()
         self._require_finished()
         space.notice_outside_writes(loaded.state)
-        if self._was_read or any(space.table.engine.reads(rows, loaded) for rows in inputs):
+        if self._was_read or any(reads(space.table.engine, rows, loaded) for rows in inputs):
             step = replace(step, reads="anything", call=None)
         else:
             self._actions[len(space.record.steps)] = action

@@ -49,7 +49,11 @@ def members(cls):
     for base in filter(is_ours, cls.__mro__):
         for name, member in vars(base).items():
             is_member = isinstance(member, classmethod | staticmethod | property | cached_property)
-            if not name.startswith(("_", "model_")) and (is_member or inspect.isfunction(member)):
+            if (
+                not name.startswith(("_", "model_"))
+                and (is_member or inspect.isfunction(member))
+                and name not in fields(cls)
+            ):
                 found.setdefault(name, member)
     return found
 

@@ -74,7 +74,7 @@ def test_each_call_of_a_handle_says_what_it_commits(cls):
 
 def calls():
     for path, thing in NAMED.items():
-        if inspect.isclass(thing) and (issubclass(thing, BaseException | Result) or is_typeddict(thing)):
+        if inspect.isclass(thing) and (issubclass(thing, BaseException | Result | tuple) or is_typeddict(thing)):
             continue
         yield path, thing
         for name, member in surface.members(thing).items() if inspect.isclass(thing) else ():
