@@ -39,7 +39,7 @@ from spark_ice.streaming.queries import StageFunction, Stream
 from spark_ice.verify import Depth, Report, VerifyOptions
 from spark_ice.wap import PublishResult, Stage, StageInfo, adoption, undo
 from spark_ice.wap.history import Commit, history
-from spark_ice.wap.once import write_evolving, write_once
+from spark_ice.wap.once import evolving, single_write
 from spark_ice.wap.options import AdoptOptions, OnFailure, StageOptions, WapOptions, WriteOptions
 from spark_ice.wap.record import list_stages
 from spark_ice.wap.workspace import discard_abandoned
@@ -183,27 +183,30 @@ class Table:
 
     def append(self, rows: DataFrame, *, evolve: bool = False, **options: Unpack[WriteOptions]) -> PublishResult:
         """Commit the rows as one snapshot. `evolve` first adds and widens columns, in a commit of its own."""
-        return write_evolving(self.handle, rows, lambda stage: stage.append(rows, evolve=evolve), evolve, **options)
+        chosen = evolving(self.handle, rows, evolve, options)
+        return single_write(self.handle, "append", lambda stage: stage.append(rows, evolve=evolve), **chosen)
 
     def overwrite(
         self, rows: DataFrame, where: str | Column | None = None, **options: Unpack[StageOptions]
     ) -> PublishResult:
         """Commit one snapshot that replaces the rows that match `where`, or all rows."""
-        return write_once(self.handle, lambda stage: stage.overwrite(rows, where), **options)
+        return single_write(self.handle, "overwrite", lambda stage: stage.overwrite(rows, where), **options)
 
     def overwrite_partitions(self, rows: DataFrame, **options: Unpack[StageOptions]) -> PublishResult:
         """Commit one snapshot that replaces the partitions that the rows fall into."""
-        return write_once(self.handle, lambda stage: stage.overwrite_partitions(rows), **options)
+        return single_write(
+            self.handle, "overwrite_partitions", lambda stage: stage.overwrite_partitions(rows), **options
+        )
 
     def update(
         self, values: Mapping[str, str | Column], where: str | Column | None = None, **options: Unpack[StageOptions]
     ) -> PublishResult:
         """Commit one snapshot that sets columns to SQL expressions: `update({"total": "total * 2"}, "id = 7")`."""
-        return write_once(self.handle, lambda stage: stage.update(values, where), **options)
+        return single_write(self.handle, "update", lambda stage: stage.update(values, where), **options)
 
     def delete(self, where: str | Column, **options: Unpack[StageOptions]) -> PublishResult:
         """Commit one snapshot without the rows that match."""
-        return write_once(self.handle, lambda stage: stage.delete(where), **options)
+        return single_write(self.handle, "delete", lambda stage: stage.delete(where), **options)
 
     def merge(
         self,
@@ -221,7 +224,7 @@ class Table:
         def write(stage: Stage) -> None:
             stage.merge(rows, keys, clauses=clauses, sequence_by=sequence_by, immutable=immutable, evolve=evolve)
 
-        return write_evolving(self.handle, rows, write, evolve, **options)
+        return single_write(self.handle, "merge", write, **evolving(self.handle, rows, evolve, options))
 
     # Branches and tags
 

@@ -59,20 +59,17 @@ class MeasureCheck:
 
 @dataclass(frozen=True)
 class BatchCheck:
-    """Anything else. A DataFrame that `run` returns holds the offending rows."""
+    """Anything else. A DataFrame that `run` returns holds the offending rows.
+
+    `plan` gives its query, if it has one, with the given rows in the place of the table's.
+    """
 
     run: Callable[[Batch], Verdict | DataFrame]
     reads_table: bool = True
+    plan: Callable[[DataFrame], DataFrame] | None = None
 
 
 Check = RowCheck | ReferenceCheck | UniqueCheck | MeasureCheck | BatchCheck
-
-
-def reads_table(check: Check) -> bool:
-    """Whether the verdict can change when other rows of the table do."""
-    if isinstance(check, ReferenceCheck):
-        return check.other is None
-    return isinstance(check, UniqueCheck) or (isinstance(check, BatchCheck) and check.reads_table)
 
 
 @public

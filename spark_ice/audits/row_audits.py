@@ -6,11 +6,12 @@ Each takes `severity` ("block" or "warn"), `tolerate` (the share of new rows tha
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from pyspark.sql import Column
+from pyspark.sql.types import DataType, DoubleType, FloatType
 
 from spark_ice.audits.batch import Scope
+from spark_ice.audits.comparisons import exceeds, is_none_of
 from spark_ice.audits.model import Audit, RowCheck, Severity, Value, column_list, require_bounds
 from spark_ice.common.options import public
 from spark_ice.engine.catalyst.analysis import as_sql, checked, facts
@@ -57,8 +58,8 @@ def accepted_values(
         raise UsageError("accepted_values needs a list of one or more values.")
 
     def prepare(scope: Scope) -> RowCheck:
-        value = _path(scope, column)
-        return RowCheck(f"{quote(*value)} NOT IN ({', '.join(_constant(scope, value, item) for item in listed)})")
+        path = _path(scope, column)
+        return RowCheck(is_none_of(scope.engine, quote(*path), _type(scope, path), listed))
 
     options = {"column": column, "values": listed}
     return Audit("accepted_values", name or f"accepted_values({column})", options, prepare, severity, tolerate)
@@ -79,9 +80,10 @@ def in_range(
 
     def prepare(scope: Scope) -> RowCheck:
         path = _path(scope, column)
-        value = quote(*path)
-        tests = [f"{value} {sign} {_constant(scope, path, b)}" for sign, b in (("<", min), (">", max)) if b is not None]
-        if _type(scope, path) in ("float", "double"):
+        value, kind = quote(*path), _type(scope, path)
+        bounds = (("<", min), (">", max))
+        tests = [exceeds(scope.engine, value, kind, sign, b) for sign, b in bounds if b is not None]
+        if isinstance(kind, FloatType | DoubleType):
             tests.append(f"isnan({value})")
         return RowCheck(" OR ".join(tests), lambda files: len(path) == 1 and proofs.within(files, path[0], min, max))
 
@@ -125,22 +127,6 @@ def _path(scope: Scope, column: str) -> tuple[str, ...]:
     return (scope.column(path[0]), *path[1:])
 
 
-def _type(scope: Scope, path: tuple[str, ...]) -> str:
+def _type(scope: Scope, path: tuple[str, ...]) -> DataType:
     column = facts(scope.engine, scope.rows, [quote(*path)]).schema[0] if path[1:] else scope.rows.schema[path[0]]
-    return column.dataType.simpleString()
-
-
-def _constant(scope: Scope, path: tuple[str, ...], value: Any) -> str:
-    """A value that can be compared with the column. Spark would compare some mismatches as null, which passes."""
-    kind = _type(scope, path)
-    if isinstance(value, str) and kind != "string":
-        converted = f"try_cast({literal(value)} AS {kind})"
-        if scope.engine.rows(f"SELECT {converted} IS NULL")[0][0]:
-            raise UsageError(f"{value!r} is not a value of the type {kind}.")
-        return converted
-    if kind == "string" and not isinstance(value, str):
-        raise UsageError(f"The column holds strings, and {value!r} is not one.")
-    if getattr(value, "tzinfo", True) is None and kind == "timestamp":
-        raise UsageError(f"The time {value} has no zone, and the column holds instants.")
-    # As a double, 0.1 differs from the 0.1 that a float column holds.
-    return f"CAST({literal(value)} AS FLOAT)" if kind == "float" else literal(value)
+    return column.dataType

@@ -113,7 +113,10 @@ def aggregate(
             raise UsageError("The aggregate is not a number.")
         if over == "new":
             return MeasureCheck(text, judge)
-        return BatchCheck(lambda batch: judge(batch.engine.rows(select, {"rows": batch.table})[0][0]))
+        return BatchCheck(
+            lambda batch: judge(batch.engine.rows(select, {"rows": batch.table})[0][0]),
+            plan=lambda rows: scope.engine.sql(select, {"rows": rows}),
+        )
 
     options = {"expression": expression, "min": min, "max": max, "over": over}
     return Audit("aggregate", name or f"aggregate({expression})", options, prepare, severity)
@@ -166,8 +169,12 @@ def query(sql: str, *, severity: Severity = "block", tolerate: float = 0.0, name
         text = fill(sql, table=view("table"), new=view("new"))
         if text == sql or not statement(scope.engine, text).is_query:
             raise UsageError("It must be a query that reads {table} or {new}; the table's own name means main.")
-        scope.engine.sql(text, {"table": scope.rows, "new": scope.rows})
-        return BatchCheck(lambda batch: batch.engine.sql(text, {"table": batch.table, "new": batch.new}))
+
+        def plan(rows: DataFrame) -> DataFrame:
+            return scope.engine.sql(text, {"table": rows, "new": rows})
+
+        plan(scope.rows)
+        return BatchCheck(lambda batch: batch.engine.sql(text, {"table": batch.table, "new": batch.new}), plan=plan)
 
     return Audit("query", name or f"query({' '.join(sql.split())[:60]})", {"sql": sql}, prepare, severity, tolerate)
 

@@ -80,7 +80,7 @@ def consume(
             rows, files = changelog(changes, keys), len(changes.files.paths)
             if into:
                 value = ConsumedPosition(state.uuid, head).to_value()
-                position = Position(key, value, receipt.snapshot_id if receipt else None)
+                position = Position(key, value, receipt.snapshot_id if receipt else None, starts_over=restart)
                 snapshot = write_once(into, partial(function, rows), position=position, **stage_options).snapshot_id
                 pinned = pinned and holder.settle(head, holder.tags(state))
             else:

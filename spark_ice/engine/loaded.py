@@ -24,7 +24,10 @@ class Draft:
 
 @dataclass(frozen=True)
 class Edit:
-    """Changes to a table's metadata that land as one commit. A value of None removes a ref or a property."""
+    """Changes to a table's metadata that land as one commit. A value of None removes a ref or a property.
+
+    `unused_files` are those that only the removed snapshots name, and that may be deleted once the commit has landed.
+    """
 
     draft: Draft | None = None
     refs: Mapping[str, Ref | None] = field(default_factory=dict)
@@ -32,6 +35,7 @@ class Edit:
     remove_snapshots: Collection[int] = ()
     schema: Mapping[str, Any] | None = None
     last_column_id: int = 0
+    unused_files: Collection[str] = ()
 
     def __bool__(self) -> bool:
         return bool(self.draft or self.refs or self.properties or self.remove_snapshots or self.schema)

@@ -29,16 +29,6 @@ def view(name: str) -> str:
     return f"_ice_{name}_{threading.get_ident()}"
 
 
-class ViewDefinition:
-    """Equal to another for as long as a temporary view was not given other rows."""
-
-    def __init__(self, java: Any) -> None:
-        self._java = java
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ViewDefinition) and bool(self._java.equals(other._java))
-
-
 class Engine:
     def __init__(self, spark: SparkSession) -> None:
         self.spark = spark
@@ -83,14 +73,13 @@ class Engine:
             self.catalog(resolved.catalog).invalidateTable(self.identifier(resolved))
         return self.table(quote(*split(name)))
 
-    def temp_views(self) -> dict[tuple[str, ...], ViewDefinition]:
-        """The user's temporary views, global ones too, each with its present definition."""
-        names = [name for name in self.jvm.items(self._views.getTempViewNames()) if not name.startswith("_ice_")]
-        found: dict[tuple[str, ...], Any] = {(name,): self._views.getRawTempView(name) for name in names}
-        shared = self.java.sharedState().globalTempViewManager()
-        database = self.setting("spark.sql.globalTempDatabase") or "global_temp"
-        found |= {(database, name): shared.get(name) for name in self.jvm.items(shared.listViewNames("*"))}
-        return {name: ViewDefinition(java) for name, java in found.items()}
+    def analyzed(self, text: str) -> Any:
+        """The plan that `sql` would run, without running it."""
+        session = self._session({"spark.sql.variable.substitute": "false"} if "${" in text else {})._jsparkSession
+        skip = self.jvm.cls("org.apache.spark.sql.execution.CommandExecutionMode").SKIP()
+        with self._active():
+            state = session.sessionState()
+            return state.executePlan(state.sqlParser().parsePlan(text), skip).analyzed()
 
     def check_pattern(self, pattern: str) -> None:
         try:

@@ -28,8 +28,8 @@ def merge(
     clauses: Sequence[Clause] = UPSERT,
     sequence_by: str | Sequence[str] = (),
     immutable: str | Sequence[str] = (),
-) -> None:
-    """See `Stage.merge`."""
+) -> int:
+    """See `Stage.merge`. Returns the number of keys in the source."""
     source = to.aligned(source, extra=True)
     name, columns = to.table.name, to.table.state.columns
     keys, immutable = (pick_columns(wanted, columns, name) for wanted in (keys, immutable))
@@ -49,9 +49,10 @@ def merge(
         on = same_keys(keys, "target", "source")
         if all(clause.when != "NOT MATCHED BY SOURCE" for clause in clauses):
             if not survey["rows"]:
-                return
+                return 0
             on = " AND ".join([on, span.condition(survey, "target"), *_partition_lists(to, rows, span, survey)])
         run_merge(to, rows, on, statement, survey["rows"])
+    return int(survey["rows"])
 
 
 def run_merge(to: Destination, rows: DataFrame, on: str, clauses: str, count: int | None) -> None:

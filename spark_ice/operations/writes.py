@@ -20,6 +20,7 @@ from spark_ice.engine.session import Engine, view
 from spark_ice.errors import DataError, UsageError
 from spark_ice.names import find_column, literal, quote, split
 from spark_ice.operations.exactness import loses
+from spark_ice.operations.local_periods import require_written_periods
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,7 @@ def overwrite_partitions(to: Destination, rows: DataFrame) -> None:
             " Use overwrite(rows, where=...), or rewrite the table's files first."
         )
     _insert(to, "OVERWRITE", to.aligned(rows), mode="dynamic")
+    require_written_periods(to.engine, to.table, to.branch)
 
 
 def delete(to: Destination, where: str) -> None:

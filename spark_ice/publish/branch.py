@@ -146,3 +146,4 @@ def land(engine: Engine, edits: Sequence[tuple[LoadedTable, Edit]], send: Callab
             raise
     for loaded, edit in edits:
         drafts.delete_manifests(loaded, edit.remove_snapshots)
+        drafts.delete_files(loaded, edit.unused_files)

@@ -27,16 +27,22 @@ class Evidence(Protocol):
 
 
 class Receipts:
-    def __init__(self, table: Evidence, ref: str = MAIN) -> None:
+    def __init__(self, table: Evidence, ref: str = MAIN, *, before: Snapshot | None = None) -> None:
+        """With `before`, the receipts that stood just before that commit of the branch."""
         self._table = table
         self.state = table.state
         self.ref = ref
+        self._head = before.parent if before else table.state.head(ref)
         self.ledger = Ledger.read(table.state, ref)
 
     def token(self, token: str) -> Receipt | None:
         """The publish that used this token, if it still stands and its span has not run out."""
-        key, now = digest(token), now_ms()
-        found = self._newest(key, lambda r: key in r.tokens and not 0 < r.tokens[key] <= now, token=token)
+        return self.use_of(digest(token), token)
+
+    def use_of(self, key: str, token: str | None = None) -> Receipt | None:
+        """As `token`, by the token's digest."""
+        now = now_ms()
+        found = self._newest(key, lambda r: key in r.tokens and not 0 < r.tokens[key] <= now, token=token or key)
         return found if found and found.tokens[key] else None
 
     def position(self, name: str) -> Receipt | None:
@@ -45,11 +51,13 @@ class Receipts:
         if found is None and name in self.ledger.trimmed:
             place, anchor, _ = self._located
             if anchor is not None and name in anchor.positions:
-                return anchor
+                found = anchor
             never = place == Place() or (anchor is not None and anchor.sequence < self.ledger.trimmed[name])
-            if not never:
+            if found is None and not never:
                 raise self._unprovable(position=name)
-        return found
+        return (
+            found if found and found.positions[name] is not None else None
+        )  # None is what an undo leaves of a first value
 
     def position_names(self) -> list[str]:
         return sorted({name for receipt in self.ledger.receipts for name in receipt.positions})
@@ -59,7 +67,7 @@ class Receipts:
         _, anchor, commits = self._located
         if anchor is not None and anchor.snapshot_id == receipt.snapshot_id:
             return commits
-        return self.state.between(receipt.snapshot_id, self.state.head(self.ref))
+        return self.state.between(receipt.snapshot_id, self._head)
 
     def next(self, tokens: Mapping[str, int], positions: Mapping[str, Any]) -> Receipt:
         """The receipt for a commit on top of the branch's head."""
@@ -71,7 +79,7 @@ class Receipts:
         return {keys.LEDGER_PREFIX + self.ref: self.ledger.adding(receipt.at(snapshot), self._located[0]).text()}
 
     def _newest(self, hint: str, wanted: Callable[[Receipt], bool], **sought: str) -> Receipt | None:
-        for snapshot in self.state.ancestors(self.state.head(self.ref)):
+        for snapshot in self.state.ancestors(self._head):
             mentioned = hint in snapshot.summary.get(keys.RECEIPT, "")
             if mentioned and (receipt := Receipt.of(snapshot)) and wanted(receipt):
                 return receipt
@@ -96,7 +104,7 @@ class Receipts:
     @cached_property
     def _located(self) -> tuple[Place, Receipt | None, list[Snapshot] | None]:
         """The head's place in the ledger, the nearest receipt before it, and the commits since that receipt."""
-        head = at = self.state.head(self.ref)
+        head = at = self._head
         listed = {receipt.snapshot_id: receipt for receipt in self.ledger.receipts}
         first = min((line.first_sequence for line in self.ledger.lines.values()), default=None)
         known, earlier = dict(self.state.snapshots), earlier_states(self._table)

@@ -171,7 +171,11 @@ def _earlier_name(receipts: Receipts | None, query: str | None) -> str | None:
     """The name under which this checkpoint wrote before it was moved."""
     for receipt in reversed(receipts.ledger.receipts if receipts else ()):
         for key in receipt.positions:
-            if key.startswith(STREAM_POSITION_PREFIX + _UNNAMED) and receipt.position(key, Mark).query == query:
+            if (
+                key.startswith(STREAM_POSITION_PREFIX + _UNNAMED)
+                and receipt.positions[key]
+                and receipt.position(key, Mark).query == query
+            ):
                 return key.removeprefix(STREAM_POSITION_PREFIX)
     return None
 

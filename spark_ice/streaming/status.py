@@ -79,7 +79,7 @@ def stream_status(state: TableState) -> list[StreamStatus]:
             receipt, confirmed = receipts.position(key), True
         except ReceiptUnprovable:
             receipt, confirmed = [item for item in receipts.ledger.receipts if key in item.positions][-1], False
-        if receipt is not None:
+        if receipt is not None and receipt.positions[key] is not None:
             name, mark = key.removeprefix(STREAM_POSITION_PREFIX), receipt.position(key, Mark)
             found.append(StreamStatus.of(name, mark, receipt.snapshot_id, receipt.timestamp_ms, confirmed))
     return found

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from spark_ice.engine.catalyst.relations import reads
-from spark_ice.engine.session import Engine
-from spark_ice.errors import TableNotFound, UsageError
-from spark_ice.names import fill, quote
+from spark_ice.engine.catalyst.analysis import checked
+from spark_ice.engine.catalyst.inputs import Analysis
+from spark_ice.names import fill
 from spark_ice.operations import writes
 from spark_ice.operations.writes import Destination
 
-Action = Callable[[Destination], None]
+Action = Callable[[Destination], object]
+"""A write. Where it knows how many rows it was given, it returns that number."""
 
 
 def action_of(call: Mapping[str, Any]) -> Action:
@@ -20,8 +20,7 @@ def action_of(call: Mapping[str, Any]) -> Action:
 
     def run(to: Destination) -> None:
         if verb == "sql":
-            if "update" in arguments.lower():
-                to.require_row_level()
+            _require_resolvable(arguments, to)
             to.engine.sql(fill(arguments, table=to.sql))
         elif verb == "delete":
             writes.delete(to, arguments["where"])
@@ -31,31 +30,17 @@ def action_of(call: Mapping[str, Any]) -> Action:
     return run
 
 
-def sql_of(call: Mapping[str, Any]) -> str:
-    """All the SQL in a call."""
+def analysis_of(call: Mapping[str, Any], to: Destination) -> Analysis:
+    """What the call would read and mean on this branch, in the session as it is now."""
     ((verb, arguments),) = call.items()
-    return str(arguments) if verb == "sql" else " ".join([arguments["where"] or "", *arguments["values"].values()])
+    if verb == "sql":
+        _require_resolvable(arguments, to)
+        return Analysis.of(to.engine, fill(arguments, table=to.sql), to.table, to.branch)
+    values = ", ".join(["1", *(checked(to.engine, value) for value in arguments["values"].values())])
+    text = f"SELECT {values} FROM {to.sql} WHERE {checked(to.engine, arguments['where'] or 'true')}"
+    return Analysis.of(to.engine, text, to.table, to.branch)
 
 
-def leads_to(to: Destination, name: tuple[str, ...]) -> bool:
-    """Whether a name in a statement may stand for the destination's table, or for a view that reads it."""
-    try:
-        return not name or reads(to.engine, to.engine.table(quote(*name)), to.table)
-    except TableNotFound:  # a CTE, whose own tables are among the statement's names
-        return False
-
-
-def on_todays_views(engine: Engine, action: Action) -> Action:
-    """The action, refusing to run once a temporary view has been given other rows, as a loop over batches does."""
-    then = engine.temp_views()
-
-    def run(to: Destination) -> None:
-        now = engine.temp_views()
-        for name, definition in then.items():
-            if now.get(name) != definition:
-                raise UsageError(
-                    f"The temporary view {'.'.join(name)!r}, which it may read, was replaced or dropped since."
-                )
-        action(to)
-
-    return run
+def _require_resolvable(text: str, to: Destination) -> None:
+    if "update" in text.lower():
+        to.require_row_level()

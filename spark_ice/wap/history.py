@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from spark_ice.audits import AuditReport
 from spark_ice.common.results import Result
 from spark_ice.iceberg.state import TableState, instant
-from spark_ice.records import keys
 from spark_ice.wap.record import PublishNote
 
 
@@ -31,8 +30,7 @@ class Commit(Result):
 def history(state: TableState, head: int | None) -> list[Commit]:
     commits = []
     for snapshot in state.ancestors(head):
-        text = snapshot.summary.get(keys.PUBLISH_NOTE)
-        note = PublishNote.parse(text, f"The note on snapshot {snapshot.id}") if text else None
+        note = PublishNote.of(snapshot)
         counts = (snapshot.count("added-records"), snapshot.count("deleted-records"))
         report = AuditReport.restore(note.report) if note and note.report else None
         when, owner, tokens = instant(snapshot.timestamp_ms), note.owner if note else None, note.tokens if note else ()

@@ -14,6 +14,8 @@ from spark_ice.engine.failures import translated
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import PublishConflict
+from spark_ice.iceberg.state import MAIN
+from spark_ice.wap.blocks import warn_if_inside
 from spark_ice.wap.options import StageOptions, WriteOptions
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.stage import Stage
@@ -33,14 +35,23 @@ def write_once(table: TableHandle, write: Write, **options: Unpack[StageOptions]
     return stage.result
 
 
-def write_evolving(
-    table: TableHandle, rows: DataFrame, write: Write, evolve: bool, **options: Unpack[WriteOptions]
-) -> PublishResult:
-    """As `write_once`. With `evolve`, an audit that can't run on the new columns is refused before they are added."""
+def single_write(table: TableHandle, verb: str, write: Write, **options: Unpack[StageOptions]) -> PublishResult:
+    """As `write_once`, for one of `Table`'s own writes, in which no code of the user's runs."""
+    warn_if_inside(table, options.get("target", MAIN), verb)
+
+    def alone(stage: Stage) -> None:
+        stage.publisher.writes.is_one_call = True
+        write(stage)
+
+    return write_once(table, alone, **options)
+
+
+def evolving(table: TableHandle, rows: DataFrame, evolve: bool, options: WriteOptions) -> StageOptions:
+    """The options of a write of these rows. An audit that can't run on new columns is refused before they are added."""
     if evolve and (audits := audit_list(options.get("audits", ()))):
         engine = table.engine
         stored = read_snapshot(engine, table.load(), None)
         with translated():
             evolved = stored.unionByName(engine.adopt(rows).limit(0), allowMissingColumns=True)
         prepare(Scope(engine, evolved, table.name), audits)
-    return write_once(table, write, allow_schema_change=evolve, **options)
+    return {**options, "allow_schema_change": evolve}

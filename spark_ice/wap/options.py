@@ -37,13 +37,15 @@ class Position:
 
     `after` is the snapshot id of the receipt whose value this one follows (None: there is none). If that is not the
     standing receipt at the moment of the commit, another copy got there first and the publish is refused.
-    `force` skips that check, for work that replaces whatever is there.
+    `force` skips that check, for work that replaces whatever is there. `starts_over` says that this work takes
+    the place of all earlier work under the name.
     """
 
     name: str
     value: object
     after: int | None
     force: bool = False
+    starts_over: bool = False
 
 
 OnFailure = Literal["keep", "discard", "quarantine"] | Quarantine

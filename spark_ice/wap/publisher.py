@@ -13,7 +13,8 @@ from pyspark.sql import DataFrame
 from spark_ice.audits import Audit, AuditReport, Batch
 from spark_ice.audits.auditor import Auditor, prepare
 from spark_ice.audits.batch import Scope
-from spark_ice.audits.model import Check, reads_table
+from spark_ice.audits.dependence import Dependence
+from spark_ice.audits.model import Check
 from spark_ice.common.retry import ATTEMPTS, lost_race, retrying
 from spark_ice.engine.jvm import drafts
 from spark_ice.engine.jvm.manifests import Comparison
@@ -21,32 +22,38 @@ from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import AuditFailed, CommitConflict, PublishConflict
 from spark_ice.iceberg.fields import breaks_files
+from spark_ice.iceberg.properties import may_delete
 from spark_ice.iceberg.state import FOREVER_MS, Ref, now_ms
 from spark_ice.names import TableName
 from spark_ice.publish.branch import Branch, kept, land
 from spark_ice.records import keys
 from spark_ice.records.model import digest
+from spark_ice.wap.lineage import correction
 from spark_ice.wap.opening import earlier_publish
 from spark_ice.wap.quarantine import SideTable, quarantine
-from spark_ice.wap.record import PublishNote, StageRecord
+from spark_ice.wap.record import OUTSIDE_WRITE, PublishNote, Restored, StageRecord
 from spark_ice.wap.replay import obstacle
+from spark_ice.wap.rerun import Writes
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.workspace import Workspace
 
 
 @dataclass
 class Publisher:
-    """`rerun` does the stage's writes again on another branch; it returns False if it can't."""
+    """`verdict_is_new` is true while no code of the user's has run since the last audit."""
 
     workspace: Workspace
     audits: Sequence[Audit]
-    rerun: Callable[[Branch | None], bool]
+    writes: Writes
     side: SideTable | None
     follows_target: bool = True
     report: AuditReport | None = None
     others: Callable[[], Mapping[TableName, DataFrame]] = field(default=dict)
     replays: int = 0
     reruns: int = 0
+    verdict_is_new: bool = False
+    _audits_again: bool = False
+    _settled: int | None = None
     _tried_schema: int | None = None
 
     @property
@@ -54,6 +61,8 @@ class Publisher:
         return self.workspace.record
 
     def publish(self) -> PublishResult:
+        self.doubt_old_verdict()
+
         def attempt() -> PublishResult:
             loaded, ready = self.get_ready()
             if isinstance(ready, PublishResult):
@@ -68,6 +77,12 @@ class Publisher:
                 self._refuse(f"other writers committed first {ATTEMPTS} times in a row")
             raise
 
+    def doubt_old_verdict(self) -> None:
+        """An audit that reads other tables is run again, since they may have changed after it passed."""
+        self._audits_again = False
+        if self.record.audited is not None and not self.verdict_is_new and len(self.audits) == len(self.record.audits):
+            self._audits_again = self._dependence(self.workspace.table.load()).on_others
+
     def get_ready(self) -> tuple[LoadedTable, Edit | PublishResult]:
         """The edit that publishes the audited work on this version of the table; or the result, if none is needed."""
         while True:
@@ -77,9 +92,11 @@ class Publisher:
             self.workspace.require_open(loaded.state)
             head = self._head(loaded)
             files = Comparison(loaded, self.record.branch.base, head)
-            if self._catch_up(loaded, files):
+            if self._settle_lineage(loaded, head) or self._catch_up(loaded, files):
                 continue
-            if (self.record.audited, self.record.audited_schema_id) != (head, loaded.state.schema["schema-id"]):
+            audited = (self.record.audited, self.record.audited_schema_id)
+            if self._audits_again or audited != (head, loaded.state.schema["schema-id"]):
+                self._audits_again = False
                 self.audit(loaded)
                 if self.audits:
                     continue
@@ -172,7 +189,8 @@ class Publisher:
         """Bring the stage onto the target's head if that takes a commit, and say whether it did."""
         branch = self.record.branch
         head = Branch.new(loaded.state, branch.target).base if branch.base is None else loaded.state.head(branch.target)
-        if head == branch.base:
+        is_outdated = loaded.state.format_version >= 3 and drafts.adds_position_delete_files(files)
+        if head == branch.base and not is_outdated:
             return False
         if not self.follows_target:
             self._refuse(f"{branch.target} moved")
@@ -180,26 +198,46 @@ class Publisher:
             self._refuse(f"{branch.target} moved {ATTEMPTS} times while the stage was catching up")
         if head is None and branch.target not in loaded.state.refs and branch.target != "main":
             self._refuse(f"the branch {branch.target} was dropped")
-        why = obstacle(self.workspace.table.engine, loaded, files, self.record.steps, branch.base, head)
+        why = "the table was upgraded to a format that does not take the stage's delete files" if is_outdated else None
+        why = why or obstacle(self.workspace.table.engine, loaded, files, self.record.steps, branch.base, head)
         if why is None:
-            if not any(reads_table(check) for check in self.checks(loaded)):
+            if not self._dependence(loaded).on_table:
                 self.replays = 1
                 return False
             moved, edit = branch.rebasing(loaded, files)
+            edit = self._tidying(loaded, edit, files)
             assert edit.draft is not None
             self.workspace.commit_once(
                 loaded, replace(self.record, branch=moved, head=edit.draft.snapshot.id, audited=None), edit
             )
-            self.replays += 1
-        elif self.rerun(None):
-            self.workspace.redo(head, head, self._run_again, quarantined=(), schema_id=loaded.state.schema["schema-id"])
-            self.reruns += 1
+            self.replays, self._settled = self.replays + 1, edit.draft.snapshot.id
+        elif hindrance := self.writes.obstacle():
+            self._refuse(f"{branch.target} moved ({why}), and {hindrance}")
         else:
-            self._refuse(f"{branch.target} moved ({why}), and its writes can't be run again from here")
+            schema = loaded.state.schema["schema-id"]
+            self.workspace.redo(head, head, self.writes.run_again, quarantined=(), schema_id=schema)
+            self.reruns += 1
         return True
 
-    def _run_again(self, fork: Branch) -> None:
-        self.rerun(fork)
+    def _dependence(self, loaded: LoadedTable) -> Dependence:
+        return Dependence.of(self.workspace.table.engine, loaded, self.checks(loaded))
+
+    def _settle_lineage(self, loaded: LoadedTable, head: int) -> bool:
+        """Say whether rows had to be rewritten so that they take the sequence number of the publish."""
+        space, base = self.workspace, self.record.branch.base
+        if head == self._settled or not (update := correction(loaded.state, base, head)):
+            return False
+        was_audited = self.record.audited == head
+        space.redo(base, head, lambda fork: self.writes.run(update, fork))
+        space.update(audited=self.record.head if was_audited else None)  # no value has changed
+        self._settled = self.record.head
+        return True
+
+    def _tidying(self, loaded: LoadedTable, edit: Edit, files: Comparison) -> Edit:
+        """Files that one write added and the next replaced go with the staged snapshots: no expiry would see them."""
+        if not may_delete(loaded.state) or any(step.verb == OUTSIDE_WRITE for step in self.record.steps):
+            return edit  # a write from outside may have added files that are someone else's
+        return replace(edit, unused_files=drafts.passing_files(loaded, edit.remove_snapshots, files))
 
     def _edit(self, loaded: LoadedTable, files: Comparison) -> Edit:
         record = self.record
@@ -208,12 +246,14 @@ class Publisher:
         if record.tag is not None and record.tag in loaded.state.refs:
             self._refuse(f"a ref named {record.tag!r} was made meanwhile")
         who = (record.branch.id, record.name, record.owner, record.tokens[:20])
-        note = PublishNote(*who, record.written_ms, record.report, sum(record.quarantined))
+        restored = record.restores or Restored(dict.fromkeys(record.revokes, 0), {})
+        filed = self.side.filed() if self.side and record.quarantined else restored.quarantine
+        note = PublishNote(*who, record.written_ms, record.report, sum(record.quarantined), filed)
         tokens = {digest(token): min(FOREVER_MS, now_ms() + record.token_span_ms) for token in record.tokens}
-        positions = {record.position.name: record.position.value} if record.position else {}
-        edit = record.branch.publishing(
-            loaded, files, {**tokens, **dict.fromkeys(record.revokes, 0)}, positions, {keys.PUBLISH_NOTE: note.text()}
-        )
+        positions = {record.position.name: record.position.value} if record.position else restored.positions
+        summary = {keys.PUBLISH_NOTE: note.text()}
+        edit = record.branch.publishing(loaded, files, {**tokens, **restored.tokens}, positions, summary)
+        edit = self._tidying(loaded, edit, files)
         assert edit.draft is not None
         refs = {record.tag: Ref(edit.draft.snapshot.id, "tag")} if record.tag else {}
         refs |= {record.pin[0]: kept(record.pin[1], "tag")} if record.pin else {}

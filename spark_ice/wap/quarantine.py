@@ -23,7 +23,7 @@ from spark_ice.publish.branch import Branch
 from spark_ice.records.keys import QUARANTINE
 from spark_ice.records.model import Ownership
 from spark_ice.wap.options import Quarantine
-from spark_ice.wap.record import StageRecord
+from spark_ice.wap.record import Quarantined, StageRecord
 from spark_ice.wap.row_delta import apply_rows
 from spark_ice.wap.workspace import Workspace
 
@@ -33,20 +33,24 @@ OpenStage = Callable[..., Any]
 """The Stage class: the side table is written through a stage of its own."""
 
 
+def quarantine_table(table: TableHandle, name: str | None) -> TableHandle:
+    default = table.name.sibling(f"{table.name.name}_quarantine")
+    return TableHandle(table.engine, table.engine.resolve(name) if name else default)
+
+
+def batch_name(table: TableHandle, target: str, work: str) -> str:
+    return f"{table.name} {target}: {work}"
+
+
 class SideTable:
     """Rows are filed under their batch's name, so a rerun replaces what a crashed run put there."""
 
     def __init__(self, table: TableHandle, record: StageRecord, open_stage: OpenStage) -> None:
         self.policy = record.quarantine or Quarantine()
-        default = table.name.sibling(f"{table.name.name}_quarantine")
-        self.table = TableHandle(
-            table.engine, table.engine.resolve(self.policy.table) if self.policy.table else default
-        )
+        self.table = quarantine_table(table, self.policy.table)
         self._open, self._source, self._record = open_stage, table, record
         position = record.position and f"{record.position.name} after {record.position.after}"
-        self._batch = f"{table.name} {record.branch.target}: " + (
-            ", ".join(record.tokens) or position or record.branch.id
-        )
+        self._batch = batch_name(table, record.branch.target, ", ".join(record.tokens) or position or record.branch.id)
 
     def check(self) -> None:
         if (found := self.table.find()) and QUARANTINE not in found.state.properties:
@@ -62,23 +66,39 @@ class SideTable:
             stage.delete(self._from(round_number))
             stage.append(filed, evolve=True)
 
+    def filed(self) -> Quarantined:
+        return Quarantined(self.policy.table, self._batch, self._since_ms(), now_ms() + 1)
+
     def withdraw(self) -> None:
         """Remove the rows of a stage that is gone unpublished. Those filed under a token wait for its rerun."""
         record = self._record
         if not (record.tokens or record.position or record.published_as(self._source.load().state)):
-            self.clear_from(0)
+            self._delete(self._from(0))
 
     def clear_from(self, round_number: int) -> None:
-        """Remove what an earlier run of this batch quarantined and this run did not."""
-        stale, found = self._from(round_number), self.table.find()
+        """Remove what an earlier run of this batch quarantined and this run did not.
+
+        A consumer that starts over judges every row anew, so what its earlier batches quarantined goes too.
+        """
+        stale, position = self._from(round_number), self._record.position
+        if position and position.starts_over:
+            earlier = literal(batch_name(self._source, self._record.branch.target, f"{position.name} after "))
+            stale = f"({stale}) OR (startswith({BATCH}, {earlier}) AND {BATCH} <> {literal(self._batch)})"
+        self._delete(stale)
+
+    def _delete(self, stale: str) -> None:
+        found = self.table.find()
         if found and self.table.engine.rows(f"SELECT 1 FROM {self.table.name.sql} WHERE {stale} LIMIT 1"):
             with self._open(self.table) as stage:
                 stage.delete(stale)
 
     def _from(self, round_number: int) -> str:
+        since = f"timestamp_millis({self._since_ms()})"
+        return f"{BATCH} = {literal(self._batch)} AND {ROUND} >= {round_number} AND _ice_at > {since}"
+
+    def _since_ms(self) -> int:
         # A token may be used again after its span, and rows that old belong to its earlier publish.
-        since = max(0, now_ms() - self._record.token_span_ms) if self._record.tokens else 0
-        return f"{BATCH} = {literal(self._batch)} AND {ROUND} >= {round_number} AND _ice_at > timestamp_millis({since})"
+        return max(0, now_ms() - self._record.token_span_ms) if self._record.tokens else 0
 
 
 def quarantine(
@@ -105,7 +125,8 @@ def quarantine(
     with engine.materialize(with_reasons(engine, batch.new, audits, failed, auditor.neighbours(failed))) as judged:
         good, bad = partition(judged)
         count, before = batch.count(bad), sum(record.quarantined)
-        share = (count + before) / ((report.rows or 0) + before)
+        # A write may be given rows that the table has already, and those are not among the new ones.
+        share = (count + before) / max((report.rows or 0) + before, sum(step.rows or 0 for step in record.steps))
         if share > side.policy.max_share or not count:
             return f"a share of {share:.3g} offends, and at most {side.policy.max_share:g} may be quarantined"
         side.store(bad, len(record.quarantined), batch.loaded.state.format_version)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from spark_ice.common.results import Result
-from spark_ice.iceberg.state import TableState, instant, now_ms
+from spark_ice.iceberg.state import Snapshot, TableState, instant, now_ms
 from spark_ice.publish.branch import Branch
 from spark_ice.records.keys import PUBLISH_NOTE, STAGE_PREFIX
 from spark_ice.records.model import Record
 from spark_ice.wap.options import Position, Quarantine
 
+OUTSIDE_WRITE = "outside write"
 State = Literal["writing", "written", "audited", "failed"]
 
 
@@ -24,7 +25,8 @@ class Step:
     `reads` is what its outcome depends on: nothing, the rows that match `where`, the rows with the `keys` that it
     wrote, or anything. `call` is the method and arguments that run it again, if they hold no DataFrame.
     `zone` is the session's time zone, where the text's meaning may depend on it. `deletes` marks a merge or a
-    statement that may delete rows.
+    statement that may delete rows. `meaning` is a digest of a statement's analyzed plan, which a rerun must match.
+    `rows` counts the rows that the write was given, where that is known.
     """
 
     verb: str
@@ -34,6 +36,31 @@ class Step:
     call: Mapping[str, Any] | None = None
     zone: str | None = None
     deletes: bool = False
+    meaning: str | None = None
+    rows: int | None = None
+
+
+@dataclass(frozen=True)
+class Quarantined:
+    """Where a publish's rejected rows lie: under `batch`, within that time, in `table` (None: the default one).
+
+    On the undo of a publish, `withdrawn` is that publish's snapshot.
+    """
+
+    table: str | None
+    batch: str
+    since_ms: int
+    until_ms: int
+    withdrawn: int | None = None
+
+
+@dataclass(frozen=True)
+class Restored:
+    """What an undo puts back with the rows: each token's digest and end (0: it is free), and each position's value."""
+
+    tokens: Mapping[str, int]
+    positions: Mapping[str, Any]
+    quarantine: Quarantined | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +74,12 @@ class PublishNote(Record):
     written_ms: int | None
     report: Mapping[str, Any] | None
     quarantined: int
+    quarantine: Quarantined | None = None
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> PublishNote | None:
+        text = snapshot.summary.get(PUBLISH_NOTE)
+        return cls.parse(text, f"The note on snapshot {snapshot.id}") if text else None
 
 
 @dataclass(frozen=True)
@@ -101,6 +134,7 @@ class StageRecord(Record):
     report: Mapping[str, Any] | None = None
     quarantined: Sequence[int] = ()
     schema_changes: Sequence[str] = ()
+    restores: Restored | None = None
 
     @property
     def key(self) -> str:

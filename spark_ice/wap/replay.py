@@ -35,6 +35,8 @@ def obstacle(
             return None
         if not reading or any(step.reads == "anything" for step in reading):
             return "its rows changed, and the stage's writes may depend on any of them"
+        if not _keys_are_all_staged(steps):
+            return "its rows changed, and the stage no longer holds every key that it merged"
         if any(step.zone not in (None, engine.time_zone) for step in reading):
             return "its rows changed, and the stage was written in another time zone"
         reader = FileReader(engine, table)
@@ -52,3 +54,13 @@ def obstacle(
             return "its columns changed"
         finally:
             reader.close()
+
+
+def _keys_are_all_staged(steps: Sequence[Step]) -> bool:
+    """A merge's keys are looked up in the staged files, so no later write may have removed or changed one."""
+    return all(
+        later.verb == "append" or (later.reads == "keys" and set(later.keys) == set(step.keys))
+        for index, step in enumerate(steps)
+        if step.reads == "keys"
+        for later in steps[index + 1 :]
+    )

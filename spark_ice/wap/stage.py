@@ -9,6 +9,7 @@ from typing import Literal
 
 from pyspark.sql import DataFrame
 
+import spark_ice.wap.blocks as blocks
 from spark_ice.audits import Audit, AuditReport, from_spec
 from spark_ice.audits.model import audit_list
 from spark_ice.audits.specs import to_spec
@@ -62,6 +63,7 @@ class Stage(Verbs):
         require_choice("on_conflict", on_conflict, ("retry", "fail"))
         if name is not None and not (isinstance(name, str) and name):
             raise UsageError(f"A stage's name is a string that is not empty, not {name!r}.")
+        blocks.discard_left(table)
         loaded, audits = table.load(), audit_list(audits)
         branch, now = Branch.new(loaded.state, target), now_ms()
         record = StageRecord(
@@ -125,7 +127,7 @@ class Stage(Verbs):
     ) -> None:
         super().__init__(Workspace(table, record), fresh=fresh)
         side = SideTable(table, record, Stage) if record.quarantine is not None else None
-        self.publisher: Publisher = Publisher(self._workspace, audits, self._rerun, side, follows_target)
+        self.publisher: Publisher = Publisher(self._workspace, audits, self._writes, side, follows_target)
         self._publishes = publish
         self._lacking: list[str] = []
         self._entered_with = record
@@ -205,6 +207,7 @@ class Stage(Verbs):
     def discard(self) -> None:
         """Drop the stage, in one commit. Its files go with the next snapshot expiry."""
         if self._result is None:
+            blocks.leave(self._workspace)
             self.publisher.discard()
             self._result = self.publisher.result(published=False)
 
@@ -212,10 +215,12 @@ class Stage(Verbs):
         if self._result is None and not self._fresh:
             self._require_whole(audits=False)
         self._in_block, self._entered_with = True, self._workspace.record
+        blocks.enter(self._workspace)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._in_block = False
+        blocks.leave(self._workspace)
         if self._result is not None or getattr(error, "stage", None) == self.name:
             return  # closed, or failed in stage.audit() or stage.publish(), which have dealt with it
         if error is not None:
@@ -227,6 +232,7 @@ class Stage(Verbs):
     def seal(self) -> None:
         """Note that the block's writes are complete. It commits nothing."""
         self._in_block = False
+        blocks.leave(self._workspace)
         if (record := self._workspace.record).state == "writing":
             self._workspace.update(state="written" if record.audited is None else "audited")
 
@@ -242,6 +248,8 @@ class Stage(Verbs):
             elif self._entered_with.branch == self._workspace.record.branch:
                 self._workspace.take_back(self._entered_with)
         except SparkIceError as failure:
+            if self._fresh:
+                blocks.discard_later(self._workspace)
             log.warning(
                 "The stage %s of %s is left for maintenance: %s", self.name, self._workspace.table.name, failure
             )

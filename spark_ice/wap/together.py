@@ -102,6 +102,8 @@ class StageGroup:
             for stage in self._open():
                 stage.audit()
             if heads == [stage.publisher.record.head for stage in self._open()]:
+                for stage in self._open():
+                    stage.publisher.verdict_is_new = True
                 return
 
     def _publish_in_turn(self) -> None:

@@ -1,22 +1,25 @@
-"""Takes back what a publish did."""
+"""Takes back a publish: its rows, and the tokens, positions and quarantined rows that came with them."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any, Literal
 
 from spark_ice.changes import SIGN, ChangeSet
-from spark_ice.common.retry import retrying
+from spark_ice.common.retry import lost_race, retrying
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.loaded import Edit
+from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.session import view
-from spark_ice.errors import SnapshotNotFound, UsageError
-from spark_ice.iceberg.state import MAIN
-from spark_ice.names import quote_all
+from spark_ice.errors import CommitConflict, PublishConflict, SnapshotNotFound, SparkIceError, UsageError
+from spark_ice.iceberg.state import MAIN, Snapshot
+from spark_ice.names import literal, quote_all
 from spark_ice.operations.writes import Destination
 from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
+from spark_ice.records import keys
 from spark_ice.wap.once import write_once
-from spark_ice.wap.record import Step
+from spark_ice.wap.quarantine import BATCH, batch_name, quarantine_table
+from spark_ice.wap.record import PublishNote, Quarantined, Restored, Step
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.row_delta import apply_rows
 from spark_ice.wap.stage import Stage
@@ -24,29 +27,48 @@ from spark_ice.wap.stage import Stage
 
 def undo(table: TableHandle, publish: int | str, target: str = MAIN) -> PublishResult:
     """See `Table.undo`."""
-    return retrying(lambda: _undo(table, publish, target))
+
+    def attempt() -> tuple[Snapshot, PublishResult]:
+        snapshot = _find(loaded := table.load(), publish, target)
+        return snapshot, _undo(table, loaded, snapshot, target)
+
+    snapshot, result = retrying(attempt, when=_may_plan_again)
+    if (filed := _filed(table, snapshot, target)) and not result.already_published:
+        _undo_quarantine(table, filed, snapshot)
+    return result
 
 
-def _undo(table: TableHandle, publish: int | str, target: str) -> PublishResult:
-    loaded = table.load()
-    state, receipts = loaded.state, Receipts(loaded, target)
+def _may_plan_again(failure: SparkIceError) -> bool:
+    return lost_race(failure) or (isinstance(failure, PublishConflict) and failure.can_redo)
+
+
+def _find(loaded: LoadedTable, publish: int | str, target: str) -> Snapshot:
+    state = loaded.state
     if isinstance(publish, str):
-        if (by_token := receipts.token(publish)) is None:
-            raise UsageError(f"No publish with the token {publish!r} stands on {target} of {table.name}.")
+        if (by_token := Receipts(loaded, target).token(publish)) is None:
+            raise UsageError(f"No publish with the token {publish!r} stands on {target} of {loaded.name}.")
         publish = by_token.snapshot_id
     snapshot = next((s for s in state.ancestors(state.head(target)) if s.id == publish), None)
     if snapshot is None or (snapshot.parent is not None and snapshot.parent not in state.snapshots):
         raise SnapshotNotFound(
-            f"Snapshot {publish} or its parent is not in the retained history of {target} of {table.name}.",
-            table=table.name,
+            f"Snapshot {publish} or its parent is not in the retained history of {target} of {loaded.name}.",
+            table=loaded.name,
             point=publish,
         )
+    return snapshot
+
+
+def _undo(table: TableHandle, loaded: LoadedTable, snapshot: Snapshot, target: str) -> PublishResult:
+    state, token = loaded.state, f"undo {snapshot.id}"
     if snapshot.id == state.head(target) and snapshot.parent is not None:
         loaded.commit(Edit(refs={target: replace(state.refs[target], snapshot_id=snapshot.parent)}))
         table.engine.refresh_cached(table.name)
         return PublishResult(str(table.name), target, True, snapshot.parent)
-    receipt = Receipt.of(snapshot)
-
+    if done := Receipts(loaded, target).token(token):
+        return PublishResult(str(table.name), target, False, done.snapshot_id, already_published=True)
+    filed = _filed(table, snapshot, target)
+    filed = filed and replace(filed, withdrawn=snapshot.id if filed.withdrawn is None else None)
+    restored = Restored(_tokens(loaded, snapshot, target), _positions(loaded, snapshot, target), filed)
     with ChangeSet(table.engine, loaded, snapshot.parent, snapshot.id) as changes:
 
         def revert(to: Destination) -> None:
@@ -54,9 +76,77 @@ def _undo(table: TableHandle, publish: int | str, target: str) -> PublishResult:
             apply_rows(to, table.engine.sql(inverse, {"rows": changes.net()}))
 
         def write(stage: Stage) -> None:
-            stage.publisher.workspace.update(
-                revokes=[key for key, until in (receipt.tokens if receipt else {}).items() if until]
-            )
+            if stage.already_published:
+                return
+            if stage.publisher.record.branch.base != state.head(target):
+                raise CommitConflict(f"{table.name} moved while the undo was being planned.", table=table.name)
+            stage.publisher.workspace.update(restores=restored)
             stage.apply(Step("undo", "anything"), revert)
 
-        return write_once(table, write, target=target, token=f"undo {publish}", on_failure="discard")
+        # What is put back was decided on this head, so a position that moves meanwhile means planning again.
+        follows: Literal["retry", "fail"] = "fail" if restored.positions else "retry"
+        return write_once(table, write, target=target, token=token, on_failure="discard", on_conflict=follows)
+
+
+def _tokens(loaded: LoadedTable, snapshot: Snapshot, target: str) -> dict[str, int]:
+    """The publish's own tokens become free, and those that it freed, being an undo itself, are used again."""
+    receipt, now, before = Receipt.of(snapshot), Receipts(loaded, target), Receipts(loaded, target, before=snapshot)
+    tokens = {}
+    for key, until in (receipt.tokens if receipt else {}).items():
+        standing = now.use_of(key)
+        if until and (standing is None or standing.tokens[key] == until):
+            tokens[key] = 0
+        elif not until and standing is not None:
+            raise PublishConflict(
+                f"Snapshot {snapshot.id} of {loaded.name} freed a token that snapshot {standing.snapshot_id} has used"
+                " since, so undoing it would give that work twice. Nothing was changed. Undo the later one first.",
+                table=loaded.name,
+            )
+        elif not until and (earlier := before.use_of(key)):
+            tokens[key] = earlier.tokens[key]
+    return tokens
+
+
+def _positions(loaded: LoadedTable, snapshot: Snapshot, target: str) -> dict[str, Any]:
+    """A position that no later publish has moved goes back to its value before. Later work keeps its own."""
+    receipt, positions = Receipt.of(snapshot), {}
+    for name, value in (receipt.positions if receipt else {}).items():
+        if name == keys.SOURCE_POSITION:  # to a derived table the undo is a write from outside, so it rebuilds
+            continue
+        now, before = (_value(Receipts(loaded, target, before=at), name) for at in (None, snapshot))
+        if before != value and now == value:
+            positions[name] = before
+        elif before != value and name == keys.CDC_POSITION:
+            raise PublishConflict(
+                f"Later changes to {loaded.name} were applied on top of the deletes or versions that snapshot"
+                f" {snapshot.id} brought, and would bring them back. Nothing was changed. Undo the later ones first,"
+                " or roll the table back and apply the right events again.",
+                table=loaded.name,
+            )
+    return positions
+
+
+def _value(receipts: Receipts, name: str) -> Any:
+    receipt = receipts.position(name)
+    return receipt.positions[name] if receipt else None
+
+
+def _filed(table: TableHandle, snapshot: Snapshot, target: str) -> Quarantined | None:
+    note = PublishNote.of(snapshot)
+    if note is None or note.quarantine or not note.quarantined:
+        return note.quarantine if note else None
+    # The first release did not note the place, so these are its defaults.
+    return Quarantined(None, batch_name(table, target, ", ".join(note.tokens) or note.id), 0, snapshot.timestamp_ms + 1)
+
+
+def _undo_quarantine(table: TableHandle, filed: Quarantined, undone: Snapshot) -> None:
+    """This follows the table's own commit, so a crash between the two leaves rows too many there, and loses none."""
+    side = quarantine_table(table, filed.table)
+    if (found := side.find()) is None:
+        return
+    if filed.withdrawn is None:
+        when = f"_ice_at BETWEEN timestamp_millis({filed.since_ms}) AND timestamp_millis({filed.until_ms})"
+        where = f"{BATCH} = {literal(filed.batch)} AND {when}"
+        write_once(side, lambda stage: stage.delete(where), token=f"withdraw {undone.id}")
+    elif Receipts(found).token(token := f"withdraw {filed.withdrawn}"):
+        undo(side, token)

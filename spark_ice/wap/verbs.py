@@ -6,7 +6,6 @@ import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any, TypeVar, cast
 
 from pyspark.sql import Column, DataFrame
@@ -14,26 +13,23 @@ from typing_extensions import Unpack
 
 from spark_ice.clauses import UPSERT, Clause
 from spark_ice.common.options import public
-from spark_ice.common.retry import retrying
 from spark_ice.engine.catalyst.analysis import as_sql, facts, statement
-from spark_ice.engine.catalyst.relations import reads
+from spark_ice.engine.catalyst.inputs import Analysis, Inputs
 from spark_ice.engine.jvm.evolve import Evolution, evolve
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import view
-from spark_ice.errors import CommitConflict, PublishConflict, UsageError
+from spark_ice.errors import UsageError
 from spark_ice.iceberg.state import now_ms
-from spark_ice.names import fill, mentions, pick_columns, quote, split
+from spark_ice.names import fill, mentions, pick_columns, split
 from spark_ice.operations import evolution, writes
 from spark_ice.operations.merge import merge
-from spark_ice.operations.writes import Destination
-from spark_ice.publish.branch import Branch
-from spark_ice.wap.calls import Action, action_of, leads_to, on_todays_views, sql_of
+from spark_ice.wap.calls import Action, action_of, analysis_of
 from spark_ice.wap.record import Step
+from spark_ice.wap.rerun import Repeatable, Writes
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.workspace import Workspace
 
-_WRITE_ATTEMPTS = 8
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -55,7 +51,7 @@ class Verbs:
         self._result: PublishResult | None = None
         self._in_block = False
         self._was_read = False
-        self._actions: dict[int, Action] = {}
+        self._writes = Writes(workspace)
 
     @_in_turn
     def append(self, rows: DataFrame, *, evolve: bool = False) -> None:
@@ -121,7 +117,7 @@ class Verbs:
 
         A query commits nothing, and returns its rows.
         """
-        table, branch = self._workspace.table, self._workspace.record.branch
+        table = self._workspace.table
         if not self._is_live():
             on_target = fill(text, table=table.name.sql)
             return table.engine.sql(on_target) if statement(table.engine, on_target).is_query else None
@@ -139,12 +135,13 @@ class Verbs:
             )
         if parsed.evolves:
             raise UsageError(f"This may change the schema of {table.name}. Use stage.merge(..., evolve=True) for that.")
-        blind = parsed.appends and filled.count(branch.name) == 1 and not any(leads_to(to, n) for n in parsed.others)
+        found = analysis_of({"sql": text}, to)
+        blind = parsed.appends and not found.inputs.branches
         step = Step(
             "append" if parsed.appends else "sql", "nothing" if blind else "anything", zone=table.engine.time_zone
         )
         step = replace(step, deletes=not parsed.appends and mentions(text, "delete"))
-        self._call(step, {"sql": text}, self_contained=not parsed.others)
+        self._call(step, {"sql": text}, found, is_stored=not parsed.others)
         return None
 
     @_in_turn
@@ -163,66 +160,38 @@ class Verbs:
 
         That is not done if one of the `inputs` reads this table: a DataFrame may stay at an older snapshot.
         """
-        if not self._is_live():
-            return
+        if self._is_live():
+            loaded = self._workspace.load()
+            found = [Inputs.of(self._workspace.table.engine, rows, loaded) for rows in inputs]
+            self._apply(loaded, step, Repeatable(action, found), is_stale=any(one.branches for one in found))
+
+    def _apply(self, loaded: LoadedTable, step: Step, write: Repeatable, *, is_stale: bool) -> None:
+        """`is_stale`: run again, the write would still see this table as it was."""
         space = self._workspace
-        loaded = space.load()
         self._require_finished()
         space.notice_outside_writes(loaded.state)
-        if self._was_read or any(reads(space.table.engine, rows, loaded) for rows in inputs):
+        before = space.record
+        if self._was_read or is_stale:
             step = replace(step, reads="anything", call=None)
         else:
-            self._actions[len(space.record.steps)] = action
-        before = space.record
-        space.update(state="writing", audited=None, report=None, written_ms=before.written_ms or now_ms())
-        if before.state != "writing":
-            space.save()
+            self._writes.held[len(before.steps)] = write
         try:
-            self._run(action, space.record.branch, loaded if before.state == "writing" else None)
+            space.update(state="writing", audited=None, report=None, written_ms=before.written_ms or now_ms())
+            if before.state != "writing":
+                space.save()
+            taken = self._writes.run(write.action, before.branch, loaded if before.state == "writing" else None)
+            after = space.table.load().state
         except BaseException:
-            self._actions.pop(len(before.steps), None)
+            self._writes.held.pop(len(before.steps), None)
             space.take_back(before)
             raise
-        space.update(steps=(*before.steps, step), head=space.table.load().state.head(before.branch.name))
+        head = after.head(before.branch.name)
+        if step.verb in ("append", "overwrite") and head is not None and head != before.head:
+            taken = after.snapshots[head].count("added-records")
+        space.update(steps=(*before.steps, replace(step, rows=taken)), head=head)
         if not self._in_block:
             space.update(state="written")
             space.save()
-
-    def _run(self, action: Action, branch: Branch, loaded: LoadedTable | None = None) -> None:
-        space = self._workspace
-        versions = chain([first := loaded or space.load()], iter(space.load, None))
-        start = first.state.head(branch.name)
-
-        def attempt() -> None:
-            if (now := next(versions)).state.head(branch.name) != start:  # a write of several commits lost its second
-                space.reset(branch, start)
-                now = space.load()
-            action(Destination(space.table.engine, now, branch.name))
-
-        try:
-            retrying(attempt, limit=_WRITE_ATTEMPTS)  # Iceberg gives up after a few, though the branch is ours alone
-        except Exception as failure:
-            if not isinstance(failure, CommitConflict):
-                space.load()  # if the stage was taken away, that is the better error
-            raise
-
-    def _rerun(self, fork: Branch | None) -> bool:
-        """Run every write again on `fork`; with None, only say whether that can be done."""
-        steps = self._workspace.record.steps
-        if not steps or not all(index in self._actions or step.call for index, step in enumerate(steps)):
-            return False
-        if any(step.zone not in (None, self._workspace.table.engine.time_zone) for step in steps):
-            return False
-        for index, step in enumerate(steps if fork else ()):
-            assert fork is not None
-            try:
-                self._run(self._actions.get(index) or action_of(step.call or {}), fork)
-            except UsageError as failure:
-                name, table = self._workspace.record.name, self._workspace.table.name
-                message = f"{fork.target} of {table} moved, and the stage {name!r} can't be run again."
-                kept = f"{message} It is kept. {failure}"
-                raise PublishConflict(kept, name, table=table, reason=f"{message} {failure}") from failure
-        return True
 
     @_in_turn
     def _stated(self, verb: str, where: str | Column | None, values: Mapping[str, str | Column] | None = None) -> None:
@@ -234,16 +203,23 @@ class Verbs:
         text = None if where is None else as_sql(shape, where)
         texts = {name: as_sql(shape, value) for name, value in (values or {}).items()}
         step, row_only = self._reading(verb, text, list(texts.values()))
-        self._call(step, {verb: {"where": text, "values": texts}}, self_contained=row_only)
+        call = {verb: {"where": text, "values": texts}}
+        self._call(
+            step, call, None if row_only else analysis_of(call, self._workspace.destination()), is_stored=row_only
+        )
 
-    def _call(self, step: Step, call: Mapping[str, Any], *, self_contained: bool) -> None:
-        """A write that reads other tables is not stored: in another process, later, they may hold other rows."""
-        if self_contained:
-            self.apply(replace(step, call=call), action_of(call))
-        else:
-            engine = self._workspace.table.engine
-            views = [engine.table(quote(*name)) for name in engine.temp_views() if mentions(sql_of(call), name[-1])]
-            self.apply(step, on_todays_views(engine, action_of(call)), views)
+    def _call(self, step: Step, call: Mapping[str, Any], found: Analysis | None, *, is_stored: bool) -> None:
+        """A write that reads other tables is not stored: no other process could tell whether they have changed."""
+        inputs = [found.inputs] if found else []
+        is_stored = is_stored and not any(one.reads_elsewhere for one in inputs)
+        step = replace(step, call=call if is_stored else None, meaning=found.meaning if found else None)
+        # A temporary view may hold a DataFrame, and that may stay at an older snapshot of this table.
+        is_stale = (
+            found is not None
+            and found.has_temporary_view
+            and bool(found.inputs.branches - {self._workspace.record.branch.name})
+        )
+        self._apply(self._workspace.load(), step, Repeatable(action_of(call), inputs, call), is_stale=is_stale)
 
     def _reading(self, verb: str, where: str | None, values: Sequence[str] = ()) -> tuple[Step, bool]:
         """The step, and whether its expressions depend on the row alone."""

@@ -17,7 +17,7 @@ from spark_ice.iceberg.state import TableState, now_ms
 from spark_ice.operations.refs import idle_adoption_pins
 from spark_ice.operations.writes import Destination
 from spark_ice.publish.branch import Branch, kept, land
-from spark_ice.wap.record import StageInfo, StageRecord, Step, records
+from spark_ice.wap.record import OUTSIDE_WRITE, StageInfo, StageRecord, Step, records
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class Workspace:
     def notice_outside_writes(self, state: TableState) -> None:
         """A write that did not come through the stage can't be run again, and may have read anything."""
         if (head := state.head(self.record.branch.name)) != self.record.head:
-            self.update(head=head, steps=(*self.record.steps, Step("outside write", "anything")))
+            self.update(head=head, steps=(*self.record.steps, Step(OUTSIDE_WRITE, "anything")))
 
     def destination(self) -> Destination:
         return Destination(self.table.engine, self.load(), self.record.branch.name)
@@ -89,7 +89,7 @@ class Workspace:
         land(self.table.engine, [(loaded, edit)])
         self.record = self._stored = record
 
-    def redo(self, base: int | None, start: int | None, work: Callable[[Branch], None], **changes: Any) -> None:
+    def redo(self, base: int | None, start: int | None, work: Callable[[Branch], object], **changes: Any) -> None:
         """Do `work` on a second branch that begins at `start`, and make that the stage only once it is whole."""
         fork = self.record.branch.fork(base)
         self.commit(lambda loaded: (self.record, fork.opening(loaded, start)))

@@ -18,9 +18,13 @@ _HARMLESS_OPTIONS = {"path", "versionasof", "timestampasof"}
 
 def relations(engine: Engine, rows: DataFrame) -> list[Relation]:
     """Every read of an Iceberg table's rows, those in views, CTEs and subqueries too. No Spark job runs."""
-    plan, items = engine.adopt(rows)._jdf.queryExecution().analyzed(), engine.jvm.items
-    leaves = (leaf for part in (plan, *items(plan.subqueriesAll())) for leaf in items(part.collectLeaves()))
-    return [found for leaf in leaves if (found := Relation.of(engine, leaf))]
+    plan = engine.adopt(rows)._jdf.queryExecution().analyzed()
+    return [found for leaf in leaves(engine, plan) if (found := Relation.of(engine, leaf))]
+
+
+def leaves(engine: Engine, plan: Any) -> list[Any]:
+    items = engine.jvm.items
+    return [leaf for part in (plan, *items(plan.subqueriesAll())) for leaf in items(part.collectLeaves())]
 
 
 def reads(engine: Engine, rows: DataFrame, table: LoadedTable) -> bool:
@@ -62,6 +66,11 @@ class Relation:
     @cached_property
     def uuid(self) -> str:
         return str(self._java.uuid().toString())
+
+    @property
+    def followed_branch(self) -> str | None:
+        """The branch whose head is read; None for a fixed snapshot or set of files."""
+        return str(self._table.branch() or MAIN) if self.in_catalog and self._pinned is None else None
 
     @property
     def snapshot_id(self) -> int | None:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from spark_ice.engine.failures import translated
-from spark_ice.engine.jvm.manifests import SEQUENCE, Comparison
+from spark_ice.engine.jvm.manifests import LOCATION, SEQUENCE, Comparison
 from spark_ice.engine.loaded import Draft, LoadedTable
 from spark_ice.errors import CommitConflict, SparkIceError
 from spark_ice.iceberg.state import Snapshot
 
 log = logging.getLogger(__name__)
+_CONTENT = "org.apache.iceberg.ContentFile"
 _MANIFEST = "org.apache.iceberg.ManifestFile"
 
 
@@ -44,7 +45,7 @@ def equality_delete_sequences(files: Comparison) -> list[int]:
     """The sequence numbers of the equality deletes that the range adds."""
     with translated():
         added = files.delete_files[1]
-        kinds = files.jvm.texts(added, ("org.apache.iceberg.ContentFile", "content"))
+        kinds = files.jvm.texts(added, (_CONTENT, "content"))
         sequences = files.jvm.texts(added, SEQUENCE) if kinds else []
     return [int(number) for kind, number in zip(kinds, sequences, strict=True) if kind == "EQUALITY_DELETES"]
 
@@ -54,6 +55,37 @@ def would_reorder_deletes(files: Comparison) -> bool:
     deletes = equality_delete_sequences(files)
     with translated():
         return bool(deletes) and any(int(n) < max(deletes) for n in files.jvm.texts(files.data_files[1], SEQUENCE))
+
+
+def adds_position_delete_files(files: Comparison) -> bool:
+    """Format version 3 takes only deletion vectors in their place."""
+    with translated():
+        kinds, formats = (files.jvm.texts(files.delete_files[1], (_CONTENT, name)) for name in ("content", "format"))
+    return any(kind == "POSITION_DELETES" and form != "PUFFIN" for kind, form in zip(kinds, formats, strict=True))
+
+
+def passing_files(table: LoadedTable, snapshots: Collection[int], net: Comparison) -> set[str]:
+    """The files that these snapshots added and that their net change does not: a later one of them replaced each."""
+    commits = [table.state.snapshots[snapshot] for snapshot in snapshots]
+    if len(commits) < 2 or not any(c.count("deleted-data-files") or c.count("removed-delete-files") for c in commits):
+        return set()
+    return {path for c in commits for path in _added(Comparison(table, c.parent, c.id))} - _added(net)
+
+
+def delete_files(table: LoadedTable, paths: Iterable[str]) -> None:
+    try:
+        with translated():
+            for path in paths:
+                table.java.io().deleteFile(path)
+    except SparkIceError as failure:
+        log.warning("Unused files of %s are left for orphan removal: %s", table.name, failure)
+
+
+def _added(files: Comparison) -> set[str]:
+    with translated():
+        return {
+            path for added in (files.data_files[1], files.delete_files[1]) for path in files.jvm.texts(added, LOCATION)
+        }
 
 
 def only_appends(files: Comparison) -> bool:
