@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from pyspark.sql import types as T
 
-from spark_ice.errors import DataError
-from spark_ice.loading.causes import cause, type_flag
-from spark_ice.loading.options import LoadOptions
-from spark_ice.loading.shapes import Tally
+from spark_ice.decoding.causes import cause, type_flag
+from spark_ice.decoding.columns import Tally
+from spark_ice.decoding.options import ReadOptions
+from spark_ice.decoding.scalars import common_decimal
 
 _NUMBERS = {"whole", "long whole", "fraction", "padded", "exponent", "not finite"}
 _TIMES = {"date", "local time", "instant"}
@@ -18,10 +18,9 @@ _FAMILIES: list[tuple[set[str], str, T.DataType]] = [
     (_TIMES, "spelled date", T.DateType()),
     ({"boolean"}, "", T.BooleanType()),
 ]
-_WHOLE_DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
 
 
-def text_type(column: str, tallies: Sequence[Tally], options: LoadOptions) -> T.DataType:
+def text_type(column: str, tallies: Sequence[Tally], options: ReadOptions) -> T.DataType:
     """The type for CSV values. A column that nearly has a type is refused, since text would hide the odd value."""
     kinds = {tally.kind for tally in tallies}
     if "code" in kinds or kinds <= {"not finite", "missing"}:
@@ -35,9 +34,10 @@ def text_type(column: str, tallies: Sequence[Tally], options: LoadOptions) -> T.
             first = min(tally.first for tally in odd)
             if isinstance(example, T.DateType) and ":" in first.value:
                 example = T.TimestampNTZType()
-            raise DataError(
-                f"{first.place}, column {column!r}: {first.shown} {cause(first.value, column, example, options)} "
-                f"To keep the column as text, pass {type_flag(column, 'string')}."
+            raise first.error(
+                f"{first.shown} {cause(first.value, column, example, options)} "
+                f"To keep the column as text, pass {type_flag(column, 'string')}.",
+                column,
             )
         _require_one_scale(column, tallies)
         return _uniform(tallies, options)
@@ -55,7 +55,7 @@ def text_note(column: str, tallies: Sequence[Tally]) -> str | None:
     return None
 
 
-def json_type(column: str, tallies: Sequence[Tally], options: LoadOptions) -> T.DataType | None:
+def json_type(column: str, tallies: Sequence[Tally], options: ReadOptions) -> T.DataType | None:
     """The type for JSON values, or None if all are objects or all are arrays."""
     sorts: dict[str, Tally] = {}
     for tally in sorted(tallies, key=lambda tally: tally.first):
@@ -64,10 +64,11 @@ def json_type(column: str, tallies: Sequence[Tally], options: LoadOptions) -> T.
             sorts.setdefault(sort, tally)
     if len(sorts) > 1:
         (one, first), (other, second) = list(sorts.items())[:2]
-        raise DataError(
-            f"{second.first.place}, column {column!r}: {second.first.shown} is a JSON {other}, but "
+        raise second.first.error(
+            f"{second.first.shown} is a JSON {other}, but "
             f"{first.first.shown} ({first.first.place}) is a JSON {one}. Choose a type, such as "
-            f"{type_flag(column, 'string')}."
+            f"{type_flag(column, 'string')}.",
+            column,
         )
     if sorts.keys() & {"object", "array"}:
         return None
@@ -91,14 +92,11 @@ def wider(one: T.DataType, other: T.DataType) -> T.DataType:
         return T.DoubleType()
     if T.DecimalType not in both:
         return T.LongType()
-    scale = max(getattr(kind, "scale", 0) for kind in (one, other))
-    whole = max(
-        k.precision - k.scale if isinstance(k, T.DecimalType) else _WHOLE_DIGITS[k.simpleString()] for k in (one, other)
-    )
-    return T.DecimalType(min(38, whole + scale), scale)
+    digits, scale = common_decimal(one, other)
+    return T.DecimalType(min(38, digits), scale)
 
 
-def _uniform(tallies: Sequence[Tally], options: LoadOptions) -> T.DataType:
+def _uniform(tallies: Sequence[Tally], options: ReadOptions) -> T.DataType:
     kinds = {tally.kind for tally in tallies}
     if kinds == {"boolean"}:
         return T.BooleanType()
@@ -122,8 +120,9 @@ def _require_one_scale(column: str, tallies: Sequence[Tally]) -> None:
     padded = next((tally for tally in tallies if tally.kind == "padded"), None)
     scales = {scale for tally in tallies if tally.max_scale for scale in (tally.min_scale, tally.max_scale)}
     if padded and len(scales) > 1:
-        raise DataError(
-            f"{padded.first.place}, column {column!r}: {padded.first.shown} ends in a zero, and other values have "
+        raise padded.first.error(
+            f"{padded.first.shown} ends in a zero, and other values have "
             f"another number of decimals, so that zero may matter. Pass {type_flag(column, 'string')} to keep it, "
-            f"or {type_flag(column, f'decimal(38,{min(max(scales), 37)})')} for numbers."
+            f"or {type_flag(column, f'decimal(38,{min(max(scales), 37)})')} for numbers.",
+            column,
         )

@@ -4,44 +4,49 @@ from __future__ import annotations
 
 import datetime as dt
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Protocol
 
+from typing_extensions import Unpack
+
+from spark_ice.audits import Audit
+from spark_ice.common.options import public
 from spark_ice.common.results import Result
-from spark_ice.errors import AuditFailed, DataError, PublishConflict, QueryError, TableExists, TableNotFound, UsageError
-from spark_ice.loading.inputs import find_files
-from spark_ice.loading.options import LoadOptions
+from spark_ice.common.retry import retrying
+from spark_ice.decoding.files.inputs import find_files
+from spark_ice.decoding.files.reader import group_name
+from spark_ice.decoding.files.scan import FileScan, scan_file
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.jvm.evolve import evolve
+from spark_ice.engine.jvm.scans import spark_schema
+from spark_ice.errors import (
+    AuditFailed,
+    DataError,
+    PublishConflict,
+    QueryError,
+    SparkIceError,
+    TableExists,
+    TableNotFound,
+    UsageError,
+)
+from spark_ice.loading.options import LoadKeywords, LoadOptions
 from spark_ice.loading.prepare import Prepared, prepare
-from spark_ice.loading.survey import Survey, survey
 from spark_ice.names import display
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-    from pyspark.sql.types import DataType, StructType
+from spark_ice.operations import definition, evolution
+from spark_ice.publish.receipts import Receipts
+from spark_ice.wap import Stage, write_once
 
 TOKEN_SPAN = dt.timedelta(days=3650)
 PathLike = str | os.PathLike[str]
 
 
 class LoadTarget(Protocol):
-    """What a load needs of `spark_ice.Table`."""
+    """A `spark_ice.Table`."""
 
     @property
-    def name(self) -> object: ...
-    @property
-    def spark(self) -> SparkSession: ...
-    @property
-    def schema(self) -> StructType: ...
-    def exists(self) -> bool: ...
-    def create(self, schema: StructType, *, partition_by: Sequence[str]) -> object: ...
-    def drop(self, *, purge: bool) -> object: ...
-    def refs(self) -> Sequence[object]: ...
-    def evolve(self, *, add: Mapping[str, DataType]) -> object: ...
-    def published(self, token: str) -> bool: ...
-    def wap(
-        self, *, audits: Sequence[Any], token: Sequence[str], on_failure: Literal["discard"], token_span: dt.timedelta
-    ) -> Any: ...
+    def handle(self) -> TableHandle:
+        """The table's name and session."""
 
 
 @dataclass(frozen=True)
@@ -61,49 +66,41 @@ class LoadResult(Result):
     notes: tuple[str, ...] = ()
 
 
+@public
 def load_files(
     table: LoadTarget,
     paths: PathLike | Iterable[PathLike],
     *,
     create: bool = False,
-    partition_by: Sequence[str] = (),
-    audits: Sequence[Any] = (),
-    **options: Any,
+    partition_by: str | Sequence[str] = (),
+    audits: Sequence[Audit] = (),
+    **options: Unpack[LoadKeywords],
 ) -> LoadResult:
     """Append the rows of files, folders and globs as one snapshot, or nothing if a value would change.
 
+    `create` and `extra_columns="add"` make the table and add its columns in a commit before that one.
     A file whose content was loaded in the last ten years is skipped. `options` are those of `LoadOptions`.
 
         load_files(lake.table("shop.orders"), "exports/*.csv", create=True, null_markers=["NA"])
     """
-    settings = LoadOptions.parse(**options)
-    if not create and not table.exists():
-        raise TableNotFound(f"The table {table.name} does not exist. Pass --create to make it from the files.")
+    settings, handle = LoadOptions.parse(**options), getattr(table, "handle", None)
+    if not isinstance(handle, TableHandle):
+        raise UsageError(f"load_files takes a table, as in load_files(lake.table('shop.orders'), ...), not {table!r}.")
+    named = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    if not all(isinstance(path, str | os.PathLike) for path in named):
+        raise UsageError(f"load_files takes a path or a list of paths, not {paths!r}.")
+    if not create and handle.find() is None:
+        message = f"The table {handle.name} does not exist. Pass --create to make it from the files."
+        raise TableNotFound(message, table=handle.name)
     notes: list[str] = []
-    found = find_files([paths] if isinstance(paths, str | os.PathLike) else paths, table.spark, notes)
-    files = [survey(file, settings) for file in found]
-    load = _Load(table, settings, [partition_by] if isinstance(partition_by, str) else list(partition_by), audits)
-    fresh = _fresh(table, files)
-    while fresh:
-        read_notes: list[str] = []
-        try:
-            fresh = fresh if load.run(fresh, read_notes) else []
-            notes += read_notes
-            break
-        except TableExists:
-            # Another load made it first, so the files are checked again, against its schema.
-            if not table.exists():
-                raise
-            fresh = _fresh(table, fresh)
-        except PublishConflict:
-            # Another load may have taken some of these files meanwhile. Each round has fewer, so this ends.
-            if (left := _fresh(table, fresh)) == fresh:
-                raise
-            fresh = left
-    loaded = [one.file.name for one in fresh]
+    files = [scan_file(file, settings) for file in find_files(named, handle.engine.spark, notes)]
+    load = _Load(handle, files, settings, partition_by, audits)
+    # Every attempt but one leaves fewer files, so this limit is never what ends them.
+    notes += retrying(load.attempt, limit=len(files) + 2, when=load.was_overtaken)
+    loaded = [one.file.name for one in load.files]
     skipped = {one.file.name for one in files}.difference(loaded)
     return LoadResult(
-        table=str(table.name),
+        table=str(handle.name),
         loaded=tuple(loaded),
         skipped=tuple(one.file.name for one in files if one.file.name in skipped),
         rows=load.rows,
@@ -114,53 +111,76 @@ def load_files(
     )
 
 
-def _fresh(table: LoadTarget, files: Sequence[Survey]) -> list[Survey]:
-    distinct: dict[str, Survey] = {}
-    for one in files:
-        distinct.setdefault(one.token, one)
-    exists = table.exists()
-    return [one for token, one in distinct.items() if not (exists and table.published(token))]
-
-
+@dataclass
 class _Load:
-    """One load's attempts, and what they did to the table."""
+    """One load's attempts, and what they did to the table. `files` shrinks to those that this load publishes."""
 
-    def __init__(self, table: LoadTarget, options: LoadOptions, partition_by: list[str], audits: Sequence[Any]) -> None:
-        self.table, self.options, self.partition_by, self.audits = table, options, partition_by, audits
-        self.created, self.rows = False, 0
-        self.added: dict[str, str] = {}
-        self.snapshot_id: int | None = None
+    table: TableHandle
+    files: list[FileScan]
+    options: LoadOptions
+    partition_by: str | Sequence[str]
+    audits: Sequence[Audit]
+    created: bool = False
+    rows: int = 0
+    added: dict[str, str] = field(default_factory=dict)
+    snapshot_id: int | None = None
 
-    def run(self, files: Sequence[Survey], notes: list[str]) -> bool:
-        """False if another load published all of these files first."""
-        schema = self.table.schema if self.table.exists() else None
+    def attempt(self) -> list[str]:
+        """Returns the notes on the files."""
+        self.files = self._fresh()
+        if not self.files:
+            return []
+        table, engine, found, notes = self.table, self.table.engine, self.table.find(), list[str]()
         try:
-            with prepare(self.table.spark, files, schema, self.options, notes) as prepared:
-                if schema is None:
-                    self._create(prepared)
-                elif prepared.added:
-                    self.table.evolve(add={display(*path): kind for path, kind in prepared.added.items()})
-                self.added |= {display(*path): kind.simpleString() for path, kind in prepared.added.items()}
-                return self._publish(files, prepared)
+            with prepare(
+                engine.spark, self.files, spark_schema(found) if found else None, self.options, notes
+            ) as prepared:
+                added = {display(*path): kind for path, kind in prepared.added.items()}
+                if found is None:
+                    self.created = definition.create(table, prepared.schema, partition_by=self.partition_by)
+                elif added:
+                    found = table.load()
+                    evolve(engine, found, evolution.requested(engine, found.state.columns, add=added))
+                self.added |= {name: kind.simpleString() for name, kind in added.items()}
+                self._publish(prepared)
         except (DataError, AuditFailed, UsageError, QueryError) as error:
             # A ref would be another writer's rows, or its open stage.
-            if self.created and not self.table.refs():
-                self.table.drop(purge=True)
+            if self.created and not table.load().state.refs:
+                definition.drop(table, purge=True, if_exists=False)
             if isinstance(error, DataError):
-                raise type(error)(f"{error}\nNothing was loaded into {self.table.name}.") from error.__cause__
+                error.args, error.table = (f"{error}\nNothing was loaded into {table.name}.",), str(table.name)
             raise
+        return notes
 
-    def _create(self, prepared: Prepared) -> None:
-        self.table.create(prepared.schema, partition_by=self.partition_by)
-        self.created = True
+    def was_overtaken(self, failure: SparkIceError) -> bool:
+        """Another load made the table first, so that its schema counts, or took some of the files."""
+        if isinstance(failure, TableExists):
+            return self.table.find() is not None
+        return isinstance(failure, PublishConflict) and self._fresh() != self.files
 
-    def _publish(self, files: Sequence[Survey], prepared: Prepared) -> bool:
-        tokens = [one.token for one in files]
-        with self.table.wap(audits=self.audits, token=tokens, on_failure="discard", token_span=TOKEN_SPAN) as stage:
-            stage.append(prepared.frame)
+    def _fresh(self) -> list[FileScan]:
+        distinct: dict[str, FileScan] = {}
+        for one in self.files:
+            distinct.setdefault(one.token, one)
+        receipts = Receipts(found) if (found := self.table.find()) else None
+        return [one for token, one in distinct.items() if receipts is None or receipts.token(token) is None]
+
+    def _publish(self, prepared: Prepared) -> None:
+        def write(stage: Stage) -> None:
+            try:
+                stage.append(prepared.frame)
+            except QueryError as error:  # values that need no check are first read here
+                message = f"Spark failed to read {group_name(self.files)} or to write the rows, so nothing was loaded."
+                raise QueryError(f"{message} {error}", table=self.table.name) from error
             # The token and the checks are those of the content as it was first read.
-            for one in files:
+            for one in self.files:
                 one.file.require_unchanged()
-        if not stage.already_published:
-            self.rows, self.snapshot_id = prepared.rows, stage.result.snapshot_id
-        return not stage.already_published
+
+        tokens = [one.token for one in self.files]
+        result = write_once(
+            self.table, write, audits=self.audits, token=tokens, on_failure="discard", token_span=TOKEN_SPAN
+        )
+        if result.already_published:
+            self.files = []
+        else:
+            self.rows, self.snapshot_id = prepared.rows, result.snapshot_id

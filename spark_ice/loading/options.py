@@ -2,103 +2,64 @@
 
 from __future__ import annotations
 
-import codecs
-import zoneinfo
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ValidationError
+from typing_extensions import TypedDict, Unpack
 
+from spark_ice.common.options import public, require_options
+from spark_ice.decoding.options import Format, ReadOptions
 from spark_ice.errors import UsageError
-from spark_ice.loading.calendar import compile_format
 
-Format = Literal["csv", "jsonl", "parquet", "orc", "avro"]
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass as _Checked
+else:
+
+    class _Checked(type(BaseModel)):
+        # Not __init__, which pydantic would also call for a job file's table, losing its place in the file.
+        def __call__(cls, *arguments, **options):
+            require_options(cls.__name__, options, cls.model_fields)
+            try:
+                return super().__call__(*arguments, **options)
+            except ValidationError as error:
+                faults = (f"{'.'.join(map(str, e['loc'])) or 'options'}: {e['msg']}" for e in error.errors())
+                raise UsageError(f"Wrong load options. {'; '.join(faults)}".replace("Value error, ", "")) from None
 
 
-class LoadOptions(BaseModel):
+class LoadKeywords(TypedDict, total=False):
+    """The fields of `LoadOptions`, as keywords."""
+
+    format: Format | None
+    encoding: str | None
+    delimiter: str | None
+    quote: str
+    backslash_escapes: bool
+    header_line: int | None
+    columns: Sequence[str]
+    footer_lines: int | None
+    trim: bool
+    null_markers: str | Sequence[str]
+    quoted_empty: Literal["null", "text"] | None
+    decimal_mark: Literal[".", ","] | None
+    thousands: Literal[",", ".", " ", "'"] | None
+    date_format: str | None
+    timestamp_format: str | None
+    time_zone: str | None
+    types: Mapping[str, str]
+    rename: Mapping[str, str]
+    round: str | Sequence[str]
+    extra_columns: Literal["error", "ignore", "add"]
+    missing_columns: Literal["error", "null"]
+    short_rows: Literal["error", "null"]
+    ignore_folders: bool
+
+
+@public
+class LoadOptions(ReadOptions, metaclass=_Checked):
     """How to read the files. What is left unset is taken from each file, or refused where the file is ambiguous."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    format: Format | None = None
-    encoding: str | None = None
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
-    quote: str = Field('"', max_length=1)
-    backslash_escapes: bool = False
-    header_line: int | None = Field(None, ge=0)
-    columns: tuple[str, ...] = ()
-    footer_lines: int | None = Field(None, ge=0)
-    trim: bool = False
-    null_markers: tuple[str, ...] = ()
-    quoted_empty: Literal["null", "text"] | None = None
-    decimal_mark: Literal[".", ","] | None = None
-    thousands: Literal[",", ".", " ", "'"] | None = None
-    date_format: str | None = None
-    timestamp_format: str | None = None
-    time_zone: str | None = None
-    types: dict[str, str] = {}
-    rename: dict[str, str] = {}
-    round: tuple[str, ...] = ()
-    extra_columns: Literal["error", "ignore", "add"] = "error"
-    missing_columns: Literal["error", "null"] = "error"
-    short_rows: Literal["error", "null"] = "error"
-    ignore_folders: bool = False
-
     @classmethod
-    def parse(cls, **options: Any) -> LoadOptions:
-        """The options, or a UsageError that names each wrong one."""
-        try:
-            return cls(**options)
-        except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc'])) or 'options'}: {e['msg']}" for e in error.errors())
-            raise UsageError(f"Wrong load options. {'; '.join(faults)}".replace("Value error, ", "")) from None
-
-    @property
-    def point(self) -> str:
-        """The decimal mark in force."""
-        return self.decimal_mark or ("," if self.thousands == "." else ".")
-
-    @field_validator("null_markers", "round", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
-
-    @field_validator("delimiter", mode="before")
-    @classmethod
-    def _spelled_tab(cls, value: Any) -> Any:
-        return "\t" if value in ("tab", "\\t") else value
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, value: str | None) -> str | None:
-        if value is None:
-            return None
-        try:
-            "a".encode(value)
-        except LookupError:
-            raise ValueError(f"{value!r} is not an encoding; try utf-8, cp1252 or utf-16") from None
-        return codecs.lookup(value).name.removesuffix("-sig")
-
-    @field_validator("time_zone")
-    @classmethod
-    def _known_zone(cls, value: str | None) -> str | None:
-        try:
-            return value if value in (None, "UTC") else zoneinfo.ZoneInfo(str(value)).key
-        except (KeyError, ValueError, OSError):
-            raise ValueError(f"{value!r} is not a time zone; try UTC or Europe/Berlin") from None
-
-    @field_validator("date_format", "timestamp_format")
-    @classmethod
-    def _known_format(cls, value: str | None) -> str | None:
-        if value is not None:
-            compile_format(value)
-        return value
-
-    @model_validator(mode="after")
-    def _consistent(self) -> LoadOptions:
-        if self.thousands == self.point:
-            raise ValueError("the thousands separator and the decimal mark must differ")
-        if self.delimiter in (self.quote, "\n", "\r"):
-            raise ValueError("the delimiter can't be the quote or a line end")
-        if self.columns and self.header_line is None:
-            raise ValueError("with --columns, pass --header-line 1 to replace a header, or 0 if the file has none")
-        return self
+    def parse(cls, **options: Unpack[LoadKeywords]) -> LoadOptions:
+        """The options, or a UsageError that names each wrong one. It commits nothing."""
+        return cls(**options)  # type: ignore[arg-type]  # the validators take more than the fields hold

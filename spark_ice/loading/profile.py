@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from spark_ice.decoding import json_text, scalars
+from spark_ice.decoding.causes import MISSING, SPELLED_DATE, SPELLED_NUMBER
+from spark_ice.decoding.columns import FileRows, SourceColumn, Tally
+from spark_ice.decoding.files.reader import Reader
+from spark_ice.decoding.matching import Path
+from spark_ice.decoding.options import ReadOptions
+from spark_ice.decoding.scalars import ColumnOptions
+from spark_ice.decoding.sql import among, extract, let, matches, stripped
+from spark_ice.decoding.time_formats import ISO
 from spark_ice.errors import DataError
-from spark_ice.loading import json_rows, scalars
-from spark_ice.loading.calendar import ISO
-from spark_ice.loading.causes import MISSING, SPELLED_DATE, SPELLED_NUMBER
-from spark_ice.loading.matching import Path
-from spark_ice.loading.options import LoadOptions
-from spark_ice.loading.reading import Reader
-from spark_ice.loading.scalars import Rules, among, let, matches
-from spark_ice.loading.shapes import Batch, Shape, Tally
 from spark_ice.names import literal
 
 if TYPE_CHECKING:
@@ -28,13 +29,13 @@ _MAX_TALLIES = 10_000
 _MAX_DEPTH = 20
 
 
-def profile_text(reader: Reader, batch: Batch, names: list[str], options: LoadOptions) -> None:
+def profile_text(reader: Reader, batch: FileRows, names: list[str], options: ReadOptions) -> None:
     """Fills in the tallies of the named text columns."""
     values = ", ".join(batch.access[name] for name in names)
     cells = batch.frame.selectExpr("file", "line", f"posexplode(array({values})) AS (node, raw)")
     # Most columns repeat their values, and a file's rows are together, so this costs no shuffle.
     cells = cells.groupBy("file", "node", "raw").agg(F.expr("min(line) AS line"), F.expr("count(*) AS times"))
-    cells = cells.selectExpr("*", "0 AS pos", "'' AS key", f"{scalars.stripped('raw')} AS value")
+    cells = cells.selectExpr("*", "0 AS pos", "'' AS key", f"{stripped('raw')} AS value")
     cells = cells.where(f"NOT {among('value', ('', *options.null_markers))}")
     cells = cells.selectExpr("*", f"{scalars.plain_number('value', options)} AS plain")
     kind = (
@@ -44,17 +45,17 @@ def profile_text(reader: Reader, batch: Batch, names: list[str], options: LoadOp
         f"WHEN {matches('value', SPELLED_NUMBER)} THEN 'spelled number' ELSE 'text' END)"
     )
     if not (options.date_format or options.timestamp_format):
-        kind = f"IF({scalars.canonical('value', T.LongType(), Rules(options))}, 'whole', {kind})"
+        kind = f"IF({scalars.canonical('value', T.LongType(), ColumnOptions(options))}, 'whole', {kind})"
     for node, _, tally in _tallies(reader, batch, cells.selectExpr("*", f"{kind} AS kind"), options):
         batch.columns[names[node]].tallies.append(tally)
 
 
 def profile_json(
-    reader: Reader, batch: Batch, options: LoadOptions, schema: T.DataType | None, resolve: Resolve
+    reader: Reader, batch: FileRows, options: ReadOptions, schema: T.DataType | None, resolve: Resolve
 ) -> None:
     """Finds every key of every line, with one Spark job for each level of nesting."""
-    root = Shape("json")
-    nodes: list[tuple[Shape, Path, T.DataType | None]] = [(root, (), schema)]
+    root = SourceColumn("json")
+    nodes: list[tuple[SourceColumn, Path, T.DataType | None]] = [(root, (), schema)]
     cells = batch.frame.selectExpr("file", "line", "0 AS node", "posexplode(record) AS (pos, key, raw)")
     for _ in range(_MAX_DEPTH):
         children: dict[str, int] = {}
@@ -63,18 +64,18 @@ def profile_json(
             if (label := f"{node}:{key}") not in children:
                 parent, path, settled = nodes[node]
                 children[label] = len(nodes)
-                nodes.append((child := Shape("json"), *resolve(path, settled, key[1:] if key else None)))
+                nodes.append((child := SourceColumn("json"), *resolve(path, settled, key[1:] if key else None)))
                 if key:
                     parent.fields[key[1:]] = child
                 else:
                     parent.element = child
-            shape, _, settled = nodes[children[label]]
-            shape.tallies.append(tally)
+            held, _, settled = nodes[children[label]]
+            held.tallies.append(tally)
             if tally.kind in ("object", "array") and not isinstance(settled, T.AtomicType):
                 nested[label] = children[label]
         if not nested:
             batch.columns = root.fields
-            batch.access = {key: json_rows.member("record", key) for key in root.fields}
+            batch.access = {key: json_text.member("record", key) for key in root.fields}
             return
         cells = _children(cells, nested, [at for at in nested.values() if isinstance(nodes[at][2], T.MapType)])
     raise DataError(
@@ -86,22 +87,22 @@ def _children(cells: DataFrame, nested: Mapping[str, int], maps: list[int]) -> D
     """The members and elements of the nested cells. Elements and the values of maps have the key ''."""
     node = f"try_element_at({literal(nested)}, concat(node, ':', key)) AS node"
     key = f"IF(node IN ({', '.join(map(str, [-1, *maps]))}), '', e.key)"
-    members = f"transform(map_entries({json_rows.as_object('raw')}), e -> named_struct('key', {key}, 'raw', e.value))"
-    elements = f"transform({json_rows.as_array('raw')}, e -> named_struct('key', '', 'raw', e))"
+    members = f"transform(map_entries({json_text.as_object('raw')}), e -> named_struct('key', {key}, 'raw', e.value))"
+    elements = f"transform({json_text.as_array('raw')}, e -> named_struct('key', '', 'raw', e))"
     parents = cells.selectExpr("file", "line", node, "raw").where("node IS NOT NULL AND left(raw, 1) IN ('{', '[')")
     inner = f"posexplode(IF(left(raw, 1) = '[', {elements}, {members})) AS (pos, child)"
     return parents.selectExpr("file", "line", "node", inner).selectExpr("file", "line", "node", "pos", "child.*")
 
 
-def _json_kinds(cells: DataFrame, options: LoadOptions) -> DataFrame:
+def _json_kinds(cells: DataFrame, options: ReadOptions) -> DataFrame:
     kind = (
         "CASE left(raw, 1) WHEN '{' THEN 'object' WHEN '[' THEN 'array' "
         "WHEN 't' THEN 'boolean' WHEN 'f' THEN 'boolean' "
         f"WHEN 'n' THEN coalesce(nullif({_number_kind('value')}, 'code'), 'exponent') "
         f"WHEN 's' THEN coalesce({_time_kind('value', options)}, 'text') ELSE 'null' END"
     )
-    kind = f"IF({among('raw', json_rows.tagged(options.null_markers))}, 'null', {kind})"
-    valued = cells.selectExpr("*", "1 AS times", f"{json_rows.content('raw')} AS value")
+    kind = f"IF({among('raw', json_text.tagged(options.null_markers))}, 'null', {kind})"
+    valued = cells.selectExpr("*", "1 AS times", f"{json_text.content('raw')} AS value")
     return valued.selectExpr("*", "IF(left(raw, 1) = 'n', value, '') AS plain", f"{kind} AS kind")
 
 
@@ -117,20 +118,20 @@ def _number_kind(text: str) -> str:
     return f"CASE {' '.join(f'WHEN {matches(text, pattern)} THEN {kind}' for pattern, kind in kinds.items())} END"
 
 
-def _time_kind(text: str, options: LoadOptions) -> str:
+def _time_kind(text: str, options: ReadOptions) -> str:
     return let(
         scalars.iso_time(text, options),
         lambda iso: (
             f"CASE WHEN NOT {matches(iso, ISO.pattern)} THEN NULL WHEN length({iso}) = 10 THEN 'date' "
-            f"WHEN {scalars.extract(iso, ISO.pattern, len(ISO.parts))} = '' THEN 'local time' ELSE 'instant' END"
+            f"WHEN {extract(iso, ISO.pattern, len(ISO.parts))} = '' THEN 'local time' ELSE 'instant' END"
         ),
     )
 
 
-def _tallies(reader: Reader, batch: Batch, cells: DataFrame, options: LoadOptions) -> list[tuple[int, str, Tally]]:
+def _tallies(reader: Reader, batch: FileRows, cells: DataFrame, options: ReadOptions) -> list[tuple[int, str, Tally]]:
     scale = "IF(kind IN ('padded', 'fraction'), length(substring_index(plain, '.', -1)), 0)"
     numeric = "kind IN ('whole', 'long whole', 'padded', 'fraction')"
-    double = let("plain", lambda plain: scalars.number(plain, T.DoubleType(), Rules(options)))
+    double = let("plain", lambda plain: scalars.number(plain, T.DoubleType(), ColumnOptions(options)))
     found = cells.groupBy("node", "key", "kind").agg(
         F.expr("sum(times) AS rows"),
         # With this aggregate Spark hashes. For min(struct) alone it would sort every cell.

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from pyspark.sql import DataFrame
 
+from spark_ice.common.options import public
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import DataError, UsageError
@@ -14,11 +15,11 @@ from spark_ice.maintenance import Upkeep
 from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.names import literal
 from spark_ice.operations import definition
-from spark_ice.records.model import digest, dump
+from spark_ice.records.keys import DEAD_LETTERS
+from spark_ice.records.model import Ownership, digest
 from spark_ice.streaming.batches import Batch
 from spark_ice.wap import Stage
 
-OWNER_PROPERTY = "spark-ice.dead-letters"
 KAFKA_ORIGIN = "concat_ws('/', topic, `partition`, `offset`)"
 _COLUMNS = (
     "stream string, batch_id bigint, origin string, key binary, payload binary, reason string, failed_at timestamp,"
@@ -26,23 +27,32 @@ _COLUMNS = (
 )
 
 
+@public
 @dataclass(frozen=True)
 class DeadLetters:
-    """Bad records have `value` and `reason`, perhaps `key`, and either `origin` or Kafka's three columns for it."""
+    """The table in which a stream sets aside the records that it can't use."""
 
     table: TableHandle
     upkeep: Upkeep | None = None
 
     def check(self) -> None:
-        if (found := self.table.find()) and OWNER_PROPERTY not in found.state.properties:
-            raise UsageError(f"{self.table.name} exists and is not a dead-letter table. Name another one.")
+        """Refuse a table that exists and was made for something else. It commits nothing."""
+        if (found := self.table.find()) and DEAD_LETTERS not in found.state.properties:
+            raise UsageError(
+                f"{self.table.name} exists and is not a dead-letter table. Name another one.", table=self.table.name
+            )
 
     def create(self) -> None:
-        definition.create(self.table, _COLUMNS, properties={OWNER_PROPERTY: dump({})}, if_not_exists=True)
+        """Make the table, in one commit, unless it exists."""
+        definition.create(self.table, _COLUMNS, properties={DEAD_LETTERS: Ownership().text()}, if_not_exists=True)
         self.check()
 
     def store(self, batch: Batch, bad: DataFrame, part: str = "") -> None:
-        """Call this before the batch is published. It replaces what an earlier run stored for this part of it."""
+        """Commit bad records as one snapshot, in place of what an earlier run stored for this part of the batch.
+
+        Call this before the batch is published. The records have `value` and `reason`, perhaps `key`, and either
+        `origin` or Kafka's three columns for it.
+        """
         self.create()
         engine, filed = self.table.engine, literal(digest(f"{batch.key} {batch.stream} {part}"))
         text = f"""
@@ -55,15 +65,20 @@ class DeadLetters:
         try_upkeep(self.table, self.upkeep)
 
 
-def stop_at(engine: Engine, batch: Batch, bad: DataFrame) -> NoReturn:
+def not_written(batch: Batch) -> str:
+    return (
+        f"Batch {batch.id} was not written, and runs again at the next start. Name a dead_letters table to set such"
+        " records aside."
+    )
+
+
+def stop_at(engine: Engine, bad: DataFrame, outcome: str) -> NoReturn:
     """Raise the DataError that names a bad record."""
-    text = f"SELECT origin, reason, substring(payload, 1, 200) FROM {view('letters')} ORDER BY origin LIMIT 1"
+    earliest = "ORDER BY length(origin), origin LIMIT 1"  # offset 9 comes before 10
+    text = f"SELECT origin, reason, substring(payload, 1, 200) FROM {view('letters')} {earliest}"
     origin, reason, payload = engine.rows(text, {"letters": _letters(engine, bad)})[0]
     shown = "" if payload is None else f" It begins: {bytes(payload).decode(errors='replace')!r}."
-    raise DataError(
-        f"A record of {origin} can't be used. {reason}{shown} Batch {batch.id} was not written, and runs again at the"
-        " next start. Name a dead_letters table to set such records aside."
-    )
+    raise DataError(f"A record of {origin} can't be used. {reason}{shown} {outcome}", path=origin)
 
 
 def _letters(engine: Engine, bad: DataFrame) -> DataFrame:

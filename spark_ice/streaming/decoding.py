@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_ice.decoding import json_records
+from spark_ice.decoding.files import lenient
+from spark_ice.decoding.json_records import Extra
 from spark_ice.engine import streams
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.evolve import Evolution, evolve
@@ -17,13 +20,12 @@ from spark_ice.engine.session import view
 from spark_ice.errors import DataError
 from spark_ice.names import find_column, literal, quote, quote_all
 from spark_ice.operations.evolution import describe, to_hold
-from spark_ice.streaming import folder_files, json_records
 from spark_ice.streaming.batches import Batch
-from spark_ice.streaming.dead_letters import KAFKA_ORIGIN, DeadLetters, stop_at
-from spark_ice.streaming.json_records import Extra
+from spark_ice.streaming.dead_letters import KAFKA_ORIGIN, DeadLetters, not_written, stop_at
 from spark_ice.streaming.sources import FolderSource
 
 SPARK_CORRUPT = "_corrupt_record"
+_LISTING_OPTIONS = ("pathglobfilter", "modifiedbefore", "modifiedafter", "mode", "columnnameofcorruptrecord")
 _VERDICT = ("_ice_reason", "_ice_origin", "_ice_key", "_ice_value", "_ice_ms")
 
 
@@ -54,7 +56,10 @@ class Decoder:
             raise DataError(
                 f"The folders under {self.folder.path} hold the column {column!r} in their names, which a folder source"
                 " does not read. The batch was not written. Pass spark.readStream's own DataFrame instead, or"
-                " ignore_extra=True to leave that column out."
+                " ignore_extra=True to leave that column out.",
+                table=self.table.name,
+                path=self.folder.path,
+                column=column,
             )
         if self.format == "json":
             return self._json(records, batch, cleanup)
@@ -101,9 +106,10 @@ class Decoder:
             return engine.spark.range(0).selectExpr(
                 *(f"CAST(NULL AS {type_sql(f.dataType)}) AS {quote(f.name)}" for f in self._schema())
             )
+        options = {key: value for key, value in folder.options.items() if key.lower() not in _LISTING_OPTIONS}
         if folder.format == "csv":
-            return folder_files.read_csv(engine, folder, paths, self._schema())
-        return folder_files.read_typed(engine, folder, paths)
+            return lenient.read_csv(engine, paths, options, self._schema())
+        return lenient.read_typed(engine, folder.format, paths, options)
 
     def _sorted(self, judged: DataFrame, cleanup: ExitStack) -> tuple[Decoded, DataFrame]:
         """The good rows with the counts, and the bad records."""
@@ -122,7 +128,7 @@ class Decoder:
     def _set_aside(self, batch: Batch, decoded: Decoded, bad: DataFrame) -> Decoded:
         if decoded.dead_letters:
             if self.dead_letters is None:
-                stop_at(self.table.engine, batch, bad)
+                stop_at(self.table.engine, bad, not_written(batch))
             self.dead_letters.store(batch, bad)
         return decoded
 
@@ -135,7 +141,9 @@ class Decoder:
             if self.extra == "error":
                 raise DataError(
                     f"{self.table.name} has no column {', '.join(map(repr, unknown))}. The batch was not written, and"
-                    " runs again at the next start. Add the column, or pass evolve=True or ignore_extra=True."
+                    " runs again at the next start. Add the column, or pass evolve=True or ignore_extra=True.",
+                    table=self.table.name,
+                    column=unknown[0],
                 )
             return replace(decoded, rows=rows.selectExpr(*(quote(n) for n in rows.columns if n not in unknown)))
         return decoded

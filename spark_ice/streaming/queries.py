@@ -17,6 +17,7 @@ from spark_ice.audits.batch import Scope
 from spark_ice.audits.model import audit_list
 from spark_ice.common.durations import parse_duration
 from spark_ice.common.options import public
+from spark_ice.decoding.json_records import Extra
 from spark_ice.engine import streams
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
@@ -28,7 +29,6 @@ from spark_ice.streaming.checkpoints import Checkpoint
 from spark_ice.streaming.dead_letters import DeadLetters
 from spark_ice.streaming.decoding import SPARK_CORRUPT, Decoded, Decoder
 from spark_ice.streaming.guard import Guard
-from spark_ice.streaming.json_records import Extra
 from spark_ice.streaming.options import Location, StreamOptions, StreamSettings, Trigger
 from spark_ice.streaming.sink import Appending, OnBatch, Sink, Staging, StagingOptions, Tracking
 from spark_ice.streaming.sources import FolderSource, KafkaSource

@@ -8,13 +8,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 from pyspark.sql import DataFrame, SparkSession
 
+from spark_ice.common.options import public
 from spark_ice.config.model import Location, Properties, Settings, present
 from spark_ice.engine.failures import translated
 from spark_ice.streaming.batches import bare_path
 
 
+@public
 class KafkaSource(Settings):
-    """`options` are those of Spark's Kafka source, such as `kafka.security.protocol`.
+    """Kafka topics to read. `options` are those of Spark's Kafka source, such as `kafka.security.protocol`.
 
     With `format="raw"`, the rows are Kafka's records as Spark gives them.
     """
@@ -40,7 +42,7 @@ class KafkaSource(Settings):
         return self
 
     def read(self, spark: SparkSession) -> DataFrame:
-        """The records, unparsed. Ones that Kafka deleted before they were read stop the query."""
+        """The records, unparsed. Ones that Kafka deleted before they were read stop the query. It commits nothing."""
         chosen = {
             "kafka.bootstrap.servers": self.bootstrap_servers,
             "kafka.isolation.level": "read_committed",  # by default, aborted transactions would become rows
@@ -53,8 +55,12 @@ class KafkaSource(Settings):
             return spark.readStream.format("kafka").options(**{**present(chosen), **self.options}).load()
 
 
+@public
 class FolderSource(Settings):
-    """A file is read once, so it must appear whole. `options` are those of Spark's file source and of the format."""
+    """A folder to read new files from. A file is read once, so it must appear whole.
+
+    `options` are those of Spark's file source and of the format.
+    """
 
     type: Literal["folder"] = "folder"
     path: Location
@@ -63,7 +69,10 @@ class FolderSource(Settings):
     options: Properties = Field(default_factory=dict)
 
     def read(self, spark: SparkSession) -> DataFrame:
-        """For JSON, the lines as `value` with their file as `origin`. For other formats, only each file's `path`."""
+        """For JSON, the lines as `value` with their file as `origin`. For other formats, only each file's `path`.
+
+        It commits nothing.
+        """
         # By default Spark ignores, without a word, a file that is a week older than the newest it has seen.
         chosen = {"maxFileAge": "36500d", "recursiveFileLookup": True, "maxFilesPerTrigger": self.max_files_per_batch}
         reader = spark.readStream.options(**{**present(chosen), **self.options})

@@ -2,11 +2,11 @@
 
 from pyspark.sql import functions as F
 
+from spark_ice.decoding.files.inputs import find_files
+from spark_ice.decoding.files.scan import scan_file
 from spark_ice.errors import DataError
 from spark_ice.loading import LoadOptions
-from spark_ice.loading.inputs import find_files
 from spark_ice.loading.prepare import prepare
-from spark_ice.loading.survey import survey
 
 
 def write(folder, name, content):
@@ -19,7 +19,7 @@ def write(folder, name, content):
 def read(spark, paths, table=None, **options):
     """The schema as text, and the rows as tuples. Instants come as text in UTC, whatever Python's zone is."""
     settings = LoadOptions.parse(**options)
-    files = [survey(file, settings) for file in find_files(paths if isinstance(paths, list) else [paths], spark, [])]
+    files = [scan_file(file, settings) for file in find_files(paths if isinstance(paths, list) else [paths], spark, [])]
     schema = spark.createDataFrame([], table).schema if table else None
     with prepare(spark, files, schema, settings, []) as prepared:
         frame = prepared.frame.toDF(*(f"c{at}" for at in range(len(prepared.schema))))

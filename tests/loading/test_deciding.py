@@ -5,19 +5,19 @@ import re
 
 import pytest
 
+from spark_ice.decoding.columns import Sighting, Tally
+from spark_ice.decoding.files.dialect import sniff
+from spark_ice.decoding.files.inputs import find_files
+from spark_ice.decoding.files.scan import scan_file
+from spark_ice.decoding.matching import pair
 from spark_ice.errors import DataError, UsageError
 from spark_ice.loading import LoadOptions, infer
-from spark_ice.loading.dialect import sniff
-from spark_ice.loading.inputs import find_files
-from spark_ice.loading.matching import pair
-from spark_ice.loading.shapes import Sighting, Tally
-from spark_ice.loading.survey import survey
 from tests.loading.reading import write
 
 
 def surveyed(folder, content, name="a.csv", **options):
     (file,) = find_files([write(folder, name, content)], None, [])
-    found = survey(file, LoadOptions(**options))
+    found = scan_file(file, LoadOptions(**options))
     if found.fault:
         raise found.fault
     return found
@@ -104,7 +104,7 @@ def test_the_token_is_the_content_whatever_the_name_or_compression(tmp_path):
 def test_equal_files_in_different_partition_folders_are_different_data(tmp_path):
     for day in ("1", "2"):
         write(tmp_path, f"day={day}/a.csv", "a\n1\n")
-    assert len({survey(file, LoadOptions()).token for file in find_files([tmp_path], None, [])}) == 2
+    assert len({scan_file(file, LoadOptions()).token for file in find_files([tmp_path], None, [])}) == 2
 
 
 def test_folders_and_globs_give_each_data_file_once(tmp_path):

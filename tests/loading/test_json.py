@@ -43,13 +43,14 @@ def test_any_json_agrees_with_pythons_parser(spark, tmp_path):
         ('{"id": 2, "\\u0069d": 3}', TABLE, "line 2: the key 'id' appears twice"),
         ('{"at": {"x": 1, "x": 2}}', TABLE, "line 2, column 'at': the key 'x' appears twice"),
         ('{"id": 2}{"id": 3}', TABLE, "not one complete JSON object"),
+        ('{"id": 2},{"end": 0}]', TABLE, "not one complete JSON object"),
         ('{"tags": ["\\ud83d"]}', TABLE, "surrogate"),
         ('{"id": "2"}', TABLE, "line 2, column 'id': '2' is not a JSON number. Pass --type id=bigint"),
         ('{"tags": ["a", 1.10]}', TABLE, "column 'tags': '1.10' is not a JSON string"),
         ('{"at": {"x": 1, "y": 2}}', TABLE, "line 2: the table has no column 'at.y'"),
         ('{"id": "a"}', None, "line 2, column 'id': 'a' is a JSON string, but '1'"),
     ],
-    ids=["twice", "twice inside", "two objects", "surrogate", "string", "number", "unknown", "mixed"],
+    ids=["twice", "twice inside", "two objects", "forged end", "surrogate", "string", "number", "unknown", "mixed"],
 )
 def test_a_line_that_would_change_is_refused(spark, tmp_path, line, table, message):
     assert message in refusal(spark, write(tmp_path, "a.jsonl", '{"id": 1}\n' + line), table)

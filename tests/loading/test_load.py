@@ -4,13 +4,17 @@ import datetime as dt
 import json
 import re
 from decimal import Decimal
+from typing import Literal, get_args, get_origin, get_type_hints
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import spark_ice as ice
 from spark_ice import audits
 from spark_ice.cli.main import main
 from spark_ice.loading import LoadOptions, load, load_files
+from spark_ice.loading.options import LoadKeywords
 from tests.loading.reading import write
 
 
@@ -39,8 +43,9 @@ def test_each_file_lands_once_and_each_call_as_one_snapshot(lake, ns, tmp_path):
 def test_a_refusal_leaves_no_new_table(lake, ns, tmp_path):
     table = lake.table(f"{ns}.t")
     good, bad = write(tmp_path, "a.csv", "id\n1\n1\n"), write(tmp_path, "b.csv", "id\n2\n3,4\n")
-    with pytest.raises(ice.DataError, match="(?s)b.csv, line 3.*Nothing was loaded"):
+    with pytest.raises(ice.DataError, match="(?s)b.csv, line 3.*Nothing was loaded") as caught:
         load_files(table, [good, bad], create=True)
+    assert (caught.value.path, caught.value.line, caught.value.table) == (str(bad), 3, str(table.name))
     assert not table.exists()
     with pytest.raises(ice.AuditFailed):
         load_files(table, good, create=True, audits=[audits.unique("id")])
@@ -49,13 +54,51 @@ def test_a_refusal_leaves_no_new_table(lake, ns, tmp_path):
 
 def test_columns_are_added_on_request_and_required_ones_are_held_to(lake, ns, tmp_path):
     table = lake.create_table(f"{ns}.t", "id int NOT NULL, items array<struct<sku: string NOT NULL>>")
-    with pytest.raises(ice.DataError, match="line 1, column 'id': the value is missing"):
+    with pytest.raises(ice.DataError, match="line 1, column 'id': the value is missing") as caught:
         load_files(table, write(tmp_path, "a.jsonl", '{"id": null, "new": 1}'), extra_columns="add")
+    assert (caught.value.path, caught.value.line, caught.value.column) == (str(tmp_path / "a.jsonl"), 1, "id")
     assert table.schema.names == ["id", "items"]
     path = write(tmp_path, "b.jsonl", '{"id": 1, "items": [{"sku": "a", "n": 2}], "a.b": true}')
     result = load_files(table, path, extra_columns="add")
     assert result.added_columns == {"items.element.n": "bigint", "`a.b`": "boolean"}
     assert rows(table) == [(1, [("a", 2)], True)]
+
+
+def test_parquet_that_spark_trips_over_is_loaded_or_named(lake, ns, tmp_path):
+    table, values = lake.table(f"{ns}.t"), pa.table({"x": [1.5, 2.5]})
+    pq.write_table(values, tmp_path / "split.parquet", use_dictionary=False, use_byte_stream_split=True)
+    pq.write_table(values, tmp_path / "brotli.parquet", compression="brotli")
+    load_files(table, tmp_path / "split.parquet", create=True)
+    assert lake.spark.conf.get("spark.sql.parquet.enableVectorizedReader") == "true"
+    with pytest.raises(ice.QueryError, match="brotli.parquet.*nothing was loaded"):
+        load_files(table, tmp_path / "brotli.parquet")
+    assert rows(table) == [(1.5,), (2.5,)]
+
+
+def test_a_wrong_call_is_a_usage_error(lake, ns):
+    table = lake.table(f"{ns}.t")
+    with pytest.raises(ice.UsageError, match="takes a table"):
+        load_files(f"{ns}.t", "a.csv")
+    for paths in (None, [1], b"a.csv"):
+        with pytest.raises(ice.UsageError, match="a path or a list of paths"):
+            load_files(table, paths, create=True)
+    for call in (lambda: load_files(table, "a.csv", delimeter=";"), lambda: LoadOptions(delimeter=";")):
+        with pytest.raises(ice.UsageError) as caught:
+            call()
+        assert caught.value.nearest == "delimiter"
+    with pytest.raises(ice.UsageError, match="not a time zone"):
+        LoadOptions(time_zone="Mars")
+
+
+def test_the_keywords_are_the_fields_of_the_options():
+    def choices(kind):
+        return set(get_args(kind)) if get_origin(kind) is Literal else set().union(*map(choices, get_args(kind)))
+
+    keywords = get_type_hints(LoadKeywords)
+    assert list(keywords) == list(LoadOptions.model_fields)
+    for name, field in LoadOptions.model_fields.items():
+        assert choices(keywords[name]) == choices(field.annotation), name
+        assert keywords[name] == field.annotation or isinstance(field.default, tuple | dict), name
 
 
 def before_the_write(monkeypatch, action):

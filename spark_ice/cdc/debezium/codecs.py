@@ -10,10 +10,12 @@ import base64
 import hashlib
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pyspark.sql import types as T
 
+from spark_ice.decoding import scalars
+from spark_ice.decoding.sql import let, lost, matches, replace
 from spark_ice.names import literal, quote
 
 Sql = Callable[[str], str]
@@ -23,8 +25,8 @@ _FIRST_MICROS, _LAST_MICROS = -62135596800_000000, 253402300799_999999  # the ye
 _FIRST_DAY, _LAST_DAY = -719162, 2932896
 _INFINITE_MILLIS = 9223372036825200000, -9223372036832400000  # PostgreSQL's driver sends these in every unit
 _INFINITE_DAYS = "2146033979, -2147472692", "-2147472691"  # overflowed counts, all outside PostgreSQL's range
+_PLAIN_NUMBER = r"[+-]?[0-9]+(?:\.[0-9]*)?"
 _LIMB = 10**15
-_ISO = r"^[+-]?\d{4,6}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Codec:
     decode: Sql = str
 
     def fails(self, value: str) -> str:
-        return "false" if self.decode(value) == value else f"({value} IS NOT NULL AND {self.decode(value)} IS NULL)"
+        return "false" if self.decode(value) == value else lost(value, self.decode(value))
 
     def is_placeholder(self, value: str, placeholder: str) -> str | None:
         """The condition that the database left this value out as unchanged; None for types that it never leaves out."""
@@ -83,8 +85,7 @@ def date() -> Codec:
 
 def iso_date() -> Codec:
     def decode(text: str) -> str:
-        whole = literal(r"^\d{4}-\d\d-\d\dZ?$")
-        return f"IF({text} RLIKE {whole}, try_cast(left({text}, 10) AS DATE), NULL)"
+        return f"IF({scalars.spelled_as_time(text, T.DateType(), 'wire')}, try_cast(left({text}, 10) AS DATE), NULL)"
 
     return Codec(T.StringType(), T.DateType(), decode)
 
@@ -97,21 +98,20 @@ def timestamp(unit: str) -> Codec:
             f"CASE WHEN {count} = {_INFINITE_MILLIS[0]} THEN {_LAST_MICROS}"
             f" WHEN {count} = {_INFINITE_MILLIS[1]} THEN {_FIRST_MICROS} ELSE {_micros(count, unit)} END"
         )
-        return f"(TIMESTAMP_NTZ '1970-01-01 00:00:00' + INTERVAL '0.000001' SECOND * ({micros}))"
+        return scalars.wall_clock(micros)
 
     return Codec(T.LongType(), T.TimestampNTZType(), decode)
 
 
 def iso_timestamp(*, zoned: bool) -> Codec:
     kind = T.TimestampType() if zoned else T.TimestampNTZType()
-    pattern = literal(_ISO + (r"(Z|[+-]\d\d(:?\d\d){0,2})$" if zoned else "Z?$"))
 
     def decode(text: str) -> str:
         return (
             f"try_cast(CASE WHEN {text} = 'infinity' THEN '9999-12-31T23:59:59.999999Z'"
             f" WHEN {text} = '-infinity' THEN '0001-01-01T00:00:00Z'"
             # Java writes a whole minute without its seconds, which Spark does not read before a zone.
-            f" WHEN {text} RLIKE {pattern} THEN regexp_replace({text}, '(T..:..)(?!:)', {literal('$1:00')}) END"
+            f" WHEN {scalars.spelled_as_time(text, kind, 'wire')} THEN {replace(text, '(T..:..)(?!:)', '$1:00')} END"
             f" AS {kind.simpleString()})"
         )
 
@@ -143,10 +143,10 @@ def variable_decimal(kind: T.DataType) -> Codec:
 
 
 def text_decimal(kind: T.DecimalType) -> Codec:
-    exact = literal(rf"^[+-]?\d+(\.\d{{0,{kind.scale}}}0*)?$")
-    return Codec(
-        T.StringType(), kind, lambda text: f"IF({text} RLIKE {exact}, try_cast({text} AS {kind.simpleString()}), NULL)"
-    )
+    def decode(text: str) -> str:
+        return f"IF({matches(text, _PLAIN_NUMBER)}, {scalars.fixed_point(text, kind, 'wire')}, NULL)"
+
+    return Codec(T.StringType(), kind, decode)
 
 
 def array(element: Codec) -> Codec:
@@ -154,7 +154,9 @@ def array(element: Codec) -> Codec:
     if element.decode("e") == "e":
         return codec
     fails, decoded = element.fails("e"), element.decode("e")
-    return replace(codec, decode=lambda all: f"IF(exists({all}, e -> {fails}), NULL, transform({all}, e -> {decoded}))")
+    return Codec(
+        codec.wire, codec.type, lambda all: f"IF(exists({all}, e -> {fails}), NULL, transform({all}, e -> {decoded}))"
+    )
 
 
 def mapping(value: Codec) -> Codec:
@@ -205,16 +207,14 @@ def _unscaled(value: str) -> str:
 
 
 def _decimal(unscaled: str, scale: str, kind: T.DataType) -> str:
-    if isinstance(kind, T.DecimalType):
-        dropped = f"right(n, greatest({scale} - {kind.scale}, 0))"
-        number = f"try_cast(concat(n, 'E', CAST(0L - {scale} AS STRING)) AS {kind.simpleString()})"
-        body = f"IF({dropped} RLIKE '[1-9]', NULL, {number})"
-    else:
-        digits = "replace(n, '-', '')"
+    def scaled(number: str) -> str:
+        if isinstance(kind, T.DecimalType):
+            text = f"concat({number}, 'E', CAST(0L - {scale} AS STRING))"
+            return scalars.fixed_point(text, kind, "wire", rounds=scale == str(kind.scale))  # then no digit can go
+        digits, sign = f"replace({number}, '-', '')", f"IF({number} LIKE '-%', '-', '')"
         whole = f"IF(length({digits}) > {scale}, left({digits}, length({digits}) - {scale}), '0')"
-        pointed = (
-            f"concat(IF(n LIKE '-%', '-', ''), {whole}, '.', right(concat(repeat('0', {scale}), {digits}), {scale}))"
-        )
-        body = f"IF({scale} > 0, {pointed}, concat(n, repeat('0', -{scale})))"
-    # The lambda names the digits, so that they are worked out once. 16383 is PostgreSQL's greatest scale.
-    return f"transform(array({unscaled}), n -> IF({scale} BETWEEN -1000 AND 16383, {body}, NULL))[0]"
+        pointed = f"concat({sign}, {whole}, '.', right(concat(repeat('0', {scale}), {digits}), {scale}))"
+        return f"IF({scale} > 0, {pointed}, concat({number}, repeat('0', -{scale})))"
+
+    # 16383 is PostgreSQL's greatest scale.
+    return let(unscaled, lambda number: f"IF({scale} BETWEEN -1000 AND 16383, {scaled(number)}, NULL)")

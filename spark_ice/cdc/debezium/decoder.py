@@ -13,8 +13,9 @@ from pyspark.sql import types as T
 from spark_ice.cdc.debezium.codecs import Codec, only_null
 from spark_ice.cdc.debezium.columns import DECLARATIONS, from_sample, from_table
 from spark_ice.cdc.debezium.events import events_sql
+from spark_ice.cdc.debezium.layouts import RecordLayout, layouts_sql, unpack_sql
 from spark_ice.cdc.debezium.options import Format
-from spark_ice.cdc.debezium.shapes import Shape, survey_sql, unpack_sql
+from spark_ice.decoding import json_text, scalars
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import ConfigError, DataError
 from spark_ice.names import find_column, literal, pick_columns, quote
@@ -22,7 +23,7 @@ from spark_ice.operations.evolution import to_hold
 
 
 @dataclass(frozen=True)
-class Decoded:
+class TopicEvents:
     """A topic's events, as `events_sql` gives them. `keys` is empty if no record of the batch names a row."""
 
     events: DataFrame
@@ -31,50 +32,50 @@ class Decoded:
 
 
 @dataclass(frozen=True)
-class Batch:
+class KafkaRecords:
     engine: Engine
     records: DataFrame
-    shapes: Sequence[Shape]
+    layouts: Sequence[RecordLayout]
 
     @property
     def topics(self) -> list[str]:
         """The topics that have more than heartbeats and the like."""
-        return sorted({shape.topic for shape in self.shapes if shape.form != "other"})
+        return sorted({layout.topic for layout in self.layouts if layout.form != "other"})
 
     def decode(
         self, topic: str, options: Format, table: T.StructType | None = None, table_keys: Sequence[str] = ()
-    ) -> Decoded | None:
+    ) -> TopicEvents | None:
         """None if no record of the topic looks like an event. The target's schema and keys fill in what they lack."""
-        shapes = [s for s in self.shapes if s.topic == topic and s.form not in ("other", "bad")]
-        if not shapes:
+        layouts = [s for s in self.layouts if s.topic == topic and s.form not in ("other", "bad")]
+        if not layouts:
             return None
-        keys = _keys(topic, shapes, options, table_keys)
+        keys = _keys(topic, layouts, options, table_keys)
         # A stray object must not add its fields to the table, so only its problem is read.
-        shapes = [_without(s, options.skip) if _is_event(s, keys, options) else _stray(s) for s in shapes]
-        found = self._undeclared(topic, shapes, keys, options, table or T.StructType())
-        codecs = [_codecs(shape, keys, {**found, **options.declared}, options) for shape in shapes]
+        layouts = [_without(s, options.skip) if _is_event(s, keys, options) else _stray(s) for s in layouts]
+        found = self._undeclared(topic, layouts, keys, options, table or T.StructType())
+        codecs = [_codecs(layout, keys, {**found, **options.declared}, options) for layout in layouts]
         types = _types(topic, codecs, keys, table or T.StructType())
         if missing := [key for key in keys if key not in types]:
-            if any(shape.columns for shape in shapes):
+            if any(layout.columns for layout in layouts):
                 raise ConfigError(
                     f"The events of {topic} have no value for the key {missing[0]!r}. Check `keys` and `skip`."
                 )
             keys = []
-        pairs = zip(shapes, codecs, strict=True)
+        pairs = zip(layouts, codecs, strict=True)
         text = " UNION ALL ".join(events_sql(view("records"), s, c, keys, types, options) for s, c in pairs)
-        return Decoded(self.engine.sql(text, {"records": self.records}), keys, list(types))
+        return TopicEvents(self.engine.sql(text, {"records": self.records}), keys, list(types))
 
     def _undeclared(
-        self, topic: str, shapes: Sequence[Shape], keys: Sequence[str], options: Format, table: T.StructType
+        self, topic: str, layouts: Sequence[RecordLayout], keys: Sequence[str], options: Format, table: T.StructType
     ) -> dict[str, Codec]:
         """Encodings for the columns without schema or declaration. A new one that is null so far can wait."""
-        wanted = {n: None for s in shapes for n, codec in _fields(s, keys).items() if codec is None}
+        wanted = {n: None for s in layouts for n, codec in _fields(s, keys).items() if codec is None}
         found: dict[str, Codec | None] = {}
         for name in wanted.keys() - options.declared.keys():
             if (column := find_column(name, table.fieldNames())) and (codec := from_table(table[column].dataType)):
                 found[name] = codec
         unknown = [name for name in wanted if name not in found and name not in options.declared]
-        samples = self._samples(shapes, unknown)
+        samples = self._samples(layouts, unknown)
         for name in unknown:
             column = find_column(name, table.fieldNames())
             if name in samples:
@@ -90,16 +91,16 @@ class Batch:
             )
         return {name: codec for name, codec in found.items() if codec is not None}
 
-    def _samples(self, shapes: Sequence[Shape], names: Sequence[str]) -> dict[str, object]:
+    def _samples(self, layouts: Sequence[RecordLayout], names: Sequence[str]) -> dict[str, object]:
         """One value of each column that has any."""
         if not names:
             return {}
         rows = []
-        for shape in shapes:
+        for layout in layouts:
             row = "coalesce(get_json_object(payload, '$.after'), get_json_object(payload, '$.before'), key_payload)"
-            row = row if shape.form == "envelope" else "coalesce(payload, key_payload)"
-            rows.append(f"SELECT {row} AS text FROM {view('records')} WHERE shape = {literal(shape.id)}")
-        pairs = f"SELECT text, explode(from_json(text, 'map<string, string>')) FROM ({' UNION ALL '.join(rows)})"
+            row = row if layout.form == "envelope" else "coalesce(payload, key_payload)"
+            rows.append(f"SELECT {row} AS text FROM {view('records')} WHERE layout = {literal(layout.id)}")
+        pairs = f"SELECT text, explode({json_text.as_object('text')}) FROM ({' UNION ALL '.join(rows)})"
         query = f"""
             SELECT key, max_by(text, value <> '[]') FROM ({pairs})
             WHERE value IS NOT NULL AND key IN ({", ".join(map(literal, names))}) GROUP BY key"""
@@ -108,22 +109,22 @@ class Batch:
 
 
 @contextmanager
-def read_batch(engine: Engine, records: DataFrame) -> Iterator[Batch]:
+def read_batch(engine: Engine, records: DataFrame) -> Iterator[KafkaRecords]:
     """Records in the layout of Spark's Kafka source, computed once for the length of the block."""
     pick_columns(["topic", "partition", "offset", "key", "value"], records.columns, "A batch of Debezium records")
     text = unpack_sql(view("records"), headers="headers" in records.columns)
     with engine.materialize(engine.sql(text, {"records": records})) as unpacked:
-        rows = engine.rows(survey_sql(view("records")), {"records": unpacked})
-        yield Batch(engine, unpacked, [Shape.parse(row.asDict(recursive=True)) for row in rows])
+        rows = engine.rows(layouts_sql(view("records")), {"records": unpacked})
+        yield KafkaRecords(engine, unpacked, [RecordLayout.parse(row.asDict(recursive=True)) for row in rows])
 
 
-def _keys(topic: str, shapes: Sequence[Shape], options: Format, table_keys: Sequence[str]) -> Sequence[str]:
-    names = list({name: None for shape in shapes for name in (*shape.columns, *shape.key)})
+def _keys(topic: str, layouts: Sequence[RecordLayout], options: Format, table_keys: Sequence[str]) -> Sequence[str]:
+    names = list({name: None for layout in layouts for name in (*layout.columns, *layout.key)})
     if options.keys:
         return [find_column(key, names) or key for key in options.keys]
     table_keys = [find_column(key, names) or key for key in table_keys]
-    events = [shape for shape in shapes if shape.form == "envelope" or shape.added] or shapes
-    keyed = [list(shape.key) for shape in events if shape.key and shape.key.keys() <= shape.columns.keys()]
+    events = [layout for layout in layouts if layout.form == "envelope" or layout.added] or layouts
+    keyed = [list(layout.key) for layout in events if layout.key and layout.key.keys() <= layout.columns.keys()]
     if len({frozenset(found) for found in [*keyed, table_keys] if found}) > 1:
         raise DataError(
             f"The primary key of {topic} has changed: {keyed[-1]} and {list(table_keys) or keyed[0]} both occur."
@@ -133,26 +134,28 @@ def _keys(topic: str, shapes: Sequence[Shape], options: Format, table_keys: Sequ
     return table_keys or next(iter(keyed), [])
 
 
-def _is_event(shape: Shape, keys: Sequence[str], options: Format) -> bool:
-    if shape.form != "unwrapped":
+def _is_event(layout: RecordLayout, keys: Sequence[str], options: Format) -> bool:
+    if layout.form != "unwrapped":
         return True
-    return bool(shape.added) or (options.order_by == "offset" and set(keys) <= shape.columns.keys())
+    return bool(layout.added) or (options.order_by == "offset" and set(keys) <= layout.columns.keys())
 
 
-def _without(shape: Shape, skipped: Sequence[str]) -> Shape:
-    return replace(shape, columns={name: own for name, own in shape.columns.items() if not find_column(name, skipped)})
+def _without(layout: RecordLayout, skipped: Sequence[str]) -> RecordLayout:
+    return replace(
+        layout, columns={name: own for name, own in layout.columns.items() if not find_column(name, skipped)}
+    )
 
 
-def _stray(shape: Shape) -> Shape:
-    return Shape(shape.id, shape.topic, shape.records, "unwrapped")
+def _stray(layout: RecordLayout) -> RecordLayout:
+    return RecordLayout(layout.id, layout.topic, layout.records, "unwrapped")
 
 
-def _fields(shape: Shape, keys: Sequence[str]) -> dict[str, Codec | None]:
-    return {**shape.columns, **{k: codec for k, codec in shape.key.items() if k in keys and k not in shape.columns}}
+def _fields(layout: RecordLayout, keys: Sequence[str]) -> dict[str, Codec | None]:
+    return {**layout.columns, **{k: codec for k, codec in layout.key.items() if k in keys and k not in layout.columns}}
 
 
-def _codecs(shape: Shape, keys: Sequence[str], known: Mapping[str, Codec], options: Format) -> dict[str, Codec]:
-    chosen = {name: options.declared.get(name, own) or known.get(name) for name, own in _fields(shape, keys).items()}
+def _codecs(layout: RecordLayout, keys: Sequence[str], known: Mapping[str, Codec], options: Format) -> dict[str, Codec]:
+    chosen = {name: options.declared.get(name, own) or known.get(name) for name, own in _fields(layout, keys).items()}
     return {name: codec for name, codec in chosen.items() if codec is not None}
 
 
@@ -161,7 +164,7 @@ def _types(
 ) -> dict[str, T.DataType]:
     """Each column's widest type among the batch's schemas."""
     types: dict[str, T.DataType] = {}
-    for name, codec in (item for shape in codecs for item in shape.items()):
+    for name, codec in (item for layout in codecs for item in layout.items()):
         known = types.setdefault(name, codec.type)
         old, new = (T.StructType([T.StructField(name, kind)]) for kind in (known, codec.type))
         if to_hold(old, new).widen:
@@ -176,11 +179,12 @@ def _types(
 
 def _common(topic: str, name: str, old: T.DataType, new: T.DataType) -> T.DataType:
     if isinstance(old, T.DecimalType) and isinstance(new, T.DecimalType):
-        scale = max(old.scale, new.scale)
-        if (digits := scale + max(old.precision - old.scale, new.precision - new.scale)) <= 38:
+        digits, scale = scalars.common_decimal(old, new)
+        if digits <= 38:
             return T.DecimalType(digits, scale)
     raise DataError(
         f"The column {quote(name)} of {topic} changed from {old.simpleString()} to {new.simpleString()}, which Iceberg"
         " can't follow. Nothing of this batch was applied to its table. Declare a type that holds both under"
-        " `columns`, or load the topic into a new table."
+        " `columns`, or load the topic into a new table.",
+        column=name,
     )

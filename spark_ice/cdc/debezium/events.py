@@ -1,4 +1,4 @@
-"""The query that turns records of one shape into typed change events."""
+"""The query that turns records of one layout into typed change events."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from pyspark.sql import types as T
 
 from spark_ice.cdc.debezium import positions
 from spark_ice.cdc.debezium.codecs import Codec, wire_struct
+from spark_ice.cdc.debezium.layouts import RecordLayout
 from spark_ice.cdc.debezium.options import Format
-from spark_ice.cdc.debezium.shapes import Shape
+from spark_ice.decoding import json_text
 from spark_ice.engine.rowsql import comparable, type_sql
 from spark_ice.names import literal, quote
 
@@ -29,7 +30,7 @@ _MISMATCH = "The record is cut short, or a value is not of the type that its sch
 
 def events_sql(
     unpacked: str,
-    shape: Shape,
+    layout: RecordLayout,
     codecs: Mapping[str, Codec],
     keys: Sequence[str],
     types: Mapping[str, T.DataType],
@@ -37,13 +38,13 @@ def events_sql(
 ) -> str:
     """One row for each record, and two for an update that changes the key.
 
-    `codecs` covers the shape's columns and key, and `types` gives the columns of the result, which all shapes of a
+    `codecs` covers the layout's columns and key, and `types` gives the columns of the result, which all layouts of a
     topic share. `_ice_problem` says why a record can't be used.
     """
-    parsed = _parsed(f"(SELECT * FROM {unpacked} WHERE shape = {literal(shape.id)})", shape, codecs, keys, options)
+    parsed = _parsed(f"(SELECT * FROM {unpacked} WHERE layout = {literal(layout.id)})", layout, codecs, keys, options)
     values, unchanged, problems = [], {}, []
     for name, kind in types.items():
-        value, skipped, fails = _column(name, shape, codecs.get(name), name in keys, options)
+        value, skipped, fails = _column(name, layout, codecs.get(name), name in keys, options)
         values.append(f"CAST({value} AS {type_sql(kind)}) AS {quote(name)}")
         if skipped:
             unchanged[name] = skipped
@@ -56,7 +57,7 @@ def events_sql(
     names = f"array_compact(CAST(array({listed}) AS array<string>))"
     tests = ", ".join(["false", *(skipped for name, skipped in unchanged.items() if name in codecs)])
     arrives = f"op = 'c' AND array_contains(array({tests}), true) <=> true"
-    problem = _problem(shape, options, problems, arrives)
+    problem = _problem(layout, options, problems, arrives)
     return f"""
         SELECT {"".join(f"{value}, " for value in values)}op AS _ice_op, position AS _ice_position,
             IF(op IN ('r', 'c', 'u'), {names}, array()) AS _ice_unchanged, change AS _ice_change,
@@ -66,8 +67,8 @@ def events_sql(
         FROM ({parsed})"""
 
 
-def _problem(shape: Shape, options: Format, of_columns: Sequence[str], arrives: str) -> str:
-    deletes_have_positions = shape.form == "envelope" or "__deleted" in shape.added
+def _problem(layout: RecordLayout, options: Format, of_columns: Sequence[str], arrives: str) -> str:
+    deletes_have_positions = layout.form == "envelope" or "__deleted" in layout.added
     return f"""CASE
         WHEN corrupt THEN {literal(_MISMATCH)}
         WHEN position IS NULL THEN {literal(_NO_POSITION)}
@@ -80,11 +81,11 @@ def _problem(shape: Shape, options: Format, of_columns: Sequence[str], arrives: 
 
 
 def _column(
-    name: str, shape: Shape, codec: Codec | None, is_key: bool, options: Format
+    name: str, layout: RecordLayout, codec: Codec | None, is_key: bool, options: Format
 ) -> tuple[str, str | None, str | None]:
     """The column's value, the condition that the event leaves it unchanged, and that it can't be decoded."""
-    places = [f"image.{quote(name)}"] if name in shape.columns else []
-    places += [f"key_image.{quote(name)}"] if is_key and name in shape.key else []
+    places = [f"image.{quote(name)}"] if name in layout.columns else []
+    places += [f"key_image.{quote(name)}"] if is_key and name in layout.key else []
     if codec is None or not places:
         return "NULL", None if is_key else "true", None
     if is_key:
@@ -96,43 +97,45 @@ def _column(
     return f"IF({wanted}, {codec.decode(places[0])}, NULL)", placeholder, f"{wanted} AND {codec.fails(places[0])}"
 
 
-def _parsed(records: str, shape: Shape, codecs: Mapping[str, Codec], keys: Sequence[str], options: Format) -> str:
+def _parsed(
+    records: str, layout: RecordLayout, codecs: Mapping[str, Codec], keys: Sequence[str], options: Format
+) -> str:
     """`op`, the row as `image`, the record's key as `key_image`, and the position's columns."""
-    row = {name: codecs[name] for name in shape.columns if name in codecs}
-    key = {name: codecs[name] for name in shape.key if name in keys}
-    image = type_sql(wire_struct(row)) if row else "struct<_ice_none: string>"
-    if shape.form == "envelope":
-        source = ", ".join(f"{quote(name)}: string" for name in positions.SOURCE_FIELDS)
-        members = f"struct<before: {image}, after: {image}, op: string, source: struct<{source}>>"
+    row = {name: codecs[name] for name in layout.columns if name in codecs}
+    key = {name: codecs[name] for name in layout.key if name in keys}
+    image = wire_struct(row) if row else _texts(["_ice_none"])
+    if layout.form == "envelope":
+        parts = {"before": image, "after": image, "op": T.StringType(), "source": _texts(positions.SOURCE_FIELDS)}
+        members = T.StructType([T.StructField(name, kind) for name, kind in parts.items()])
         op, sources = "event.op", {name: f"event.source.{quote(name)}" for name in positions.SOURCE_FIELDS}
     else:
-        members = image[:-1] + "".join(f", {quote(name)}: string" for name in shape.added) + ">"
-        op, sources = _unwrapped(shape)
-    by_offset = options.order_by == "offset" or shape.form == "tombstone"
+        members = T.StructType([*image, *_texts(layout.added)])
+        op, sources = _unwrapped(layout)
+    by_offset = options.order_by == "offset" or layout.form == "tombstone"
     placed = positions.select(lambda name: sources.get(name, "CAST(NULL AS STRING)"), op, by_offset=by_offset)
-    key_image = _from_json("key_payload", type_sql(wire_struct(key))) if key else "NULL"
+    key_image = json_text.typed("key_payload", wire_struct(key)) if key else "NULL"
     # inline() parses once; in a plain projection Spark would repeat the parse for each field, and lose the errors.
-    read = f"inline(array(named_struct('event', {_from_json('payload', members)}, 'key_image', {key_image})))"
+    read = f"inline(array(named_struct('event', {json_text.typed('payload', members)}, 'key_image', {key_image})))"
     return f"""
-        SELECT `partition`, `offset`, key_image, event._ice_corrupt IS NOT NULL AS corrupt,
+        SELECT `partition`, `offset`, key_image, event.{json_text.CORRUPT} IS NOT NULL AS corrupt,
             {", ".join(f"{value} AS {name}" for name, value in placed.items())},
-            inline({_images(shape, op, {name: row[name] for name in keys if name in row})})
+            inline({_images(layout, op, {name: row[name] for name in keys if name in row})})
         FROM (SELECT `partition`, `offset`, changes_key AS announced, {read} FROM {records})"""
 
 
-def _unwrapped(shape: Shape) -> tuple[str, dict[str, str]]:
-    if shape.form == "tombstone":
+def _unwrapped(layout: RecordLayout) -> tuple[str, dict[str, str]]:
+    if layout.form == "tombstone":
         return literal(TOMBSTONE), {}
-    added = {name: f"event.{quote(name)}" for name in shape.added}
+    added = {name: f"event.{quote(name)}" for name in layout.added}
     sources = {name: added[f"__{name}"] for name in positions.SOURCE_FIELDS if f"__{name}" in added}
     sources |= {name: added[f"__source_{name}"] for name in positions.SOURCE_FIELDS if f"__source_{name}" in added}
     op = f"coalesce({added.get('__op', 'NULL')}, IF(announced, 'c', 'u'))"
     return f"IF({added.get('__deleted', 'NULL')} = 'true', 'd', {op})", sources
 
 
-def _images(shape: Shape, op: str, keys: Mapping[str, Codec]) -> str:
+def _images(layout: RecordLayout, op: str, keys: Mapping[str, Codec]) -> str:
     half = "named_struct('op', {}, 'image', {}, 'departs', {})".format
-    if shape.form != "envelope":
+    if layout.form != "envelope":
         return f"array({half(op, 'event', 'announced')})"
     whole = half(op, f"IF({op} = 'd', event.before, event.after)", "announced")
     old, new = ([f"event.{side}.{quote(name)}" for name in keys] for side in ("before", "after"))
@@ -145,6 +148,5 @@ def _images(shape: Shape, op: str, keys: Mapping[str, Codec]) -> str:
     return f"IF({op} = 'u' AND {known} AND ({moved or 'false'}), array({', '.join(halves)}), array({whole}))"
 
 
-def _from_json(text: str, struct: str) -> str:
-    schema = literal(struct[:-1] + ", _ice_corrupt: string>")
-    return f"from_json({text}, {schema}, map('columnNameOfCorruptRecord', '_ice_corrupt'))"
+def _texts(names: Sequence[str]) -> T.StructType:
+    return T.StructType([T.StructField(name, T.StringType()) for name in names])

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn
 
 from pyspark.sql import DataFrame
 
 from spark_ice.cdc.debezium.decoder import read_batch
 from spark_ice.cdc.debezium.topic import Route, apply_topic
 from spark_ice.cdc.result import ChangesResult
-from spark_ice.engine.session import Engine, view
-from spark_ice.errors import DataError
+from spark_ice.common.options import public
+from spark_ice.engine.session import Engine
+from spark_ice.errors import UsageError
+from spark_ice.streaming.dead_letters import stop_at
 
 
+@public
 def apply_records(
     engine: Engine,
     records: DataFrame,
@@ -27,15 +29,15 @@ def apply_records(
 
     `set_aside(topic, records)` gets those that can't be used, each with its `reason`. Without it they are an error.
     """
+    if not isinstance(engine, Engine) or not isinstance(records, DataFrame) or not callable(route):
+        raise UsageError("apply_records takes lake.engine, a DataFrame, and a function from a topic to its Route.")
+
+    def stop(topic: str, bad: DataFrame) -> None:
+        stop_at(engine, bad, f"The records of {topic} were not applied.")
+
     results = {}
     with read_batch(engine, engine.adopt(records)) as batch:
         for topic in batch.topics:
-            if result := apply_topic(batch, topic, route(topic), partial(set_aside or partial(_stop, engine), topic)):
+            if result := apply_topic(batch, topic, route(topic), partial(set_aside or stop, topic)):
                 results[topic] = result
     return results
-
-
-def _stop(engine: Engine, topic: str, bad: DataFrame) -> NoReturn:
-    query = f"SELECT `partition`, `offset`, reason FROM {view('bad')} ORDER BY `partition`, `offset` LIMIT 1"
-    partition, offset, reason = engine.rows(query, {"bad": bad})[0]
-    raise DataError(f"The record {topic}/{partition}/{offset} can't be used. {reason} Its topic's were not applied.")

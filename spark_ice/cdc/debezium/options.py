@@ -9,9 +9,11 @@ from typing import Literal
 
 from spark_ice.cdc.debezium.codecs import Codec
 from spark_ice.cdc.debezium.columns import from_declaration
+from spark_ice.common.options import public
 from spark_ice.errors import ConfigError
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
 class Format:
     """How to read one topic.
@@ -46,4 +48,5 @@ class Format:
 
     @cached_property
     def declared(self) -> dict[str, Codec]:
+        """The encoding of each column in `columns`."""
         return {name: from_declaration(name, text) for name, text in self.columns.items()}

@@ -4,30 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
 
 from spark_ice.cdc.batch import Applied
 from spark_ice.cdc.debezium.ingest import apply_records
-from spark_ice.cdc.debezium.topic import Route
+from spark_ice.cdc.debezium.topic import Route, TopicNotes
 from spark_ice.cdc.result import ChangesResult
+from spark_ice.common.options import public
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.engine.session import view
 from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.operations import definition
-from spark_ice.records.model import dump, parse
+from spark_ice.records.keys import DEBEZIUM_PREFIX
+from spark_ice.records.model import Record
 from spark_ice.streaming import Batch, CheckpointMismatch, DeadLetters, KafkaSource, Upkeep, run_batches
-from spark_ice.streaming.dead_letters import stop_at
+from spark_ice.streaming.dead_letters import not_written, stop_at
+from spark_ice.streaming.options import Location, Trigger
+from spark_ice.streaming.sink import OnBatch
 
-_APPLIED = "spark-ice.debezium."
+
+@dataclass(frozen=True)
+class Progress(Record):
+    """How many batches each topic's table has taken."""
+
+    topics: dict[str, int]
 
 
+@public
 @dataclass
 class Ingestion:
-    """`progress` holds no rows: only the stream's mark, and how many batches each table has taken.
+    """A stream from Debezium's topics into the tables that `route` names.
+
+    `progress` holds no rows: only the stream's mark, and how many batches each table has taken.
 
     With that count the stream notices a table that was rolled back or dropped, whose events it would never read again.
     """
@@ -41,17 +52,29 @@ class Ingestion:
     _counts: dict[str, int] = field(default_factory=dict, init=False)
     _done: set[str] = field(default_factory=set, init=False)
 
-    def start(self, source: KafkaSource | DataFrame, *, take_over: bool = False, **options: Any) -> StreamingQuery:
-        """Takes `checkpoint`, `trigger` and `on_batch`, as `append_stream` does."""
+    def start(
+        self,
+        source: KafkaSource | DataFrame,
+        *,
+        checkpoint: Location,
+        trigger: Trigger = None,
+        take_over: bool = False,
+        on_batch: OnBatch | None = None,
+    ) -> StreamingQuery:
+        """Start the query; the options are those of `append_stream`. It makes `progress` if that is missing.
+
+        Each batch commits one snapshot to each table that it changes, and then its mark to `progress`.
+        """
         if isinstance(source, KafkaSource):  # the headers tell that a delete is half of a key change
             source = source.model_copy(update={"options": {**source.options, "includeHeaders": "true"}})
         if self.dead_letters:
             self.dead_letters.check()
         comment = {"comment": "The progress of Debezium streams; see spark-ice status"}
         definition.create(self.progress, "unused boolean", properties=comment, if_not_exists=True)
-        stored = self.progress.load().state.properties.get(_APPLIED + self.name)
-        if stored and not take_over:
-            self._counts = parse(stored, f"A property of {self.progress.name}")["topics"]
+        if not take_over and (
+            stored := Progress.find(self.progress.load().state.properties, DEBEZIUM_PREFIX + self.name)
+        ):
+            self._counts = stored.topics
         for topic in self._counts:
             self._checked_route(topic)
         return run_batches(
@@ -61,7 +84,9 @@ class Ingestion:
             name=self.name,
             take_over=take_over,
             upkeep=self.upkeep or False,
-            **options,
+            checkpoint=checkpoint,
+            trigger=trigger,
+            on_batch=on_batch,
         )
 
     def _write(self, records: DataFrame, batch: Batch) -> tuple[int, int]:
@@ -70,15 +95,15 @@ class Ingestion:
         def set_aside(topic: str, bad: DataFrame) -> None:
             nonlocal letters
             if self.dead_letters is None:
-                stop_at(engine, batch, bad)
+                stop_at(engine, bad, not_written(batch))
             self.dead_letters.store(batch, bad, topic)
             letters += engine.rows(f"SELECT count(*) FROM {view('bad')}", {"bad": bad})[0][0]
 
         results = apply_records(engine, records, self._checked_route, set_aside)
         if changed := {topic: self.route(topic).table for topic, result in results.items() if result.published}:
             self._done |= changed.keys()
-            self._counts |= {topic: Applied.of(table).notes["batches"] for topic, table in changed.items()}
-            self.progress.edit(lambda _: Edit(properties={_APPLIED + self.name: dump({"topics": self._counts})}))
+            self._counts |= {topic: TopicNotes.of(Applied.of(table)).batches for topic, table in changed.items()}
+            self.progress.edit(lambda _: Edit(properties={DEBEZIUM_PREFIX + self.name: Progress(self._counts).text()}))
             self.after_batch(list(results.values()))
         for table in changed.values():
             try_upkeep(table, self.upkeep)
@@ -90,10 +115,12 @@ class Ingestion:
             route = replace(route, options={**route.options, "reset_memory": False})
         if route.options.get("reset_memory") or topic not in self._counts:
             return route
-        if Applied.of(route.table).notes.get("batches", 0) < self._counts[topic]:
+        if TopicNotes.of(Applied.of(route.table)).batches < self._counts[topic]:
             raise CheckpointMismatch(
                 f"{route.table.name} lacks changes of {topic} that the stream {self.name!r} has applied: the table was"
                 " rolled back, dropped or swapped for another. Nothing was applied to it. Bring back its latest"
-                " snapshot; or run once with take_over and a new checkpoint, which reads the topics again."
+                " snapshot; or run once with take_over and a new checkpoint, which reads the topics again.",
+                table=route.table.name,
+                stream=self.name,
             )
         return route

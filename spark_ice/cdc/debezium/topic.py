@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from spark_ice.cdc.batch import Applied, Work, apply_batch
-from spark_ice.cdc.debezium.decoder import Batch, Decoded
+from spark_ice.cdc.debezium.decoder import KafkaRecords, TopicEvents
 from spark_ice.cdc.debezium.events import TOMBSTONE
 from spark_ice.cdc.debezium.options import Format
 from spark_ice.cdc.debezium.tombstones import SnapshotStart, place_tombstones
 from spark_ice.cdc.result import ChangesResult
-from spark_ice.cdc.rules import Rules
+from spark_ice.cdc.rules import Rules, TargetOptions
 from spark_ice.cdc.target import stored_keys
+from spark_ice.common.options import public
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import spark_schema
 from spark_ice.engine.session import Engine, view
-from spark_ice.errors import ConfigError
+from spark_ice.errors import ConfigError, UsageError
 from spark_ice.names import literal, quote
+from spark_ice.records.model import Record
 
 _FIXED = {
     "sequence_by": "_ice_position",
@@ -42,24 +44,45 @@ _TOTALS = {
 
 
 @dataclass(frozen=True)
+class TopicNotes(Record):
+    """What a table's receipt says of the topic that it follows."""
+
+    topic: str | None = None
+    batches: int = 0
+    snapshot: SnapshotStart | None = None
+
+    @classmethod
+    def of(cls, applied: Applied) -> TopicNotes:
+        return cls.from_value(applied.notes, "A table's note of its Debezium topic")
+
+
+@public
+@dataclass(frozen=True)
 class Route:
     """Where a topic goes. `options` are those of `apply_changes`. `is_shared` lets other topics use the table too."""
 
     table: TableHandle
     format: Format = field(default_factory=Format)
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: TargetOptions = field(default_factory=TargetOptions)
     is_shared: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.table, TableHandle):
+            raise UsageError(
+                f"A Route takes a table's handle, as in lake.table('shop.orders').handle, not {self.table!r}."
+            )
         if fixed := sorted(self.options.keys() & {"keys", *_FIXED}):
             raise ConfigError(f"Debezium's events settle {fixed[0]}, so it can't be set for {self.table.name}.")
         self.rules(["any"])
 
     def rules(self, keys: list[str]) -> Rules:
+        """The rules by which events with these keys are applied. It commits nothing."""
         return Rules.of({"evolve": True, **self.options, **_FIXED, "keys": keys})
 
 
-def apply_topic(batch: Batch, topic: str, route: Route, set_aside: Callable[[DataFrame], None]) -> ChangesResult | None:
+def apply_topic(
+    batch: KafkaRecords, topic: str, route: Route, set_aside: Callable[[DataFrame], None]
+) -> ChangesResult | None:
     """Hand the records that can't be used to `set_aside`, then apply the rest. None if there is no rest."""
     engine, loaded = batch.engine, route.table.find()
     known = (spark_schema(loaded), stored_keys(loaded.state)) if loaded else (None, [])
@@ -74,11 +97,11 @@ def apply_topic(batch: Batch, topic: str, route: Route, set_aside: Callable[[Dat
                 f"The records of {topic} have no key, as the source table has no primary key. Nothing of this batch was"
                 " applied to its table. Set `keys` to the columns that name a row."
             )
-        if totals["bad"] or any(shape.problem for shape in batch.shapes if shape.topic == topic):
+        if totals["bad"] or any(layout.problem for layout in batch.layouts if layout.topic == topic):
             set_aside(_bad_records(batch, topic, events))
         if not (totals["rows"] or (totals["truncates"] and decoded.keys)):
             return None
-        ready = Decoded(events.where("_ice_problem IS NULL"), decoded.keys, decoded.columns)
+        ready = TopicEvents(events.where("_ice_problem IS NULL"), decoded.keys, decoded.columns)
         rules = route.rules(list(decoded.keys))
         return apply_batch(
             route.table, lambda now: _work(engine, topic, route, ready, rules, totals, now), reset=rules.reset_memory
@@ -86,18 +109,25 @@ def apply_topic(batch: Batch, topic: str, route: Route, set_aside: Callable[[Dat
 
 
 def _work(
-    engine: Engine, topic: str, route: Route, decoded: Decoded, rules: Rules, totals: Mapping[str, Any], now: Applied
+    engine: Engine,
+    topic: str,
+    route: Route,
+    decoded: TopicEvents,
+    rules: Rules,
+    totals: Mapping[str, Any],
+    now: Applied,
 ) -> Work:
-    if not route.is_shared and now.notes.get("topic", topic) != topic:
+    noted = TopicNotes.of(now)
+    if not route.is_shared and noted.topic not in (None, topic):
         raise ConfigError(
-            f"{route.table.name} follows the topic {now.notes['topic']}, and {topic} would go there too. Nothing of it"
+            f"{route.table.name} follows the topic {noted.topic}, and {topic} would go there too. Nothing of it"
             " was applied. Name a table for that topic; name this one if their rows really belong together."
         )
-    events, notes = decoded.events, {"topic": topic, "batches": now.notes.get("batches", 0) + 1}
-    earlier = latest = SnapshotStart(**now.notes.get("snapshot", {}))
+    events, notes = decoded.events, TopicNotes(topic, noted.batches + 1, noted.snapshot)
+    earlier = latest = noted.snapshot or SnapshotStart()
     if totals["snapshot_lsn"] is not None:
         latest = earlier.with_reads(engine, events, totals["snapshot_lsn"])
-        notes["snapshot"] = asdict(latest)
+        notes = replace(notes, snapshot=latest)
     if totals["lowest_log"] is not None and totals["lowest_log"] < latest.lsn:
         events = _changed(engine, events, "_ice_position", earlier.lifted_position())
     if totals["arrivals"]:  # without Kafka's headers, only the shared position shows a delete to be half of a move
@@ -105,7 +135,7 @@ def _work(
         events = _changed(engine, events, "_ice_departs", paired)
     if totals["tombstones"]:
         events = place_tombstones(engine, events, decoded.keys, rules, now.loaded)
-    return Work(events, rules, notes)
+    return Work(events, rules, {name: value for name, value in notes.to_value().items() if value is not None})
 
 
 def _changed(engine: Engine, events: DataFrame, column: str, value: str) -> DataFrame:
@@ -113,11 +143,11 @@ def _changed(engine: Engine, events: DataFrame, column: str, value: str) -> Data
     return engine.sql(f"SELECT {columns} FROM {view('events')}", {"events": events})
 
 
-def _bad_records(batch: Batch, topic: str, events: DataFrame | None) -> DataFrame:
+def _bad_records(batch: KafkaRecords, topic: str, events: DataFrame | None) -> DataFrame:
     """The topic's unusable records as Kafka gave them, each with its `reason`."""
     records, views = view("records"), {"records": batch.records}
-    reasons = [f"WHEN {literal(s.id)} THEN {literal(s.problem)}" for s in batch.shapes if s.problem]
-    reason = f"CASE shape {' '.join(reasons)} END" if reasons else "NULL"
+    reasons = [f"WHEN {literal(s.id)} THEN {literal(s.problem)}" for s in batch.layouts if s.problem]
+    reason = f"CASE layout {' '.join(reasons)} END" if reasons else "NULL"
     problems = "SELECT 0 AS _ice_partition, 0L AS _ice_offset, '' AS problem WHERE false"
     if events is not None:
         views["events"] = events

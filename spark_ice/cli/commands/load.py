@@ -60,9 +60,9 @@ def load(
     given = dict(locals())
     import spark_ice
     from spark_ice.config import load_profile
+    from spark_ice.decoding.files.inputs import require_local_files
+    from spark_ice.decoding.files.scan import may_hold_avro
     from spark_ice.loading import LoadOptions, load_files
-    from spark_ice.loading.inputs import require_local_files
-    from spark_ice.loading.survey import may_hold_avro
 
     *paths, name = arguments
     if not paths or ("`" not in name and ("/" in name or name.lower().endswith(_FILE_ENDINGS))):

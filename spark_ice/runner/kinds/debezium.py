@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import datetime as dt
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from spark_ice.cdc import ChangesResult, Rules
 from spark_ice.cdc.debezium import Format, Ingestion, Route
-from spark_ice.cdc.rules import MEMORY_SPAN
+from spark_ice.cdc.rules import MEMORY_SPAN, TargetOptions
 from spark_ice.common.durations import parse_duration
 from spark_ice.config.model import Properties, Settings
 from spark_ice.errors import ConfigError, TableNotFound, UsageError
@@ -101,14 +101,14 @@ class DebeziumJob(TopicSettings, Job):
             ingestion.start(self.source, on_batch=lambda status: context.log("batch", **status.to_dict()), **options)
         )
 
-    def _settings(self, topic: str) -> tuple[Format, dict[str, Any]]:
+    def _settings(self, topic: str) -> tuple[Format, TargetOptions]:
         own = self.topics.get(topic, Topic())
         chosen = {
             name: getattr(own if name in own.model_fields_set else self, name) for name in TopicSettings.model_fields
         }
         chosen |= {"columns": {**self.columns, **own.columns}, "properties": {**self.properties, **own.properties}}
         chosen["audits"] = build_audits(chosen["audits"])
-        return Format(**{name: chosen.pop(name) for name in _FORMAT}), chosen
+        return Format(**{name: chosen.pop(name) for name in _FORMAT}), cast(TargetOptions, chosen)
 
 
 JOB = DebeziumJob

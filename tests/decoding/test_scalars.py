@@ -7,9 +7,10 @@ from decimal import Decimal
 import pytest
 from pyspark.sql import types as T
 
-from spark_ice.loading import LoadOptions, scalars
-from spark_ice.loading.causes import cause
-from spark_ice.loading.scalars import Rules
+from spark_ice.decoding import scalars
+from spark_ice.decoding.causes import cause
+from spark_ice.decoding.scalars import ColumnOptions
+from spark_ice.loading import LoadOptions
 
 BERLIN = {"time_zone": "Europe/Berlin"}
 MONEY = T.DecimalType(6, 2)
@@ -78,7 +79,7 @@ def parsed(session, cases):
     """Each case's texts as parsed, in one query."""
     columns = []
     for kind, options, texts in cases:
-        sql = scalars.parse("v", kind, Rules(LoadOptions(**options), rounds="round" in options))
+        sql = scalars.parse("v", kind, ColumnOptions(LoadOptions(**options), rounds="round" in options))
         sql = f"unix_micros({sql})" if isinstance(kind, T.TimestampType) else sql
         columns.append(f"transform({scalars.literal(list(texts))}, v -> {sql})")
     return session.range(1).selectExpr(*columns).collect()[0]
@@ -102,7 +103,7 @@ def test_values_are_exact_or_refused_with_a_reason(spark, ansi):
 def test_the_short_cut_takes_only_what_the_full_check_takes(spark):
     tests = []
     for kind, options, texts in CASES:
-        rules = Rules(LoadOptions(**options))
+        rules = ColumnOptions(LoadOptions(**options))
         if plain := scalars.canonical("v", kind, rules):
             same = f"try_cast(v AS {kind.simpleString()}) = {scalars.parse('v', kind, rules)}"
             tests.append(f"transform(filter({scalars.literal(list(texts))}, v -> {plain}), v -> {same})")

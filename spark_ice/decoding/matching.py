@@ -47,6 +47,7 @@ def pair(
         elif pairs.setdefault(column, name) != name:
             raise DataError(
                 f"{file}: both {pairs[column]!r} and {name!r} stand for the column {dotted((*parent, column))!r}. "
-                "Give one of them another name with --rename OLD=NEW."
+                "Give one of them another name with --rename OLD=NEW.",
+                column=dotted((*parent, column)),
             )
     return pairs, extra

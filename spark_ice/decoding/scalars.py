@@ -5,15 +5,14 @@ Nothing here throws or depends on ANSI mode, the session's time zone or its pars
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from pyspark.sql import types as T
 
-from spark_ice.loading.calendar import ISO, MONTHS, TimeFormat, compile_format
-from spark_ice.loading.options import LoadOptions
+from spark_ice.decoding.options import ReadOptions, Strictness
+from spark_ice.decoding.sql import among, extract, let, matches, replace
+from spark_ice.decoding.time_formats import ISO, MONTHS, TimeFormat, compile_format
 from spark_ice.names import literal
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
@@ -21,51 +20,34 @@ NOT_FINITE = r"(?i:nan|[+-]?inf(?:inity)?)"
 LEADING_ZERO = r"[+-]?0[0-9].*"
 POINT_OR_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"
 TRUE, FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
-_variables = itertools.count()
+
+_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_CLOCK = _DAY + r"[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"
+_ANY_DAY = r"[+-]?\d{4,}-\d\d?-\d\d?"
+_JAVA_CLOCK = r"[+-]?\d{4,6}-\d\d-\d\dT\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"
+# How the text of a time must start, for each strictness to trust Spark's reading of it.
+_TIME_SPELLINGS: dict[Strictness, dict[str, str]] = {
+    "exact": {"date": rf"{_DAY}\z", "timestamp_ntz": rf"{_CLOCK}\z", "timestamp": rf"{_CLOCK}Z\z"},
+    "lenient": {"date": f"{_ANY_DAY}$", "timestamp_ntz": _ANY_DAY, "timestamp": f"{_ANY_DAY}|-?[0-9]+$"},
+    "wire": {
+        "date": f"{_DAY}Z?$",
+        "timestamp_ntz": f"{_JAVA_CLOCK}Z?$",
+        "timestamp": _JAVA_CLOCK + r"(Z|[+-]\d\d(:?\d\d){0,2})$",
+    },
+}
 
 
 @dataclass(frozen=True)
-class Rules:
+class ColumnOptions:
     """The options as they apply to one column. `named` says that the user gave its type."""
 
-    options: LoadOptions
+    options: ReadOptions
     named: bool = False
     rounds: bool = False
     doubtful_point: bool = False
 
 
-def let(value: str, body: Callable[[str], str]) -> str:
-    """`body` of a value that is computed once. Spark would compute it again at each mention."""
-    name = variable()
-    return f"transform(array({value}), {name} -> {body(name)})[0]"
-
-
-def variable() -> str:
-    return f"_v{next(_variables)}"
-
-
-def matches(text: str, pattern: str) -> str:
-    whole = rf"\A(?:{pattern})\z"
-    return f"({text} RLIKE {literal(whole)})"
-
-
-def replace(text: str, pattern: str, replacement: str = "") -> str:
-    return f"regexp_replace({text}, {literal(pattern)}, {literal(replacement)})"
-
-
-def extract(text: str, pattern: str, group: int = 1) -> str:
-    return f"regexp_extract({text}, {literal(pattern)}, {group})"
-
-
-def among(text: str, values: tuple[str, ...]) -> str:
-    return f"({text} IN ({', '.join(map(literal, values))}))" if values else "false"
-
-
-def stripped(text: str) -> str:
-    return f"btrim({text}, {literal(' ' + chr(9) + chr(0xA0))})"
-
-
-def parse(text: str, target: T.DataType, rules: Rules) -> str | None:
+def parse(text: str, target: T.DataType, rules: ColumnOptions) -> str | None:
     """SQL for the variable `text` as a `target`, or None if text can't be one."""
     if isinstance(target, T.NumericType):
         value = let(plain_number(text, rules.options), lambda plain: number(plain, target, rules))
@@ -84,7 +66,7 @@ def parse(text: str, target: T.DataType, rules: Rules) -> str | None:
     return None
 
 
-def canonical(text: str, target: T.DataType, rules: Rules) -> str | None:
+def canonical(text: str, target: T.DataType, rules: ColumnOptions) -> str | None:
     """A cheap test for text that a plain cast reads exactly. Spark compiles it, unlike what is inside `let`."""
     options = rules.options
     if isinstance(target, T.IntegralType):
@@ -95,13 +77,22 @@ def canonical(text: str, target: T.DataType, rules: Rules) -> str | None:
             return matches(text, rf"-?(?:0|[1-9][0-9]{{0,{whole - 1}}})(?:\.[0-9]{{1,{scale}}})?")
     if options.date_format or options.timestamp_format:
         return None
-    day = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
-    clock = day + r"[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,6})?"
-    pattern = {"date": day, "timestamp_ntz": clock, "timestamp": clock + "Z"}.get(target.simpleString())
-    return pattern and f"{matches(text, pattern)} AND try_cast({text} AS {target.simpleString()}) IS NOT NULL"
+    spelled = spelled_as_time(text, target, "exact")
+    return spelled and f"{spelled} AND try_cast({text} AS {target.simpleString()}) IS NOT NULL"
 
 
-def plain_number(text: str, options: LoadOptions) -> str:
+def spelled_as_time(text: str, target: T.DataType, strictness: Strictness) -> str | None:
+    """The condition that text may be left to Spark's parser, which takes "12:30" too. None if `target` is no time."""
+    pattern = _TIME_SPELLINGS[strictness].get(target.simpleString())
+    return pattern and f"({text} RLIKE {literal(f'^(?:{pattern})')})"
+
+
+def wall_clock(micros: str) -> str:
+    """Microseconds since 1970 as a timestamp_ntz. Casting a timestamp would bring in the session's zone."""
+    return f"(TIMESTAMP_NTZ '1970-01-01 00:00:00' + INTERVAL '0.000001' SECOND * ({micros}))"
+
+
+def plain_number(text: str, options: ReadOptions) -> str:
     """A number with a point for its decimal mark and no thousands separators; NULL if it has the wrong ones."""
     if options.thousands:
         mark = "[ \u00a0\u202f]" if options.thousands == " " else re.escape(options.thousands)
@@ -111,7 +102,7 @@ def plain_number(text: str, options: LoadOptions) -> str:
     return f"translate({text}, ',.', '.,')" if options.point == "," else text
 
 
-def number(text: str, target: T.DataType, rules: Rules) -> str:
+def number(text: str, target: T.DataType, rules: ColumnOptions) -> str:
     """A plainly written number as a `target`. It is unchanged if it prints with the same significant digits."""
     valid = matches(text, NUMBER) + ("" if rules.named else f" AND NOT {matches(text, LEADING_ZERO)}")
     cast = f"try_cast({text} AS {target.simpleString()})"
@@ -121,14 +112,29 @@ def number(text: str, target: T.DataType, rules: Rules) -> str:
         return f"CASE WHEN {matches(text, f'{short}|{NOT_FINITE}')} THEN {cast} WHEN {valid} THEN {exact} END"
     scale = target.scale if isinstance(target, T.DecimalType) else 0
     short = "-?(?:0|[1-9][0-9]*)" + (rf"(?:\.[0-9]{{1,{scale}}})?" if scale else "")
-    exact = let(
-        f"try_cast({text} AS decimal(38, {scale}))",
-        lambda value: (
-            f"CASE WHEN {'true' if rules.rounds else _same_digits(text, value)} "
-            f"THEN try_cast({value} AS {target.simpleString()}) END"
-        ),
-    )
+    exact = fixed_point(text, target, "exact", rounds=rules.rounds)
     return f"CASE WHEN {matches(text, short)} THEN {cast} WHEN {valid} THEN {exact} END"
+
+
+def fixed_point(text: str, target: T.DataType, strictness: Strictness, *, rounds: bool = False) -> str:
+    """A number as a decimal or an integer; NULL if it is too large, or would lose digits and `rounds` is not set."""
+    kind, scale = target.simpleString(), target.scale if isinstance(target, T.DecimalType) else 0
+    if strictness == "lenient" and isinstance(target, T.DecimalType):
+        # Cheaper than comparing digits, and blind to those that the widest decimal has no room for.
+        cast, wide = f"try_cast({text} AS {kind})", f"decimal(38, {38 - target.precision + scale})"
+        return cast if rounds else f"IF(try_cast({text} AS {wide}) <> CAST({cast} AS {wide}), NULL, {cast})"
+    wide = f"try_cast({text} AS decimal(38, {scale}))"
+    if rounds:
+        return f"try_cast({wide} AS {kind})"
+    return let(wide, lambda value: f"CASE WHEN {_same_digits(text, value)} THEN try_cast({value} AS {kind}) END")
+
+
+def common_decimal(one: T.DataType, other: T.DataType) -> tuple[int, int]:
+    """The precision, which may pass 38, and the scale that hold the values of two decimal or integer types."""
+    digits = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
+    kinds = [k if isinstance(k, T.DecimalType) else T.DecimalType(digits[k.simpleString()], 0) for k in (one, other)]
+    scale = max(kind.scale for kind in kinds)
+    return scale + max(kind.precision - kind.scale for kind in kinds), scale
 
 
 def _digits(text: str) -> str:
@@ -139,7 +145,7 @@ def _same_digits(text: str, value: str) -> str:
     return f"{_digits(text)} = {_digits(f'CAST({value} AS string)')}"
 
 
-def _floating_holds(text: str, value: str, target: T.DataType, rules: Rules) -> str:
+def _floating_holds(text: str, value: str, target: T.DataType, rules: ColumnOptions) -> str:
     finite = f"abs({value}) < double('inf')"
     if rules.rounds:
         return finite
@@ -154,7 +160,7 @@ def _floating_holds(text: str, value: str, target: T.DataType, rules: Rules) -> 
     return f"{finite} AND ({close} OR {_same_digits(text, value)})"
 
 
-def iso_time(text: str, options: LoadOptions) -> str:
+def iso_time(text: str, options: ReadOptions) -> str:
     """A date or time in one of the options' formats as ISO text. Other text is left as it is."""
     formats = [compile_format(given) for given in (options.timestamp_format, options.date_format) if given]
     cases = " ".join(f"WHEN {matches(text, one.pattern)} THEN {_rearranged(text, one)}" for one in formats)
@@ -178,7 +184,7 @@ def _rearranged(text: str, form: TimeFormat) -> str:
     return f"concat({', '.join(pieces)})"
 
 
-def time(iso: str, target: T.DataType, rules: Rules) -> str:
+def time(iso: str, target: T.DataType, rules: ColumnOptions) -> str:
     """ISO text as a date or a timestamp."""
     if isinstance(target, T.DateType):
         day = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[Tt ]00:00(?::00(?:[.,]0+)?)?)?"

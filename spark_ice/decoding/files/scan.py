@@ -13,9 +13,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from spark_ice.decoding.files.inputs import InputFile, Partition, about, local_files
+from spark_ice.decoding.options import Format, ReadOptions
 from spark_ice.errors import DataError
-from spark_ice.loading.inputs import InputFile, Partition, local_files
-from spark_ice.loading.options import Format, LoadOptions
 
 _CHUNK = 1 << 20
 _SAMPLE = 128_000
@@ -54,7 +54,7 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Survey:
+class FileScan:
     """`fault` is kept and not raised, because a file that was loaded before is skipped whatever today's options say."""
 
     file: InputFile
@@ -65,13 +65,14 @@ class Survey:
     fault: DataError | None = None
 
 
-def survey(file: InputFile, options: LoadOptions) -> Survey:
+def scan_file(file: InputFile, options: ReadOptions) -> FileScan:
     digest = hashlib.sha256()
 
     def hashed() -> Iterator[bytes]:
-        for chunk in _chunks(file):
-            digest.update(chunk)
-            yield chunk
+        with about(file.name):
+            for chunk in _chunks(file):
+                digest.update(chunk)
+                yield chunk
 
     chunks = hashed()
     first = next(chunks, b"")
@@ -82,16 +83,16 @@ def survey(file: InputFile, options: LoadOptions) -> Survey:
         if kind in ("csv", "jsonl"):
             text = _scan(file.name, first, chunks, options)
     except DataError as error:
-        fault = error
+        fault, error.path = error, file.name
     for _ in chunks:
         pass
     partition = () if options.ignore_folders else file.partition
     if partition:
         digest.update(json.dumps(partition).encode())
-    return Survey(file, f"sha256:{digest.hexdigest()}", kind, partition, text, fault)
+    return FileScan(file, f"sha256:{digest.hexdigest()}", kind, partition, text, fault)
 
 
-def may_hold_avro(paths: Iterable[str], options: LoadOptions) -> bool:
+def may_hold_avro(paths: Iterable[str], options: ReadOptions) -> bool:
     """Whether a load needs Spark's Avro connector, as far as that shows without Spark. A URI shows only its name."""
     if options.format:
         return options.format == "avro"
@@ -130,7 +131,7 @@ def _chunks(file: InputFile) -> Iterator[bytes]:
             raise DataError(f"{file.name} is cut short or damaged ({error}). Fetch it again.") from error
 
 
-def _format(file: InputFile, first: bytes, options: LoadOptions) -> Format:
+def _format(file: InputFile, first: bytes, options: ReadOptions) -> Format:
     if not first:
         raise DataError(f"{file.name} is empty. Export it again, or leave it out.")
     for magic, what in _FOREIGN.items():
@@ -162,7 +163,7 @@ def _encoding(name: str, first: bytes, given: str | None) -> str:
     return given or "utf-8"
 
 
-def _scan(name: str, first: bytes, rest: Iterator[bytes], options: LoadOptions) -> Text:
+def _scan(name: str, first: bytes, rest: Iterator[bytes], options: ReadOptions) -> Text:
     text = Text(_encoding(name, first, options.encoding))
     start = first[:_SAMPLE].decode(text.encoding, "replace")
     if re.match(r"[^\r\n]*\r(?!\n|\Z)", re.sub(r'"[^"]*"', "", start)):
@@ -196,8 +197,10 @@ def _scan(name: str, first: bytes, rest: Iterator[bytes], options: LoadOptions) 
 
 def _undecodable(name: str, text: Text, error: UnicodeDecodeError) -> DataError:
     before = error.object[: error.start].decode(text.encoding, "replace")
+    line = text.lines + before.count(text.newline) + 1
     return DataError(
-        f"{name}, line {text.lines + before.count(text.newline) + 1}: the byte 0x{error.object[error.start]:02X} "
+        f"{name}, line {line}: the byte 0x{error.object[error.start]:02X} "
         f"after {before.rpartition(text.newline)[2][-20:]!r} is not valid {text.encoding}. "
-        "Pass the file's encoding, such as --encoding cp1252 for Excel in Western Europe and the Americas."
+        "Pass the file's encoding, such as --encoding cp1252 for Excel in Western Europe and the Americas.",
+        line=line,
     )

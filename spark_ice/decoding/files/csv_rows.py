@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from pyspark.sql import functions as F
 
-from spark_ice.loading.dialect import Dialect
-from spark_ice.loading.options import LoadOptions
-from spark_ice.loading.reading import Reader, group_name
-from spark_ice.loading.scalars import among, matches, replace, stripped
-from spark_ice.loading.shapes import Batch, Shape, Sighting
-from spark_ice.loading.survey import Survey
+from spark_ice.decoding.columns import FileRows, Sighting, SourceColumn
+from spark_ice.decoding.files.dialect import Dialect
+from spark_ice.decoding.files.reader import Reader, group_name
+from spark_ice.decoding.files.scan import FileScan
+from spark_ice.decoding.options import ReadOptions
+from spark_ice.decoding.sql import among, matches, replace, stripped
 from spark_ice.names import literal
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _SO_FAR = "OVER (PARTITION BY file ORDER BY line ROWS UNBOUNDED PRECEDING)"
 class _Grammar:
     """Java patterns. They are possessive, so a long field neither backtracks nor overflows the stack."""
 
-    def __init__(self, dialect: Dialect, options: LoadOptions) -> None:
+    def __init__(self, dialect: Dialect, options: ReadOptions) -> None:
         self.delimiter = f"\\x{{{ord(dialect.delimiter):x}}}"
         self.quote = quote = f"\\x{{{ord(options.quote):x}}}" if options.quote else "(?!)"
         inside = f"[^{quote}]++" if options.quote else "(?!)"
@@ -42,7 +42,7 @@ class _Grammar:
         self.escaped = rf"\\([\\{quote}])|{quote}({quote})" if options.backslash_escapes else f"{quote}({quote})()"
 
 
-def read_csv(reader: Reader, group: Sequence[Survey], dialect: Dialect, options: LoadOptions) -> Batch:
+def read_csv(reader: Reader, group: Sequence[FileScan], dialect: Dialect, options: ReadOptions) -> FileRows:
     texts = [one.text for one in group if one.text]
     grammar = _Grammar(dialect, options)
     lines = reader.lines(group, texts[0]).where(f"line >= {dialect.first_line}")
@@ -68,8 +68,8 @@ def read_csv(reader: Reader, group: Sequence[Survey], dialect: Dialect, options:
     expected = sum(max(0, text.lines - dialect.footer_lines - dialect.first_line + 1) for text in texts)
     frame, rows = reader.records(checked, group, expected, lambda fault, at: _explain(fault, at, dialect))
     access = {name: f"get(fields, {at})" for at, name in enumerate(dialect.names) if name}
-    columns = {name: Shape("text") for name in access}
-    return Batch(group_name(group), frame, rows, columns, access, dialect.doubtful_point)
+    columns = {name: SourceColumn("text") for name in access}
+    return FileRows(group[0].file.name, group_name(group), frame, rows, columns, access, dialect.doubtful_point)
 
 
 def _joined(lines: DataFrame, grammar: _Grammar, quote: str, newline: str) -> DataFrame:
@@ -93,7 +93,7 @@ def _joined(lines: DataFrame, grammar: _Grammar, quote: str, newline: str) -> Da
     )
 
 
-def _fields(grammar: _Grammar, dialect: Dialect, options: LoadOptions) -> str:
+def _fields(grammar: _Grammar, dialect: Dialect, options: ReadOptions) -> str:
     """The values of a record, or NULL if its quotes are broken."""
     bare = "f"
     if options.trim:
@@ -118,7 +118,7 @@ def _fields(grammar: _Grammar, dialect: Dialect, options: LoadOptions) -> str:
     )
 
 
-def _fault(dialect: Dialect, options: LoadOptions) -> str:
+def _fault(dialect: Dialect, options: ReadOptions) -> str:
     width = len(dialect.names)
     tests = {
         "'quotes'": "fields IS NULL",

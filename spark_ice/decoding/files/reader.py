@@ -1,17 +1,17 @@
-"""Hands exactly the surveyed files to Spark, and numbers the lines of text."""
+"""Hands exactly the named files to Spark, and numbers the lines of text."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from spark_ice.errors import DataError
-from spark_ice.loading.inputs import InputFile
-from spark_ice.loading.scalars import replace
-from spark_ice.loading.shapes import Sighting
-from spark_ice.loading.survey import Survey, Text, byte_table
+from spark_ice.decoding.columns import Sighting
+from spark_ice.decoding.files.inputs import InputFile
+from spark_ice.decoding.files.scan import FileScan, Text, byte_table
+from spark_ice.decoding.sql import replace
+from spark_ice.errors import ConfigError, DataError
 from spark_ice.names import literal
 
 if TYPE_CHECKING:
@@ -19,6 +19,25 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
 _TASK_BYTES = 64 << 20
+
+
+def read_files(
+    spark: SparkSession, kind: str, paths: Sequence[str], options: Mapping[str, str], schema: StructType | None = None
+) -> DataFrame:
+    """These files through one of Spark's sources, which would take each path for a glob."""
+    reader = spark.read.format(kind).options(**options)
+    try:
+        return (reader.schema(schema) if schema else reader).load(
+            [re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", p) for p in paths]
+        )
+    except Exception as error:
+        if "Failed to find data source: avro" not in str(error):
+            raise
+        version = spark.version
+        raise ConfigError(
+            f"{paths[0]} is Avro, and this Spark session lacks the connector. Set avro = true in the profile, or add "
+            f"the package org.apache.spark:spark-avro_{'2.12' if version < '4' else '2.13'}:{version} to the cluster."
+        ) from None
 
 
 class Reader:
@@ -29,12 +48,11 @@ class Reader:
         self._names = {_bare(file.location): file.name for file in files}
         self._cached: list[DataFrame] = []
 
-    def read(self, kind: str, group: Sequence[Survey], schema: StructType | None = None, **options: str) -> DataFrame:
-        reader = self.spark.read.format(kind).options(ignoreCorruptFiles=False, ignoreMissingFiles=False, **options)
-        paths = [re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", one.file.location) for one in group]
-        return (reader.schema(schema) if schema else reader).load(paths)
+    def read(self, kind: str, group: Sequence[FileScan], schema: StructType | None = None, **options: str) -> DataFrame:
+        strict = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false", **options}
+        return read_files(self.spark, kind, [one.file.location for one in group], strict, schema)
 
-    def lines(self, group: Sequence[Survey], text: Text) -> DataFrame:
+    def lines(self, group: Sequence[FileScan], text: Text) -> DataFrame:
         """`file`, `line` and `text`, without line ends. A file's lines are in one partition."""
         raw = self.read("text", group, lineSep=text.newline, encoding=_java_name(text.encoding)).selectExpr(
             "_metadata.file_path AS file",
@@ -49,7 +67,7 @@ class Reader:
         return numbered.selectExpr("file", "line", f"IF(line = 1, {replace('text', '^' + chr(0xFEFF))}, text) AS text")
 
     def records(
-        self, frame: DataFrame, group: Sequence[Survey], lines: int, explain: Callable[[str, Sighting], str]
+        self, frame: DataFrame, group: Sequence[FileScan], lines: int, explain: Callable[[str, Sighting], str]
     ) -> tuple[DataFrame, int]:
         """The records that are not `blank`, and their number. Raises for the first one with a `fault`."""
         self._cached.append(frame.persist())
@@ -61,7 +79,7 @@ class Reader:
         ).collect()[0]
         if found.fault:
             sighting = self.sighting(found.fault)
-            raise DataError(f"{sighting.place}: {explain(found.fault[3], sighting)}")
+            raise sighting.error(explain(found.fault[3], sighting))
         if found.lines != lines:
             raise DataError(
                 f"Spark read {found.lines} lines where {group_name(group)} had {lines}. "
@@ -79,7 +97,7 @@ class Reader:
             frame.unpersist()
 
 
-def group_name(group: Sequence[Survey]) -> str:
+def group_name(group: Sequence[FileScan]) -> str:
     return group[0].file.name + (f" (and {len(group) - 1} more like it)" if len(group) > 1 else "")
 
 

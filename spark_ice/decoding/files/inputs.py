@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import itertools
 import os
@@ -87,7 +88,23 @@ class InputFile:
 
     def require_unchanged(self) -> None:
         if self.store.status(self.name) != self.status:
-            raise DataError(f"{self.name} changed while it was read. Load it again when it is complete.")
+            raise DataError(
+                f"{self.name} changed while it was read. Load it again when it is complete.", path=self.name
+            )
+
+
+@contextlib.contextmanager
+def about(path: str) -> Iterator[None]:
+    """Gives this path to the DataErrors that have none, and turns the disk's failures into the kit's."""
+    try:
+        yield
+    except DataError as error:
+        error.path = error.path or path
+        raise
+    except OSError as error:
+        if isinstance(error, ConnectionError):
+            raise
+        raise UsageError(f"Can't read {error.filename or path}: {error.strerror or error}.") from error
 
 
 def find_files(
@@ -99,7 +116,8 @@ def find_files(
         if re.match(r"[^/]+://[^/]*:[^/]*@", path):
             raise UsageError("A path holds a password. Put credentials in the profile instead.")
         store = HadoopFiles(spark) if spark and _URI.match(path) else LocalFiles()
-        found = list(_expand(os.path.expanduser(path), store, notes))
+        with about(path):
+            found = list(_expand(os.path.expanduser(path), store, notes))
         if not found:
             raise UsageError(f"No file was found at {path}.")
         for file in found:
@@ -119,7 +137,8 @@ def require_local_files(paths: Iterable[str]) -> None:
 def local_files(path: str) -> list[InputFile]:
     """The files that a path names on this machine; none for a URI of another store."""
     path = re.sub(r"^file:(//(?=/))?", "", path)
-    return [] if _URI.match(path) else list(_expand(os.path.expanduser(path), LocalFiles(), []))
+    with about(path):
+        return [] if _URI.match(path) else list(_expand(os.path.expanduser(path), LocalFiles(), []))
 
 
 def _expand(path: str, store: LocalFiles | HadoopFiles, notes: list[str]) -> Iterator[InputFile]:

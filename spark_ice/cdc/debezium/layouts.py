@@ -1,4 +1,4 @@
-"""Sorts Kafka records by their shape: the schema that they carry, or else the names of their fields."""
+"""Sorts Kafka records by their layout: the schema that they carry, or else the names of their fields."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _PAYLOAD = ',"payload":'
 
 
 def unpack_sql(records: str, *, headers: bool) -> str:
-    """The records with `schema` and `payload` cut out of their value and key, and a `shape` that alike ones share."""
+    """The records with `schema` and `payload` cut out of their value and key, and a `layout` that alike ones share."""
     moves = "exists(headers, h -> h.key IN ('__debezium.newkey', '__debezium.oldkey'))" if headers else "false"
     texts = f"SELECT *, CAST(value AS STRING) AS _text, CAST(key AS STRING) AS _key_text FROM {records}"
     parts = f"""
@@ -39,17 +39,17 @@ def unpack_sql(records: str, *, headers: bool) -> str:
                 'row_fields', IF(parts.schema IS NULL, json_object_keys({row}), NULL)
             ) AS outline
         FROM ({parts})"""
-    return f"SELECT *, md5(concat(topic, to_json(outline))) AS shape FROM ({described})"
+    return f"SELECT *, md5(concat(topic, to_json(outline))) AS layout FROM ({described})"
 
 
-def survey_sql(unpacked: str) -> str:
+def layouts_sql(unpacked: str) -> str:
     return f"""
-        SELECT shape, first(topic) AS topic, first(outline) AS outline, count(*) AS records, min(`offset`) AS earliest
-        FROM {unpacked} GROUP BY shape ORDER BY earliest, shape"""
+        SELECT layout, first(topic) AS topic, first(outline) AS outline, count(*) AS records, min(`offset`) AS earliest
+        FROM {unpacked} GROUP BY layout ORDER BY earliest, layout"""
 
 
 def _parts(text: str) -> str:
-    # Connect's own layout is cut by position, which spares parsing the schema, most of each record.
+    # Connect's own spelling is cut by position, which spares parsing the schema, most of each record.
     at = f"instr({text}, {literal(_PAYLOAD)})"
     compact = f"startswith({text}, '{{\"schema\":{{\"type\":') AND endswith({text}, '}}') AND {at} > 0"
     start = f"{at} + {len(_PAYLOAD)}"
@@ -61,7 +61,7 @@ def _parts(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Shape:
+class RecordLayout:
     """Records that one query decodes. A column's codec is None where the records carry no schema."""
 
     id: str
@@ -74,9 +74,9 @@ class Shape:
     problem: str | None = None
 
     @classmethod
-    def parse(cls, row: Mapping[str, Any]) -> Shape:
-        """From a row of `survey_sql`."""
-        outline, known = row["outline"], (row["shape"], row["topic"], row["records"])
+    def parse(cls, row: Mapping[str, Any]) -> RecordLayout:
+        """From a row of `layouts_sql`."""
+        outline, known = row["outline"], (row["layout"], row["topic"], row["records"])
         fields = outline["fields"]
         if fields is None and not outline["empty"]:
             return cls(*known, "bad", problem="The value is not a JSON object.")

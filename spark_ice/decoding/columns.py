@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pyspark.sql.types import DataType
 
+from spark_ice.errors import DataError
+
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
@@ -26,6 +28,10 @@ class Sighting(NamedTuple):
     def shown(self) -> str:
         return repr(self.value if len(self.value) <= 80 else self.value[:77] + "...")
 
+    def error(self, message: str, column: str | None = None) -> DataError:
+        where = self.place if column is None else f"{self.place}, column {column!r}"
+        return DataError(f"{where}: {message}", path=self.file, line=self.line or None, column=column)
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -41,11 +47,11 @@ class Tally:
 
 
 @dataclass
-class Shape:
+class SourceColumn:
     """A column or a nested field, and the form in which Spark hands its values over.
 
     - `text`: a string without a type, from CSV or a folder's name.
-    - `json`: a JSON value behind a tag (see `json_rows`).
+    - `json`: a JSON value behind a tag (see `json_text`).
     - `typed`: a value of `type`.
     - `nanos`, `clock`: a timestamp of `type`, as nanoseconds since 1970 or as ISO text, so that no digit is lost yet.
     - `unit`: a number that stands for something that Spark has no type for, such as a time of day.
@@ -53,20 +59,21 @@ class Shape:
 
     form: Literal["text", "json", "typed", "nanos", "clock", "unit"]
     type: DataType | None = None
-    fields: dict[str, Shape] = field(default_factory=dict)
-    element: Shape | None = None
-    key: Shape | None = None
+    fields: dict[str, SourceColumn] = field(default_factory=dict)
+    element: SourceColumn | None = None
+    key: SourceColumn | None = None
     tallies: list[Tally] = field(default_factory=list)
 
 
 @dataclass
-class Batch:
-    """Files that are read alike. `frame` has `file`, `line` and whatever the SQL in `access` needs."""
+class FileRows:
+    """Files that are read alike, from `path` on. `frame` has `file`, `line` and whatever the SQL in `access` needs."""
 
+    path: str
     name: str
     frame: DataFrame
     rows: int
-    columns: dict[str, Shape]
+    columns: dict[str, SourceColumn]
     access: dict[str, str]
     doubtful_point: bool = False
     sparse: bool = False

@@ -7,19 +7,18 @@ from dataclasses import dataclass, field
 
 from pyspark.sql import types as T
 
+from spark_ice.decoding.columns import SourceColumn
+from spark_ice.decoding.matching import Path, dotted, find, renamed
+from spark_ice.decoding.options import ReadOptions
 from spark_ice.errors import DataError, UsageError
 from spark_ice.loading import infer
-from spark_ice.loading.matching import Path, dotted, find, renamed
-from spark_ice.loading.options import LoadOptions
-from spark_ice.loading.shapes import Shape
-from spark_ice.names import quote
 
 
 @dataclass
-class Target:
+class SchemaPlan:
     """`types` are the parsed types of the options. `plan` fills `added` with the columns that the table lacks."""
 
-    options: LoadOptions
+    options: ReadOptions
     table: T.StructType | None
     types: Mapping[str, T.DataType]
     notes: list[str]
@@ -39,7 +38,7 @@ class Target:
             return (*parent, column), settled[column].dataType
         return (*parent, name), self._declared((*parent, name))
 
-    def plan(self, files: Sequence[Mapping[str, Shape]]) -> T.StructType:
+    def plan(self, files: Sequence[Mapping[str, SourceColumn]]) -> T.StructType:
         schema = self._struct((), self.table or T.StructType(), files, ())
         paths = dict(_paths(schema, ()))
         for option, names in (("type", self.types), ("round", self.options.round)):
@@ -61,20 +60,20 @@ class Target:
         return self.types[name] if name else None
 
     def _struct(
-        self, path: Path, known: T.StructType, files: Sequence[Mapping[str, Shape]], place: Path | None
+        self, path: Path, known: T.StructType, files: Sequence[Mapping[str, SourceColumn]], place: Path | None
     ) -> T.StructType:
         """`place` is the struct's path as Iceberg spells it, or None if the struct itself is new."""
-        shapes: dict[str, list[Shape]] = {name: [] for name in known.names}
+        sources: dict[str, list[SourceColumn]] = {name: [] for name in known.names}
         for columns in files:
             own = {renamed(name, path, self.options.rename): name for name in columns}
-            for name, shape in columns.items():
+            for name, held in columns.items():
                 wanted = renamed(name, path, self.options.rename)
-                same = next((column for column in shapes if column.lower() == wanted.lower()), None)
+                same = next((column for column in sources if column.lower() == wanted.lower()), None)
                 # A looser match counts only if no other field of this file has the better claim.
-                column = same or find(wanted, [column for column in shapes if column not in own]) or wanted
-                shapes.setdefault(column, []).append(shape)
+                column = same or find(wanted, [column for column in sources if column not in own]) or wanted
+                sources.setdefault(column, []).append(held)
         fields, faults = [], []
-        for name, found in shapes.items():
+        for name, found in sources.items():
             try:
                 if name in known.names:
                     old = known[name]
@@ -85,15 +84,16 @@ class Target:
                     if place is not None:
                         self.added[(*place, name)] = fields[-1].dataType
             except DataError as error:
-                faults.append(str(error))
+                faults.append(error)
         if faults:
-            raise DataError("\n".join(faults[:10]))
+            first = faults[0]
+            raise DataError("\n".join(map(str, faults[:10])), path=first.path, line=first.line, column=first.column)
         return T.StructType(fields)
 
-    def _grown(self, path: Path, known: T.DataType, shapes: Sequence[Shape], place: Path) -> T.DataType:
-        inner = [shape.element for shape in shapes if shape.element]
+    def _grown(self, path: Path, known: T.DataType, sources: Sequence[SourceColumn], place: Path) -> T.DataType:
+        inner = [held.element for held in sources if held.element]
         if isinstance(known, T.StructType):
-            return self._struct(path, known, [shape.fields for shape in shapes], place)
+            return self._struct(path, known, [held.fields for held in sources], place)
         if isinstance(known, T.ArrayType):
             return T.ArrayType(self._grown(path, known.elementType, inner, (*place, "element")), known.containsNull)
         if isinstance(known, T.MapType):
@@ -101,17 +101,17 @@ class Target:
             return T.MapType(known.keyType, values, known.valueContainsNull)
         return known
 
-    def _new(self, path: Path, shapes: Sequence[Shape], *, inner: bool = False) -> T.DataType:
+    def _new(self, path: Path, sources: Sequence[SourceColumn], *, inner: bool = False) -> T.DataType:
         if not inner and (declared := self._declared(path)):
             return declared
         column = dotted(path)
         if not path[-1]:
-            raise DataError(f"A column has an empty name. Give it one with --rename {column}=NAME.")
-        found: list[T.DataType | None] = [s.type for s in shapes if s.type and not isinstance(s.type, T.NullType)]
+            raise DataError(f"A column has an empty name. Give it one with --rename {column}=NAME.", column=column)
+        found: list[T.DataType | None] = [s.type for s in sources if s.type and not isinstance(s.type, T.NullType)]
         for form, choose in (("json", infer.json_type), ("text", infer.text_type)):
-            if tallies := [t for shape in shapes if shape.form == form for t in shape.tallies if t.kind != "null"]:
+            if tallies := [t for held in sources if held.form == form for t in held.tallies if t.kind != "null"]:
                 found.append(choose(column, tallies, self.options))
-        texts = [tally for shape in shapes if shape.form == "text" for tally in shape.tallies]
+        texts = [tally for held in sources if held.form == "text" for tally in held.tallies]
         if found == [T.StringType()] and (note := infer.text_note(column, texts)):
             self.notes.append(note)
         if not found:
@@ -122,23 +122,12 @@ class Target:
             for other in filter(None, found[1:]):
                 kind = infer.wider(kind, infer.stored_type(other))
             return T.TimestampType() if self.options.time_zone and isinstance(kind, T.TimestampNTZType) else kind
-        if any(shape.fields for shape in shapes):
-            return self._struct(path, T.StructType(), [shape.fields for shape in shapes], None)
-        values = self._new(path, [shape.element for shape in shapes if shape.element], inner=True)
-        if isinstance(found[0], T.ArrayType) or any(t.kind == "array" for shape in shapes for t in shape.tallies):
+        if any(held.fields for held in sources):
+            return self._struct(path, T.StructType(), [held.fields for held in sources], None)
+        values = self._new(path, [held.element for held in sources if held.element], inner=True)
+        if isinstance(found[0], T.ArrayType) or any(t.kind == "array" for held in sources for t in held.tallies):
             return T.ArrayType(values)
-        return T.MapType(self._new(path, [shape.key for shape in shapes if shape.key], inner=True), values)
-
-
-def ddl(kind: T.DataType) -> str:
-    """A type as SQL, with its field names quoted."""
-    if isinstance(kind, T.StructType):
-        return f"struct<{', '.join(f'{quote(one.name)}: {ddl(one.dataType)}' for one in kind)}>"
-    if isinstance(kind, T.ArrayType):
-        return f"array<{ddl(kind.elementType)}>"
-    if isinstance(kind, T.MapType):
-        return f"map<{ddl(kind.keyType)}, {ddl(kind.valueType)}>"
-    return kind.simpleString()
+        return T.MapType(self._new(path, [held.key for held in sources if held.key], inner=True), values)
 
 
 def _paths(kind: T.DataType, parent: Path) -> list[tuple[str, T.DataType]]:

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from spark_ice.decoding.files.scan import Text
+from spark_ice.decoding.matching import loose
+from spark_ice.decoding.options import ReadOptions
 from spark_ice.errors import DataError
-from spark_ice.loading.matching import loose
-from spark_ice.loading.options import LoadOptions
-from spark_ice.loading.survey import Text
 
 _VALUE = re.compile(r"[+-]?[0-9][0-9.,:/ TZ+-]*|true|false", re.IGNORECASE)
 _SURE_POINT = re.compile(r"-?(0\.[0-9]+|[0-9]{4,}\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))")
@@ -46,7 +46,7 @@ class _Row:
         return [cell.strip() for cell in self.cells if cell.strip()]
 
 
-def sniff(name: str, text: Text, options: LoadOptions, known: Collection[str], notes: list[str]) -> Dialect:
+def sniff(name: str, text: Text, options: ReadOptions, known: Collection[str], notes: list[str]) -> Dialect:
     """The layout of a file that is meant for a table with the columns `known`, if it has any yet."""
     lines = [line + "\n" for line in text.head.split(text.newline)[: None if text.whole else -1]]
     hint = re.fullmatch(r'"?sep=(.)"?\r?\n', lines[0]) if lines else None
@@ -79,7 +79,7 @@ def sniff(name: str, text: Text, options: LoadOptions, known: Collection[str], n
     )
 
 
-def _rows(lines: list[str], skip: int, delimiter: str, options: LoadOptions, *, cut: bool = False) -> list[_Row]:
+def _rows(lines: list[str], skip: int, delimiter: str, options: ReadOptions, *, cut: bool = False) -> list[_Row]:
     reader = csv.reader(
         lines[skip:],
         delimiter=delimiter,
@@ -103,7 +103,7 @@ def _width(rows: list[_Row]) -> tuple[int, float]:
     return width, count / len(rows)
 
 
-def _delimiter(name: str, lines: list[str], skip: int, options: LoadOptions, wanted: set[str]) -> str:
+def _delimiter(name: str, lines: list[str], skip: int, options: ReadOptions, wanted: set[str]) -> str:
     scores = {}
     for delimiter in ",;\t|":
         rows = _rows(lines[: skip + 200], skip, delimiter, options)
@@ -120,7 +120,7 @@ def _delimiter(name: str, lines: list[str], skip: int, options: LoadOptions, wan
     return best[0] if best else ","
 
 
-def _header(name: str, rows: list[_Row], wanted: set[str], options: LoadOptions) -> _Row:
+def _header(name: str, rows: list[_Row], wanted: set[str], options: ReadOptions) -> _Row:
     width = _width(rows)[0]
     named = max(rows[:30], key=lambda row: sum(loose(cell) in wanted for cell in row.filled))
     if 2 * sum(loose(cell) in wanted for cell in named.filled) > len(named.filled):
@@ -133,7 +133,8 @@ def _header(name: str, rows: list[_Row], wanted: set[str], options: LoadOptions)
     if value := next((cell for cell in header.filled if _VALUE.fullmatch(cell)), None):
         raise DataError(
             f"{name}, line {header.line}: {value!r} looks like a value, not a column's name. Give the header's line "
-            "with --header-line, or pass --header-line 0 and --columns if there is none."
+            "with --header-line, or pass --header-line 0 and --columns if there is none.",
+            line=header.line,
         )
     apart = titles and header.line > rows[titles - 1].end + 1
     if titles and not apart and not any(_VALUE.fullmatch(cell) for row in below for cell in row.filled):
@@ -155,12 +156,14 @@ def _names(name: str, cells: tuple[str, ...], data: list[_Row], line: int) -> tu
     if twice := next((column for column in names if counts[column.lower()] > 1), None):
         raise DataError(
             f"{name}, line {line}: the column {twice!r} appears twice. Name the columns with --columns, "
-            "or pass --header-line if the header is on another line."
+            "or pass --header-line if the header is on another line.",
+            line=line or None,
+            column=twice,
         )
     return tuple(names)
 
 
-def _quotes_all(lines: list[str], rows: list[_Row], delimiter: str, options: LoadOptions) -> bool:
+def _quotes_all(lines: list[str], rows: list[_Row], delimiter: str, options: ReadOptions) -> bool:
     if options.quoted_empty or not options.quote:
         return options.quoted_empty == "null"
     quote = re.escape(options.quote)
@@ -172,7 +175,7 @@ def _quotes_all(lines: list[str], rows: list[_Row], delimiter: str, options: Loa
     )
 
 
-def _footer(name: str, text: Text, delimiter: str, options: LoadOptions) -> int:
+def _footer(name: str, text: Text, delimiter: str, options: ReadOptions) -> int:
     lines = text.tail.removesuffix(text.newline).split(text.newline)
     blank = next((at for at, line in enumerate(reversed(lines)) if line.strip(f" \t\r{delimiter}")), 0)
     if options.footer_lines is not None:
@@ -181,6 +184,7 @@ def _footer(name: str, text: Text, delimiter: str, options: LoadOptions) -> int:
     if last and _TOTAL.fullmatch(label := last[0].filled[0]):
         raise DataError(
             f"{name}, line {text.lines - blank}: the last row starts with {label!r}, like a row of totals. "
-            "Pass --footer-lines 1 to leave it out, or --footer-lines 0 to load it."
+            "Pass --footer-lines 1 to leave it out, or --footer-lines 0 to load it.",
+            line=text.lines - blank,
         )
     return 0

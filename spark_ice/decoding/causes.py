@@ -8,9 +8,9 @@ import shlex
 
 from pyspark.sql import types as T
 
-from spark_ice.loading import scalars
-from spark_ice.loading.calendar import ISO, MONTHS, compile_format
-from spark_ice.loading.options import LoadOptions
+from spark_ice.decoding import scalars
+from spark_ice.decoding.options import ReadOptions
+from spark_ice.decoding.time_formats import ISO, MONTHS, compile_format
 
 MISSING = r"(?i:n/?a|n\.a\.|null|none|nil|nan|nat|missing|unknown|\\N|-+|\?|\.|#[A-Z/0]+[!?]?)"
 _MONTH = "(?i:" + "|".join(month[:3] for month in MONTHS) + ")[a-zA-Z]*"
@@ -28,7 +28,7 @@ def type_flag(column: str, kind: str) -> str:
     return "--type " + shlex.quote(f"{column}={kind}")
 
 
-def cause(value: str, column: str, target: T.DataType, options: LoadOptions) -> str:
+def cause(value: str, column: str, target: T.DataType, options: ReadOptions) -> str:
     """The end of a sentence that starts with the value."""
     kind = target.simpleString()
     if not value or re.fullmatch(MISSING, value):
@@ -43,7 +43,7 @@ def cause(value: str, column: str, target: T.DataType, options: LoadOptions) -> 
     return f"is no {kind}. Mend it, or pass it to --null."
 
 
-def _number_cause(value: str, column: str, target: T.DataType, options: LoadOptions) -> str:
+def _number_cause(value: str, column: str, target: T.DataType, options: ReadOptions) -> str:
     kind = target.simpleString()
     plain = value.translate(str.maketrans(",.", ".,")) if options.point == "," else value
     if re.fullmatch(scalars.POINT_OR_THOUSANDS, value) and not (options.decimal_mark or options.thousands):
@@ -78,7 +78,7 @@ def _limit(target: T.DataType) -> float:
     return {"int": 2.0**31, "bigint": 2.0**63, "float": 3.4e38}.get(target.simpleString(), float("inf"))
 
 
-def _time_cause(value: str, column: str, target: T.DataType, options: LoadOptions) -> str:
+def _time_cause(value: str, column: str, target: T.DataType, options: ReadOptions) -> str:
     flag = "--date-format" if isinstance(target, T.DateType) else "--timestamp-format"
     forms = [*(compile_format(given) for given in (options.timestamp_format, options.date_format) if given), ISO]
     found = ((form, re.fullmatch(form.pattern, value)) for form in forms)

@@ -7,30 +7,34 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal
 
+from spark_ice.decoding.files.scan import FileScan
+from spark_ice.decoding.matching import Path, dotted
 from spark_ice.errors import DataError, SparkIceError
-from spark_ice.loading.matching import Path, dotted
-from spark_ice.loading.survey import Survey
 
-# The form of a field's values (see `Shape`), and whether they are instants.
+# The form of a field's values (see `SourceColumn`), and whether they are instants.
 Special = tuple[Literal["nanos", "clock", "unit"], bool]
 ELEMENT, KEY = "\0element", "\0key"
 
 
 @dataclass(frozen=True)
 class Footer:
-    """Files with equal footers can be read together. `finer` lists INT96 columns with digits that Spark would cut."""
+    """Files with equal footers can be read together. `finer` lists INT96 columns with digits that Spark would cut.
+
+    `settings` are what the session must be set to while Spark reads them, since it has no read options for these.
+    """
 
     schema: str
     special: tuple[tuple[Path, Special], ...]
     finer: tuple[str, ...] = ()
+    settings: tuple[tuple[str, str], ...] = ()
 
 
-def read_footer(one: Survey) -> Footer:
+def read_footer(one: FileScan) -> Footer:
     try:
         with one.file.open() as stream:
             return {"parquet": _parquet, "orc": _orc, "avro": _avro}[one.format](stream)
     except DataError as error:
-        raise DataError(f"{one.file.name}: {error}") from None
+        raise DataError(f"{one.file.name}: {error}", column=error.column) from None
     except SparkIceError:
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
@@ -56,7 +60,11 @@ def _parquet(stream: BinaryIO) -> Footer:
         elif pa.types.is_duration(kind):
             special.append((path, ("unit", False)))
     layout = str(file.schema).partition("\n")[2]
-    return Footer(layout, tuple(special), tuple(finer))
+    settings = [("spark.sql.legacy.parquet.nanosAsLong", "true")] if special else []
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    if any("BYTE_STREAM_SPLIT" in group.column(at).encodings for group in groups for at in range(group.num_columns)):
+        settings.append(("spark.sql.parquet.enableVectorizedReader", "false"))  # that reader fails on this encoding
+    return Footer(layout, tuple(special), tuple(finer), tuple(settings))
 
 
 def _has_nanos(stream: BinaryIO, column: str) -> bool:
@@ -85,7 +93,8 @@ def _orc(stream: BinaryIO) -> Footer:
     if zoned := [path for path, kind in clocks if kind.tz]:
         raise DataError(
             f"column {zoned[0][0]!r} is an ORC timestamp with local time zone, which Spark can't read. "
-            "Write the file as Parquet."
+            "Write the file as Parquet.",
+            column=zoned[0][0],
         )
     return Footer(str(schema), tuple((path, ("clock", False)) for path, _ in clocks))
 

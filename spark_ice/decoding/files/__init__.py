@@ -1,0 +1,1 @@
+"""Finds and reads CSV, JSON Lines, Parquet, ORC and Avro files."""

@@ -1,0 +1,59 @@
+"""What the levels of strictness agree and differ on."""
+
+from decimal import Decimal
+
+from pyspark.sql import types as T
+
+from spark_ice.decoding import json_records, json_text, scalars
+from spark_ice.names import literal
+
+LEVELS = ("exact", "lenient", "wire")
+
+
+def each(spark, texts, *expressions):
+    """For each text, the value of each expression of `v`."""
+    columns = spark.range(1).selectExpr(*(f"transform({literal(list(texts))}, v -> {sql})" for sql in expressions))
+    return dict(zip(texts, zip(*columns.collect()[0], strict=True), strict=True))
+
+
+def test_no_level_rounds_or_overflows_a_decimal(spark):
+    expected = {
+        "1.500": (Decimal("1.5"),) * 3,
+        "15E-1": (Decimal("1.5"),) * 3,
+        "1.005": (None,) * 3,
+        "10000": (None,) * 3,
+        "1e-40": (None, 0, None),
+    }
+    assert each(spark, expected, *(scalars.fixed_point("v", T.DecimalType(6, 2), one) for one in LEVELS)) == expected
+
+
+def test_each_level_trusts_spark_with_its_own_spellings_of_a_time(spark):
+    expected = {
+        "2024-01-02T03:04:05Z": (True, True, True),
+        "2024-01-02 03:04:05Z": (True, True, False),
+        "2024-01-02T03:04+02:00": (False, True, True),
+        "2024-1-2": (False, True, False),
+        "1700000000": (False, True, False),
+        "12:30": (False, False, False),
+    }
+    assert each(spark, expected, *(scalars.spelled_as_time("v", T.TimestampType(), one) for one in LEVELS)) == expected
+
+
+def test_a_record_is_one_object(spark):
+    expected = {
+        '{"a": 1.10}': (["sa"], ["a"]),
+        "{'a': 1}": (None, ["a"]),
+        **dict.fromkeys(('{"a": 1} {}', '{"a": 1},{}', "[{}]", "null", "1", '{"a": 1', ""), (None, None)),
+    }
+    assert each(spark, expected, *(f"map_keys({json_text.record('v', one)})" for one in LEVELS[:2])) == expected
+
+
+def test_a_stream_takes_the_rounded_double_that_the_loader_refuses(spark):
+    schema = T.StructType([T.StructField("x", T.DoubleType())])
+    records = spark.range(1).selectExpr("""'{"x": 9007199254740993}' AS value""")
+    text = f"""
+        SELECT typed.x, {json_records.reason(schema, "error")}
+        FROM (SELECT value, {json_records.parsed_columns(schema)} FROM records)"""
+    records.createOrReplaceTempView("records")
+    assert tuple(spark.sql(text).collect()[0]) == (2.0**53, None)
+    spark.catalog.dropTempView("records")
