@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
+from typing_extensions import Required, TypedDict, Unpack
 
 from spark_ice.cdc.batch import Applied
 from spark_ice.cdc.debezium.ingest import apply_records
@@ -24,6 +25,14 @@ from spark_ice.streaming import Batch, CheckpointMismatch, DeadLetters, KafkaSou
 from spark_ice.streaming.dead_letters import not_written, stop_at
 from spark_ice.streaming.options import Location, Trigger
 from spark_ice.streaming.sink import OnBatch
+
+
+class StartOptions(TypedDict, total=False):
+    """These mean what they do for `append_stream`."""
+
+    checkpoint: Required[Location]
+    trigger: Trigger
+    on_batch: OnBatch | None
 
 
 @dataclass(frozen=True)
@@ -53,15 +62,9 @@ class Ingestion:
     _done: set[str] = field(default_factory=set, init=False)
 
     def start(
-        self,
-        source: KafkaSource | DataFrame,
-        *,
-        checkpoint: Location,
-        trigger: Trigger = None,
-        take_over: bool = False,
-        on_batch: OnBatch | None = None,
+        self, source: KafkaSource | DataFrame, *, take_over: bool = False, **options: Unpack[StartOptions]
     ) -> StreamingQuery:
-        """Start the query; the options are those of `append_stream`. It makes `progress` if that is missing.
+        """Start the query. It makes `progress` if that is missing.
 
         Each batch commits one snapshot to each table that it changes, and then its mark to `progress`.
         """
@@ -84,9 +87,7 @@ class Ingestion:
             name=self.name,
             take_over=take_over,
             upkeep=self.upkeep or False,
-            checkpoint=checkpoint,
-            trigger=trigger,
-            on_batch=on_batch,
+            **options,
         )
 
     def _write(self, records: DataFrame, batch: Batch) -> tuple[int, int]:
