@@ -12,6 +12,8 @@ from spark_ice.records import keys
 JVM_HOMES = ("spark_ice.engine", "spark_ice.launch")
 JVM_MODULES = ("spark_ice.engine.bridge", "py4j")
 PYSPARK_HANDLES = {"_jdf", "_jvm", "_jsparkSession", "_jc", "_jsc", "_jsq", "_jconf", "_gateway", "_sc", "_origin"}
+# PyIceberg has no public way to send a request with its authentication, and its own call fails on a damaged table.
+PYICEBERG_PRIVATES = {"_session", "_namespace_separator"}
 PYSPARK_PRIVATES = PYSPARK_HANDLES | {"_gateway_client", "_ensure_initialized", "_active_spark_context"}
 JVM_ATTRIBUTES = PYSPARK_HANDLES | {"java", "jvm", "session_state", "java_exception"}
 # Other classes have these names too. They count only in a module that imports the engine, and on an owner whose name
@@ -97,6 +99,7 @@ def private_attributes(modules):
     """A class may use its own private names on any instance, as a constructor or `__eq__` does."""
     for module, tree in modules.items():
         allowed = DOCUMENTED | (PYSPARK_PRIVATES if is_within(module, JVM_HOMES) else set())
+        allowed |= PYICEBERG_PRIVATES if module == "spark_ice.config.lookups" else set()
         uses = {node: (ast.unparse(owner), name) for node, owner, name in attributes(tree) if is_private(name)}
         own = {node for node, (owner, _) in uses.items() if owner in ("self", "cls", "super()")}
         for definition in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):

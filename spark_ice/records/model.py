@@ -108,18 +108,3 @@ def _adapter(model: type) -> TypeAdapter[Any]:
 
 def _damaged(what: str, how: str) -> ConfigError:
     return ConfigError(f"{what} is damaged: {how}. Restore it from an earlier metadata file of the table.")
-
-
-def dump(value: Mapping[str, Any]) -> str:  # TRANSITION
-    return json.dumps({"v": 1, **value}, separators=(",", ":"))
-
-
-def parse(text: str, what: str) -> dict[str, Any]:  # TRANSITION
-    try:
-        value = json.loads(text)
-        version = value.pop("v")
-    except (ValueError, KeyError, AttributeError, TypeError):
-        raise _damaged(what, "it is not a JSON object with a version") from None
-    if version != 1:
-        raise ConfigError(f"{what} has format version {version}, and this release reads 1. Upgrade spark-ice.")
-    return dict(value)

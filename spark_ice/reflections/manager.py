@@ -19,9 +19,9 @@ from spark_ice.reflections.binding import BoundDefinition, Broken, read_definiti
 from spark_ice.reflections.clauses import ParsedDefinition
 from spark_ice.reflections.creation import complete
 from spark_ice.reflections.definition import Definition, name_of, readable, stored
-from spark_ice.reflections.removal import remove
 from spark_ice.reflections.results import Reflection, RefreshResult
 from spark_ice.reflections.status import describe
+from spark_ice.reflections.storage import remove
 
 
 @public

@@ -51,7 +51,9 @@ def remove(source: TableHandle, definition: Definition, *, keep_view: bool = Fal
     if found is not None and keys.DERIVED in found.state.properties:
         drop(target, purge=True, if_exists=True)
     state = source.load().state
-    names = {consumer.name for consumer in consumers(state) if split(consumer.name)[1:] == target.name.parts[1:]}
+    # A reflection is named by its table, under each session's name for the catalog. Other consumers have any name.
+    reflections = (consumer.name for consumer in consumers(state) if consumer.kind == "reflection")
+    names = {name for name in reflections if split(name)[1:] == target.name.parts[1:]}
     if Pin(source, str(target.name), "reflection", None).tags(state):  # a first build that failed left only its tag
         names.add(str(target.name))
     for name in names:
