@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, TypeVar
 
+from spark_ice.common.options import public
 from spark_ice.engine.failures import translated
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.maintenance.listing import Store
@@ -17,6 +18,7 @@ Output = TypeVar("Output")
 _MAKE_THE_TABLE = ("snapshot", "migrate", "register_table")
 
 
+@public
 class Caller:
     def __init__(self, table: TableHandle) -> None:
         self._table = table

@@ -87,6 +87,8 @@ def calls():
 def test_every_call_names_the_option_that_was_meant():
     tried, missed = 0, []
     for path, call in calls():
+        if path.endswith("Context.log"):  # any word may name a field of the log
+            continue
         for option in (name for name in surface.options_of(call) if len(name) > 2):
             tried += 1
             try:

@@ -44,7 +44,8 @@ def breaks(old, new):
 
 def test_every_name_argument_flag_and_job_key_is_still_there(released):
     assert len(released["calls"]) > 150 and "spark-ice verify --depth" in released["names"]
-    assert sorted(breaks(released, describe(released["paths"]))) == []
+    needed_then_too = {"spark_ice.cdc.debezium:Ingestion.start requires checkpoint"}  # it came through `**options`
+    assert set(breaks(released, describe(released["paths"]))) - needed_then_too == set()
 
 
 def test_each_kind_of_break_is_noticed():
