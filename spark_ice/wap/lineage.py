@@ -7,6 +7,10 @@ and a reader that asks for all rows since the last number it saw could miss it.
 
 from __future__ import annotations
 
+from spark_ice.changes import SIGN, ChangeSet, net
+from spark_ice.operations.writes import Destination
+from spark_ice.wap.row_delta import touch_rows
+
 from spark_ice.iceberg.state import TableState
 from spark_ice.names import quote
 from spark_ice.operations import writes
@@ -21,5 +25,9 @@ def correction(state: TableState, base: int | None, head: int) -> Action | None:
         return None
     if state.properties.get("write.spark.accept-any-schema", "").lower() == "true":  # Spark can't UPDATE such a table
         return None
-    column, before = state.columns[0], 0 if base is None else state.snapshots[base].sequence
-    return lambda to: writes.update(to, {column: quote(column)}, f"_last_updated_sequence_number > {before}")
+
+    def touch(to: Destination) -> None:
+        with ChangeSet(to.engine, to.table, base, head) as changes:
+            touch_rows(to, net(to.engine, changes.signed).where(f"{SIGN} > 0").drop(SIGN))
+
+    return touch

@@ -24,18 +24,10 @@ def apply_rows(to: Destination, signed: DataFrame) -> None:
     engine, columns = to.engine, to.table.state.columns
     with engine.materialize(signed) as delta:
         gone = delta.where(f"{SIGN} < 0")
-        span = KeyRange.of(columns[:8], delta.schema, to.table.state.fields)
-        items = ", ".join(["count(*) AS `rows`", *span.aggregates()])
-        survey = engine.rows(f"SELECT {items} FROM {view('gone')}", {"gone": gone})[0].asDict()
         new = delta.where(f"{SIGN} > 0").drop(SIGN)
-        if not survey["rows"]:
+        if (on := _equal_to(to, gone.drop(SIGN))) is None:
             writes.append(to, new)
             return
-        same = " AND ".join(
-            f"{comparable(quote('target', f.name), f.dataType)} <=> {comparable(quote('source', f.name), f.dataType)}"
-            for f in new.schema
-        )
-        on = f"{same} AND {span.condition(survey, 'target')}"
         # MERGE can only delete every copy of a row, so the copies that should stay are added back.
         views = {"table": read_snapshot(engine, to.table, to.table.state.head(to.branch)), "gone": gone}
         copies = f"SELECT *, 1 AS {SIGN} FROM {view('table')} `target` LEFT SEMI JOIN {view('gone')} `source` ON {on}"
@@ -49,6 +41,26 @@ def apply_rows(to: Destination, signed: DataFrame) -> None:
         stay = f"SELECT {quote_all(columns)} FROM {view('surplus')} WHERE IF({SIGN} < 0, {lacking}, true)"
         run_merge(to, net(engine, gone).drop(SIGN), on, "WHEN MATCHED THEN DELETE", None)
         writes.append(to, engine.sql(f"{stay} UNION ALL SELECT * FROM {view('new')}", {"surplus": surplus, "new": new}))
+
+
+def touch_rows(to: Destination, distinct: DataFrame) -> None:
+    """Update every row that equals one of these, and change no value."""
+    column = quote(to.table.state.columns[0])
+    with to.engine.materialize(distinct) as rows:
+        if on := _equal_to(to, rows):
+            run_merge(to, rows, on, f"WHEN MATCHED THEN UPDATE SET {column} = `target`.{column}", None)
+
+
+def _equal_to(to: Destination, rows: DataFrame) -> str | None:
+    """The condition that a row of `target` is one of these, as `source`; None if there are none."""
+    span = KeyRange.of(to.table.state.columns[:8], rows.schema, to.table.state.fields)
+    items = ", ".join(["count(*) AS `rows`", *span.aggregates()])
+    survey = to.engine.rows(f"SELECT {items} FROM {view('rows')}", {"rows": rows})[0].asDict()
+    same = " AND ".join(
+        f"{comparable(quote('target', f.name), f.dataType)} <=> {comparable(quote('source', f.name), f.dataType)}"
+        for f in rows.schema
+    )
+    return f"{same} AND {span.condition(survey, 'target')}" if survey["rows"] else None
 
 
 def apply_by_key(to: Destination, signed: DataFrame, keys: Sequence[str]) -> None:

@@ -113,7 +113,7 @@ def test_neither_a_bound_nor_a_value_is_rounded_to_compare_them(spark):
         audits.accepted_values("big", [float(2**53)]),
     ]
     passing = [
-        audits.in_range("price", "10.005", 10.01),
+        audits.in_range("price", "10.005", "10.01"),
         audits.in_range("huge", Decimal("0.001"), float("inf")),
         audits.accepted_values("price", [10.01]),
     ]

@@ -37,9 +37,11 @@ def test_no_file_of_a_publish_is_left_without_a_snapshot(lake, spark, ns, rows, 
     table = lake.create_table(f"{ns}.t", rows("(0, 'a')"), partition_by="v", mode=mode)
     batch = rows("(0, 'a'), (1, 'a'), (2, 'a'), (-3, 'a'), (4, 'b')")
     table.merge(batch, "id", audits=[audits.holds("id >= 0")], on_failure=ice.Quarantine(max_share=0.5))
-    table.delete("id = 2")
-    expire(spark, table)
-    assert ids(table) == [0, 1, 4] and list(table.verify().findings) == []
+    with table.wap() as stage:
+        stage.append(rows("(5, 'a'), (6, 'a'), (7, 'a')"))
+        stage.delete("id = 6")
+        stage.delete("id = 7")
+    assert ids(table) == [0, 1, 2, 4, 5] and list(table.verify().findings) == []
 
 
 def test_the_quarantines_share_is_of_the_rows_given_and_not_of_those_that_differ(lake, spark, ns):
