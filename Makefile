@@ -36,7 +36,7 @@ test-stack: .venv/has-dev ## Run the tests on real catalogs, MinIO and Kafka
 	$(PYTEST) -m "$(CHOSEN)" tests/stack
 
 test-local: .venv/has-dev
-	$(PYTEST) -m "$(CHOSEN)" --numprocesses 2 --dist loadfile --ignore tests/stack
+	$(PYTEST) -m "$(CHOSEN)" --numprocesses 2 --dist loadfile --no-loadscope-reorder --ignore tests/stack
 
 test-spark-%: .venv/has-dev .venv/spark-%
 	PYTHONPATH=$(CURDIR)/.venv/spark-$* $(PYTEST) -m "core and not process" --ignore tests/stack

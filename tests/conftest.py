@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import time
 from contextlib import contextmanager
 
@@ -28,8 +29,11 @@ for variable in ("SPARK_ICE_PROFILE", "SPARK_ICE_CONFIG", "AWS_PROFILE", "AWS_SE
 JVM_OPTIONS = (
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=384m -Xms1g"
     " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+    " -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
 )
-# Bookkeeping that costs a tiny query more than its rows do. None of it decides a result.
+if sys.platform == "linux":  # Hadoop runs chmod for each local file that it writes
+    JVM_OPTIONS += " -Djdk.lang.Process.launchMechanism=VFORK"
+# Bookkeeping that costs a tiny query more than its rows do.
 QUICK = {
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.codegen.cache.maxEntries": "3000",

@@ -89,7 +89,7 @@ _RULES = (
         "Hadoop has no file system for this path. Check its scheme, and the catalog's storage in the profile.",
     ),
     _Rule(
-        r"(?:ClassNotFoundException|NoClassDefFoundError): (?!Could not initialize|\S+\.DefaultSource)",
+        r"(?:ClassNotFoundException|NoClassDefFoundError): (?!Could not initialize|\S+\.DefaultSource|\S+Codec\b)",
         ConfigError,
         "A class is missing. Check its name, and add its jar under jars.packages or jars.files in the profile.",
     ),

@@ -169,7 +169,7 @@ def test_a_dataframe_is_split_into_good_and_bad_rows(spark):
     [
         ({"kind": "notnull"}, "Did you mean 'not_null'"),
         ({"kind": "unique"}, "one or more columns"),
-        ({"kind": "in_range", "column": "a", "minimum": 1}, "It takes"),
+        ({"kind": "in_range", "column": "a", "minimum": 1}, "no option 'minimum'. Its options are: column, min"),
         ({"kind": "in_range", "column": "a", "min": 2, "max": 1}, "min at most max"),
         ({"kind": "holds", "condition": "a", "severity": "error"}, "'block' or 'warn'"),
         ({"kind": "holds", "condition": "a", "tolerate": 5}, "from 0 to 1"),

@@ -108,6 +108,7 @@ def random_workload(rng, topic, steps):
 
 
 @pytest.mark.parametrize("scd_type", [1, 2])
+@pytest.mark.heavy
 def test_unchanged_values_survive_key_changes_however_partitions_lag(lake, ns, apply, scd_type):
     rng, topic = random.Random(scd_type), Topic("t", FIELDS, partitions=3)
     expected = random_workload(rng, topic, 400)

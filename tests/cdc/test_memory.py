@@ -58,7 +58,7 @@ def test_a_crash_between_the_two_commits_leaves_a_delete_that_never_happened(tab
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(batch, "Stage", die)
+        patch.setattr(batch, "write_once", die)
         apply((1, 20, "d"), (2, 20, "d"))
     apply((1, 10, "u"), (2, 10, "c"), (9, 0, "c"), (8, 1, "d"))
     assert contents(table) == [(1, 10), (2, 10)]

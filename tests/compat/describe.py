@@ -46,6 +46,8 @@ def find(path):
 
 def parameters(call):
     """`{name: [its place if it may be positional, whether it is required]}`."""
+    if hasattr(call, "model_fields"):
+        return {name: [None, field.is_required()] for name, field in call.model_fields.items()}
     listed = inspect.signature(call).parameters.values()
     return {
         item.name: [place if item.kind is item.POSITIONAL_OR_KEYWORD else None, item.default is item.empty]

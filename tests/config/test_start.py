@@ -154,17 +154,20 @@ def test_doctor_passes_a_sound_lake_and_explains_a_wrong_secret_and_a_blocked_fo
 
 @process
 @pytest.mark.parametrize("way", ["connect", "adopt"])
+@pytest.mark.heavy
 def test_a_jvm_without_iceberg_is_refused_with_the_jar_to_add(plain, way):
     assert "jars cannot be added to a running JVM" in plain[way]
     assert find_platform().runtime in plain[way]
 
 
 @process
+@pytest.mark.heavy
 def test_a_loaded_jar_for_another_spark_is_refused(plain):
     assert "built for Spark 3.4" in plain["unfit jar"]
 
 
 @process
+@pytest.mark.heavy
 def test_under_spark_submit_its_jars_and_master_apply_and_no_local_defaults(submitted):
     assert submitted["first statement"] == 1
     assert submitted["settings"] == ["local[1]", "200"]
@@ -172,6 +175,7 @@ def test_under_spark_submit_its_jars_and_master_apply_and_no_local_defaults(subm
 
 
 @process
+@pytest.mark.heavy
 def test_an_adopted_session_needs_the_extensions_and_keeps_its_settings(submitted):
     assert "lacks Iceberg's SQL extensions" in submitted["no extensions"]
     assert "spark.sql.extensions" in submitted["connect without extensions"]
@@ -181,6 +185,7 @@ def test_an_adopted_session_needs_the_extensions_and_keeps_its_settings(submitte
 
 @process
 @pytest.mark.stack
+@pytest.mark.heavy
 def test_s3_works_without_a_region_in_the_environment_and_without_hadoop_aws(on_s3):
     assert on_s3["insert"] == 1
     assert on_s3["orphans"] == ["s3://lake/w/n/t/data/stray.parquet"]
@@ -188,6 +193,7 @@ def test_s3_works_without_a_region_in_the_environment_and_without_hadoop_aws(on_
 
 @process
 @pytest.mark.stack
+@pytest.mark.heavy
 def test_doctor_writes_to_s3_and_explains_wrong_keys_and_a_missing_bucket(on_s3):
     checks = on_s3["doctor"]
     assert checks["storage of good"][0] == "ok"

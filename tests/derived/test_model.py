@@ -10,6 +10,7 @@ from tests.support import MODES, bag, compact, equality_delete, expire, metadata
 
 MEASURES = {"n": "count(*)", "total": "sum(x)", "mean": "avg(f)", "low": "min(x)", "high": "max(f)"}
 TOTALS = {"n": "count(*)", "total": "sum(x)", "mean": "avg(x)"}  # these are written anew, and not merged
+QUICK = "position-deletes"
 SEEDS = range(int(os.environ.get("SPARK_ICE_SEEDS", "1")))
 
 
@@ -81,7 +82,7 @@ class Player:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", [*(pytest.param(m, marks=pytest.mark.heavy) for m in MODES if m != QUICK), QUICK])
 def test_derived_tables_equal_a_recompute_after_every_step(lake, spark, ns, mode, seed):
     player = Player(lake, spark, ns, mode, seed)
     player.append()

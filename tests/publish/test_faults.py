@@ -86,6 +86,7 @@ def test_a_summary_killed_at_any_step_counts_each_row_once(lake, spark, ns, monk
 
 
 @pytest.mark.parametrize("way", ["replays", "reruns"])
+@pytest.mark.heavy
 def test_a_publish_killed_while_it_catches_up_lands_once(lake, spark, ns, monkeypatch, way):
     table, rivals = lake.create_table(f"{ns}.t", values(spark, "(0L, 0)", "id, n")), itertools.count(1)
 

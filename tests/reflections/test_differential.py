@@ -1,5 +1,7 @@
 """Generated queries over changing data, each compared with Spark's answer from the table itself."""
 
+import pytest
+
 from tests.reflections.queries import Queries
 from tests.reflections.sales import NARROW, WIDE, compare, create, create_sales, rows_sql
 from tests.support import settings
@@ -7,7 +9,8 @@ from tests.support import settings
 MERGE_ON_READ = "TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')"
 
 
-def test_500_generated_queries_give_sparks_own_answers(lake, spark, ns):
+@pytest.mark.parametrize("total", [50, pytest.param(500, marks=pytest.mark.heavy)])
+def test_generated_queries_give_sparks_own_answers(lake, spark, ns, total):
     table = f"{ns}.sales"
     reflections = lake.table(table).reflections
     with settings(spark, {"spark.sql.session.timeZone": "America/New_York"}):
@@ -33,8 +36,8 @@ def test_500_generated_queries_give_sparks_own_answers(lake, spark, ns):
                 lake.sql(statement)
             assert lake.explain(f"SELECT count(*) FROM {table}").considered[0].mode == mode
             for _ in range(count // 20):
-                rewritten += compare(lake, [generate() for _ in range(20)])
+                rewritten += compare(lake, [generate() for _ in range(total // 25)])
     assert [item.status for item in reflections.list()] == ["behind", "behind"]
     print(f"{sum(rewritten)} of {len(rewritten)} queries were rewritten")
-    assert len(rewritten) == 500
-    assert 400 < sum(rewritten) < 500
+    assert len(rewritten) == total
+    assert 0.8 * total < sum(rewritten) < total

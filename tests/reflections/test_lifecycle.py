@@ -67,6 +67,7 @@ def test_a_reflection_is_made_found_by_another_lake_and_dropped(lake, spark, ns)
     assert spark.table(f"{table}.refs").count() == 1 and not lake.table(table).consumers()
 
 
+@pytest.mark.heavy
 def test_only_the_touched_groups_are_reread(lake, spark, orders):
     measures = {"total": ["min", "max", "approx_count_distinct"], "twice": "sum(2 * total)"}
     lake.table(orders).reflections.create("r", dimensions="region", measures=measures)
@@ -240,6 +241,7 @@ def test_awkward_names(lake, spark, ns):
     assert_rewritten(lake, [f"SELECT `THE KEY`, `select`, max(`a``b'c`) FROM {table} GROUP BY 1, 2"])
 
 
+@pytest.mark.heavy
 def test_a_refresh_clears_away_its_own_history_and_small_files(lake, spark, orders):
     made = create(lake, orders, "r", "DIMENSIONS (id) MEASURES (total (SUM, MAX))")  # MAX makes it merge
     upkeep, files = Upkeep(every_commits=9, keep_snapshots=2), []

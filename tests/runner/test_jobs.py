@@ -91,6 +91,7 @@ def test_a_submitted_job_without_a_profile_uses_the_catalogs_of_the_cluster(spar
     assert spark.table(f"{ns}.orders").count() == 1 and not (tmp_path / "lake").exists()
 
 
+@pytest.mark.heavy
 @pytest.mark.process
 def test_the_command_logs_json_stops_on_sigterm_and_tells_failures_apart(tmp_path):
     job = tmp_path / "job.toml"

@@ -71,6 +71,7 @@ def test_kill_9_on_either_side_of_a_commit_loses_and_doubles_nothing(spark, lake
     support.assert_sound(feed.table)
 
 
+@pytest.mark.heavy
 def test_two_live_copies_on_one_checkpoint_do_not_double_rows(lake, feed, job):
     for key in range(2):
         feed.add(key)
@@ -85,6 +86,7 @@ def test_two_live_copies_on_one_checkpoint_do_not_double_rows(lake, feed, job):
     assert ids(feed.table) == [0, 1, 2]
 
 
+@pytest.mark.heavy
 def test_a_stream_on_an_interval_stops_cleanly_when_told_to(lake, feed, job):
     job.write_text(job.read_text() + 'trigger = "1s"\n')
     for key in range(2):

@@ -110,6 +110,7 @@ JUNK = [
 ]
 
 
+@pytest.mark.heavy
 def test_any_value_in_the_metadata_may_be_junk(forged):
     forged.upgrade().commit("delete", forged.vectors((forged.data(), [1])))
     original, rng, verdicts = forged.document, random.Random(1), set()
@@ -130,6 +131,7 @@ def test_any_value_in_the_metadata_may_be_junk(forged):
 
 
 @pytest.mark.parametrize("kind", ["list", "manifest", "vector manifest"])
+@pytest.mark.heavy
 def test_any_value_in_a_manifest_may_be_junk(forged, kind):
     if kind == "vector manifest":
         forged.upgrade().commit(
