@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from spark_ice.errors import ConfigError
 from spark_ice.iceberg.state import TableState
 
@@ -14,9 +16,9 @@ def may_delete(state: TableState) -> bool:
     return state.properties.get("gc.enabled", "true").lower() == "true"
 
 
-def number(state: TableState, key: str, default: int) -> int:
+def number(state: TableState, key: str, default: int, *, signed: bool = False) -> int:
     """A numeric property, which nothing checks when it is set."""
     text = state.properties.get(key, str(default))
-    if not text.isdecimal():
+    if not re.fullmatch(r"\s*[-+]?\d+\s*" if signed else r"\s*\+?\d+\s*", text):
         raise ConfigError(f"The table property {key} must be a whole number, not {text!r}. Correct or remove it.")
     return int(text)

@@ -50,7 +50,8 @@ class Retention:
     def of(cls, state: TableState, policy: Policy, *, is_upkeep: bool) -> Retention:
         count, age = policy.keep_snapshots, None if policy.keep_for is None else millis(policy.keep_for)
         if is_upkeep:
-            return cls(max(count or 1, number(state, _LEAST, 1)), max(age or 0, number(state, _AGE, 0)), True)
+            least, oldest = number(state, _LEAST, 1, signed=True), number(state, _AGE, 0, signed=True)
+            return cls(max(count or 1, least), max(age or 0, oldest), True)
         age = number(state, _AGE, DEFAULT_SNAPSHOT_AGE_MS) if age is None else age
         return cls(count or number(state, _LEAST, 1), age, False)
 
@@ -116,17 +117,17 @@ def _lapsed(state: TableState, refs: Mapping[str, Ref], now_ms: int) -> tuple[st
 
 def _retained(state: TableState, refs: Mapping[str, Ref], retention: Retention, now_ms: int) -> set[int]:
     """What stays for its age, or for its place on a branch."""
-    kept, on_a_branch = set[int](), dict[int, int]()
+    kept, on_a_branch = set[int](), set[int]()
+    cutoff = 0 if retention.is_upkeep else now_ms - retention.age_ms
     for name, ref in refs.items():
         if ref.type == "branch":
             history, (count, age) = list(state.ancestors(ref.snapshot_id)), retention.on_branch(name, ref)
             past = (at for at, s in enumerate(history) if at >= count and s.timestamp_ms <= now_ms - age)
             kept.update(snapshot.id for snapshot in history[: next(past, len(history))])
-            on_a_branch.update((snapshot.id, snapshot.timestamp_ms) for snapshot in history)
-    cutoff = now_ms - retention.age_ms
-    if retention.is_upkeep:  # which may have no age, so a commit that was rolled back stays as long as its peers do
-        times = sorted(on_a_branch.values())
-        cutoff = min(cutoff, times[-retention.count] - 1 if len(times) >= retention.count else 0)
+            on_a_branch.update(snapshot.id for snapshot in history)
+            if retention.is_upkeep and name == MAIN and len(history) >= count:
+                # Upkeep may have no age, so a commit that was rolled back stays as long as its peers on main do.
+                cutoff = min(now_ms - age, history[count - 1].timestamp_ms - 1)
     for snapshot in state.snapshots.values():
         # Iceberg's own write-audit-publish stages a snapshot without any ref.
         since = min(cutoff, now_ms - DEFAULT_SNAPSHOT_AGE_MS) if "wap.id" in snapshot.summary else cutoff

@@ -7,15 +7,18 @@ import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 from typing_extensions import Self
 
-from spark_ice.errors import ConfigError
+from spark_ice.errors import ConfigError, UsageError
 
 Json = dict[str, Any]
 Model = TypeVar("Model")
+# For what a caller's option put there: nothing ever made it be a bool or a str, so any value has to be read.
+Flag = Annotated[bool, BeforeValidator(bool)]
+Label = Annotated[str, BeforeValidator(str)]
 
 
 def digest(token: str) -> str:
@@ -68,13 +71,22 @@ class Record:
                 fields = upgrade(fields)
             return cls._from_fields(fields, what)
         except ValidationError as error:
-            first = error.errors()[0]
-            raise _damaged(what, f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}") from None
+            raise _damaged(what, _first_problem(error)) from None
         except (KeyError, TypeError) as error:  # an upgrade met something other than its version
             raise _damaged(what, f"it does not fit version {version}") from error
 
     def text(self) -> str:
         return json.dumps({"v": self.format_version(), **self._to_fields()}, separators=(",", ":"))
+
+    def as_read(self, what: str) -> Self:
+        """The record as another process will find it. Refuses one that could be stored but not read again."""
+        try:
+            return self._from_fields(json.loads(self.text()), what)
+        except ValidationError as error:
+            problem = _first_problem(error)
+        except (TypeError, ValueError) as error:
+            problem = str(error)
+        raise UsageError(f"{what} can't be stored: {problem}. Nothing was written.")
 
     def to_value(self) -> Json:
         """The form that `from_value` reads."""
@@ -104,6 +116,11 @@ def validated(model: type[Model], fields: Mapping[str, object]) -> Model:
 @functools.cache
 def _adapter(model: type) -> TypeAdapter[Any]:
     return TypeAdapter(model)
+
+
+def _first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}"
 
 
 def _damaged(what: str, how: str) -> ConfigError:

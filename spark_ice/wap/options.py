@@ -12,6 +12,7 @@ from spark_ice.common.durations import Age, parse_duration
 from spark_ice.common.options import public, require_choice
 from spark_ice.iceberg.state import TableState
 from spark_ice.records import keys
+from spark_ice.records.model import Flag
 
 _TOKEN_SPAN = dt.timedelta(days=30)
 
@@ -43,7 +44,7 @@ class Position:
     name: str
     value: object
     after: int | None
-    force: bool = False
+    force: Flag = False
 
 
 OnFailure = Literal["keep", "discard", "quarantine"] | Quarantine

@@ -11,7 +11,7 @@ from spark_ice.common.results import Result
 from spark_ice.iceberg.state import TableState, instant, now_ms
 from spark_ice.publish.branch import Branch
 from spark_ice.records.keys import PUBLISH_NOTE, STAGE_PREFIX
-from spark_ice.records.model import Record
+from spark_ice.records.model import Flag, Label, Record
 from spark_ice.wap.options import Position, Quarantine
 
 State = Literal["writing", "written", "audited", "failed"]
@@ -42,7 +42,7 @@ class PublishNote(Record):
 
     id: str
     stage: str
-    owner: str
+    owner: Label
     tokens: Sequence[str]
     written_ms: int | None
     report: Mapping[str, Any] | None
@@ -78,7 +78,7 @@ class StageRecord(Record):
 
     name: str
     branch: Branch
-    owner: str
+    owner: Label
     created_ms: int
     updated_ms: int
     schema_id: int
@@ -92,7 +92,7 @@ class StageRecord(Record):
     pin: tuple[str, int] | None = None
     on_failure: str = "keep"
     quarantine: Quarantine | None = None
-    allow_schema_change: bool = False
+    allow_schema_change: Flag = False
     audits: Sequence[Mapping[str, Any]] = ()
     steps: Sequence[Step] = ()
     written_ms: int | None = None

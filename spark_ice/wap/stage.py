@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from types import TracebackType
@@ -81,6 +82,8 @@ class Stage(Verbs):
             quarantine=policy if isinstance(policy, Quarantine) else None,
             allow_schema_change=allow_schema_change,
         )
+        stored = record.as_read("The options of this stage")
+        record = dataclasses.replace(record, owner=stored.owner, position=stored.position)
         self._attach(table, record, audits, publish=publish, fresh=True, follows_target=on_conflict == "retry")
         if not allow_schema_change:  # else an audit may name a column that is yet to come
             self.publisher.checks(loaded)

@@ -13,6 +13,7 @@ from spark_ice.engine.maintenance.listing import Manifest, StoredFile
 from spark_ice.iceberg.state import TableState
 from spark_ice.maintenance import Policy, PolicyOptions, planner
 from spark_ice.maintenance.orphans import unused
+from spark_ice.maintenance.policy import Upkeep
 from spark_ice.maintenance.retention import plan_expiry
 
 DAY = 86_400_000
@@ -56,6 +57,24 @@ def consumer(position):
 )
 def test_what_expiry_keeps(table, policy, staying):
     assert table.snapshots.keys() - plan_expiry(table, Policy(**policy), 11 * DAY).snapshots == staying
+
+
+@pytest.mark.parametrize(
+    ("refs", "properties", "staying"),
+    [
+        (None, None, {9, 10}),
+        (None, {"history.expire.max-snapshot-age-ms": "-1"}, {9, 10}),
+        ({"main": ref(10, "branch", min_snapshots_to_keep=4)}, None, {7, 8, 9, 10, 20}),
+        ({"main": ref(10, "branch", max_snapshot_age_ms=3 * DAY + 1)}, None, {8, 9, 10, 20}),
+        ({"main": ref(8, "branch"), "dev": ref(10, "branch")}, None, {*range(1, 11), 20}),
+    ],
+)
+def test_upkeep_keeps_a_rolled_back_commit_as_long_as_its_peers_on_main(refs, properties, staying):
+    table = state(refs, properties, more=[(20, 7, 8, {})])
+    upkeep = Upkeep(keep_snapshots=2)
+    plan = plan_expiry(table, upkeep.policy(Policy()), 11 * DAY, upkeep=upkeep)
+    tagged = {tag.snapshot_id for tag in plan.refs.values()}
+    assert table.snapshots.keys() - plan.snapshots == staying | tagged and 20 not in tagged
 
 
 def test_a_pin_outlives_its_age_while_its_consumer_is_on_record():

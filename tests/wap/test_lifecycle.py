@@ -7,6 +7,9 @@ import pytest
 import spark_ice as ice
 from spark_ice import audits
 from spark_ice.config import pyiceberg_catalog
+from spark_ice.engine.loaded import Edit
+from spark_ice.publish.receipts import Receipts
+from spark_ice.wap.options import Position
 from tests.support import assert_sound, bag, equality_delete, expire, ids, run_command
 
 
@@ -202,3 +205,35 @@ def test_tables_publish_together_or_not_at_all(lake, ns, table, rows, monkeypatc
     result = job(3)
     assert (result.atomic, result.found_published) == (False, (table.name,))
     assert (ids(table), ids(items)) == ([1, 2, 3], [3]) and not job(3).published
+
+
+def test_loosely_typed_options_leave_a_record_that_opens(table, rows):
+    value = {"offset": 1}
+    position = Position("feed", value, None, force=None)
+    with table.wap(name="s", owner=123, allow_schema_change=None, position=position, publish=False) as stage:
+        value["offset"] = 2
+        stage.append(rows("(3L, 'c')"))
+    assert [info.owner for info in table.stages()] == ["123"]
+    table.stage("s").publish()
+    assert table.history()[0].owner == "123" and ids(table) == [1, 2, 3]
+    assert Receipts(table.handle.load()).position("feed").positions == {"feed": {"offset": 1}}
+
+
+def test_a_record_with_loosely_typed_options_opens(table):
+    with table.wap(name="s", publish=False):
+        pass
+    key = "spark-ice.stage.s"
+    loose = {**json.loads(table.properties[key]), "owner": 123, "allow_schema_change": None}
+    table.handle.edit(lambda _: Edit(properties={key: json.dumps(loose)}))
+    assert [info.owner for info in table.stages()] == ["123"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"position": Position("p", {1, 2}, None)}, {"position": Position("p", 1, "x")}, {"tag": 7}],
+)
+def test_options_that_cannot_be_stored_are_refused_before_any_commit(table, options):
+    before = table.properties
+    with pytest.raises(ice.UsageError):
+        table.wap(**options)
+    assert table.properties == before
