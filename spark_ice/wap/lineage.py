@@ -8,13 +8,10 @@ and a reader that asks for all rows since the last number it saw could miss it.
 from __future__ import annotations
 
 from spark_ice.changes import SIGN, ChangeSet, net
-from spark_ice.operations.writes import Destination
-from spark_ice.wap.row_delta import touch_rows
-
 from spark_ice.iceberg.state import TableState
-from spark_ice.names import quote
-from spark_ice.operations import writes
+from spark_ice.operations.writes import Destination
 from spark_ice.wap.calls import Action
+from spark_ice.wap.row_delta import touch_rows
 
 
 def correction(state: TableState, base: int | None, head: int) -> Action | None:

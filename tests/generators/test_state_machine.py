@@ -5,7 +5,7 @@ import os
 import random
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import spark_ice as ice
 from spark_ice import audits
@@ -209,7 +209,9 @@ class Machine:
         repeats = len({id for id, _ in self.now.rows}) < self.now.rows.total()
         with suppress(*[ice.DuplicateKey] * repeats):
             self.table.replicate_to(f"{self.name}_copy", keys="id")
-            assert not repeats and bag(self.spark.sql(f"SELECT id, {self.column} FROM {self.name}_copy")) == self.now.rows
+            assert (
+                not repeats and bag(self.spark.sql(f"SELECT id, {self.column} FROM {self.name}_copy")) == self.now.rows
+            )
 
     def consume(self):
         def take(changes):

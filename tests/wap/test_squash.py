@@ -6,7 +6,7 @@ import pytest
 
 import spark_ice as ice
 from spark_ice import audits
-from tests.support import bag, expire, ids, settings
+from tests.support import bag, ids, settings
 
 
 @pytest.mark.core
