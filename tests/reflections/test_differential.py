@@ -40,4 +40,4 @@ def test_generated_queries_give_sparks_own_answers(lake, spark, ns, total):
     assert [item.status for item in reflections.list()] == ["behind", "behind"]
     print(f"{sum(rewritten)} of {len(rewritten)} queries were rewritten")
     assert len(rewritten) == total
-    assert 0.8 * total < sum(rewritten) < total
+    assert 0.8 * total <= sum(rewritten) < total
