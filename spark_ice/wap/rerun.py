@@ -92,4 +92,5 @@ class Writes:
             raise UsageError(
                 "A statement no longer means what it did: a temporary view was replaced, or a view, a variable, a"
                 " function, a setting or a column that it uses has changed."
+                f" It is: {str(write.call.get('sql', step.verb)).strip()[:200]}"
             )

@@ -24,7 +24,7 @@ def test_a_statement_is_not_run_again_on_a_view_that_changed(spark, table, rows)
         return stage.result
 
     assert load("(3, 'c')").reruns == 1
-    with pytest.raises(ice.PublishConflict, match="'batch'"):
+    with pytest.raises(ice.PublishConflict, match="view was replaced.*USING batch"):
         load("(4, 'd')", "(5, 'e')")
     load("(6, 'f')", name="later", publish=False)
     with pytest.raises(ice.PublishConflict, match="can't be run again"):

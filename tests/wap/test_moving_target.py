@@ -68,6 +68,7 @@ def test_a_stored_statement_is_run_again_in_any_process(spark, table):
 
 
 @pytest.mark.core
+@pytest.mark.filterwarnings("ignore:table.merge goes straight")
 def test_a_merge_is_run_again_after_a_compaction_or_a_rival_insert(spark, table, rows):
     with table.wap() as stage:
         stage.merge(rows("(2, 'B'), (3, 'ours')"), keys=["id"])
