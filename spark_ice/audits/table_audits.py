@@ -108,7 +108,8 @@ def aggregate(
 
     def prepare(scope: Scope) -> Check:
         text = checked(scope.engine, expression)
-        select = f"SELECT {text}, count(*) FROM {view('rows')}"  # with count(*), Spark refuses a bare column
+        # With a sum, Spark refuses a bare column, and Iceberg does not answer from bounds, which leave out NaN.
+        select = f"SELECT {text}, sum(1) FROM {view('rows')}"
         if not isinstance(scope.engine.sql(select, {"rows": scope.rows}).schema[0].dataType, T.NumericType):
             raise UsageError("The aggregate is not a number.")
         if over == "new":

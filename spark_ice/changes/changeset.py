@@ -12,7 +12,8 @@ from spark_ice.engine.jvm.manifests import Comparison, FileDiff
 from spark_ice.engine.jvm.scans import FileReader, read_snapshot
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine, view
-from spark_ice.errors import SnapshotNotFound
+from spark_ice.errors import SnapshotNotFound, UsageError
+from spark_ice.iceberg.fields import breaks_files
 from spark_ice.iceberg.state import TableState
 
 SMALL_TABLE_ROWS = 1_000_000
@@ -34,6 +35,16 @@ def stretches(state: TableState, start: int | None, end: int | None) -> list[tup
         else:
             parts.append((commit.parent, commit.id))
     return parts if len(parts) <= _MOST_STRETCHES else [(start, end)]
+
+
+def replaced_column(state: TableState, snapshot: int | None) -> str | None:
+    """A column that the snapshot's files don't fit. REPLACE TABLE keeps a column's id, whatever its new type."""
+    snapshots = state.raw.get("snapshots") or ()
+    written = next((raw.get("schema-id") for raw in snapshots if raw["snapshot-id"] == snapshot), None)
+    schema = next((schema for schema in state.raw.get("schemas") or () if schema["schema-id"] == written), None)
+    if schema is None or (column := breaks_files(schema["fields"], state.fields)) is None:
+        return None
+    return column if state.between(snapshot, state.head()) is None else None  # main's own past has only evolved
 
 
 class ChangeSet:
@@ -59,6 +70,7 @@ class ChangeSet:
     @cached_property
     def signed(self) -> DataFrame:
         """Rows with +1 or -1 in `SIGN`, whose sum is the change. A row that did not change may come with both."""
+        self._require_readable()
         files, read = self.files, self._reader.read
         parts: dict[str, tuple[DataFrame, int]] = {}
         with translated():
@@ -78,6 +90,15 @@ class ChangeSet:
         """The rows that really came (+1) or went (-1). `signed` may be a selection from `self.signed`."""
         rows = self.signed if signed is None else signed
         return rows if self.files.only_adds else expand(self.engine, net(self.engine, rows))
+
+    def _require_readable(self) -> None:
+        for snapshot in () if self.start == self.end else (self.start, self.end):
+            if column := replaced_column(self.table.state, snapshot):
+                raise UsageError(
+                    f"{self.table.name} was replaced after snapshot {snapshot}, whose rows don't fit today's column"
+                    f" {column!r}. Read that snapshot by itself, or take the changes from a later one.",
+                    table=self.table.name,
+                )
 
     def close(self) -> None:
         self._reader.close()

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from spark_ice.common.durations import Age
 from spark_ice.common.results import Result
+from spark_ice.consumers.lag import lag, unseen
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
+from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError, UsageError
 from spark_ice.iceberg.state import MAIN, Ref, TableState, instant, millis, now_ms
 from spark_ice.operations.refs import positive_ms, retained_for
@@ -19,11 +21,12 @@ from spark_ice.records.model import Record, digest
 
 log = logging.getLogger(__name__)
 PIN_AGE = dt.timedelta(days=7)
+FUNCTION = "function"
 
 
 @dataclass(frozen=True)
 class Consumer(Result):
-    """`lag` is the age of the oldest commit that it has not seen. Without `pinned`, expiry may take its position."""
+    """`lag` is the age of the oldest change that it has not seen. Without `pinned`, expiry may take its position."""
 
     name: str
     kind: str
@@ -36,35 +39,49 @@ class Consumer(Result):
 
 @dataclass(frozen=True)
 class ConsumerRecord(Record):
-    """What a source knows of a consumer: the `snapshot` of `ref` that it has seen, and when it did."""
+    """What a source knows of a consumer: the `snapshot` of `ref` that it has seen, and when it did.
+
+    `target` is a derived table's UUID. It keys the record, since each session may have its own name for a catalog.
+    """
 
     name: str
     kind: str
     ref: str
     snapshot: int | None
     at_ms: int
+    target: str | None = None
+
+    @property
+    def identity(self) -> str:
+        return self.target or self.name
 
     @property
     def tag(self) -> str:
-        return _tag(self.name, self.snapshot)
+        return _tag(self.identity, self.snapshot)
 
 
 @dataclass(frozen=True)
 class Pin:
-    """With `age` None, nothing is written to the source."""
+    """With `age` None, nothing is written to the source. It takes over the records and tags of `former` identities."""
 
     source: TableHandle
     consumer: str
     kind: str
     age: dt.timedelta | None
     ref: str = MAIN
+    target: str | None = None
+    former: tuple[str, ...] = ()
+
+    @property
+    def identity(self) -> str:
+        return self.target or self.consumer
 
     @property
     def key(self) -> str:
-        return CONSUMER_PREFIX + _id(self.consumer)
+        return _key(self.identity)
 
     def tags(self, state: TableState) -> list[str]:
-        return [name for name in state.refs if name.startswith(self._tag(""))]
+        return _tags(state, (self.identity, *self.former))
 
     def hold(self, snapshot: int | None) -> bool:
         """Keep a snapshot that is about to be read, beside the position that stands. False if that can't be done."""
@@ -72,6 +89,9 @@ class Pin:
 
     def keep(self, state: TableState, snapshot: int | None) -> bool:
         """For a consumer that is up to date: renew the pin once half of its age is gone. Says whether it holds."""
+        if any(_key(identity) in state.properties for identity in self.former):
+            held = any(state.refs[name].snapshot_id == snapshot for name in self.tags(state))
+            return self.settle(snapshot, self.tags(state)) or held
         if snapshot is None or (tag := state.refs.get(self._tag(snapshot))) is None:
             return False
         left = state.snapshots[snapshot].timestamp_ms + (tag.max_ref_age_ms or 0) - now_ms()
@@ -84,9 +104,10 @@ class Pin:
         return self._edit(lambda state: self.settling(state, snapshot, superseded))
 
     def settling(self, state: TableState, snapshot: int | None, superseded: Collection[str]) -> Edit:
-        record = ConsumerRecord(self.consumer, self.kind, self.ref, snapshot, now_ms())
+        record = ConsumerRecord(self.consumer, self.kind, self.ref, snapshot, now_ms(), self.target)
         old: dict[str, Ref | None] = {name: None for name in superseded if name != self._tag(snapshot)}
-        return Edit(refs={**old, **self._holding(state, snapshot)}, properties={self.key: record.text()})
+        replaced = {key: None for key in map(_key, self.former) if key in state.properties}
+        return Edit(refs={**old, **self._holding(state, snapshot)}, properties={**replaced, self.key: record.text()})
 
     def _holding(self, state: TableState, snapshot: int | None) -> dict[str, Ref | None]:
         if self.age is None or snapshot is None or snapshot not in state.snapshots:
@@ -94,7 +115,7 @@ class Pin:
         return {self._tag(snapshot): Ref(snapshot, "tag", retained_for(state, snapshot, self.age))}
 
     def _tag(self, snapshot: object) -> str:
-        return _tag(self.consumer, snapshot)
+        return _tag(self.identity, snapshot)
 
     def _edit(self, plan: Callable[[TableState], Edit]) -> bool:
         if self.age is None:
@@ -129,32 +150,56 @@ def consumer_records(state: TableState) -> list[ConsumerRecord]:
 def consumers(state: TableState) -> list[Consumer]:
     found = []
     for record in consumer_records(state):
-        unseen = state.between(record.snapshot, state.head(record.ref))
-        commits = None if unseen is None else [commit for commit in unseen if commit.operation != "replace"]
-        since = commits[0].timestamp_ms if commits else now_ms()
-        lag = None if commits is None else instant(now_ms()) - instant(since) if commits else dt.timedelta()
+        commits, late = unseen(state, record.snapshot, record.ref), lag(state, record.snapshot, record.ref)
         behind, pinned = None if commits is None else len(commits), record.tag in state.refs
-        found.append(Consumer(record.name, record.kind, record.snapshot, instant(record.at_ms), behind, lag, pinned))
+        found.append(Consumer(record.name, record.kind, record.snapshot, instant(record.at_ms), behind, late, pinned))
     return found
 
 
 def release(source: TableHandle, name: str) -> None:
     """Forget a consumer and drop its pin. If it comes back after expiry, it starts over."""
-
-    def plan(state: TableState) -> Edit:
-        known = [consumer.name for consumer in consumers(state)]
-        full = name if name in known else str(source.engine.resolve(name))
-        pin = Pin(source, full, "", None)
-        if full not in known and not pin.tags(state):
-            raise UsageError(f"{source.name} has no consumer {name!r}. Its consumers: {', '.join(known) or 'none'}.")
-        return Edit(refs=dict.fromkeys(pin.tags(state)), properties={pin.key: None})
-
-    source.edit(plan)
-
-
-def _id(consumer: str) -> str:
-    return digest(consumer)[:12]
+    state = source.load().state
+    records = consumer_records(state)
+    known = [record.name for record in records]
+    full = name if name in known else str(source.engine.resolve(name))
+    identities = {full, *(record.identity for record in records if record.name == full)}
+    if full not in known and (target := uuid_of(source.engine, full)):
+        identities.add(target)
+    if not _forgetting(state, identities):
+        raise UsageError(f"{source.name} has no consumer {name!r}. Its consumers: {', '.join(known) or 'none'}.")
+    forget(source, identities)
 
 
-def _tag(consumer: str, snapshot: object) -> str:
-    return f"{PIN_REF_PREFIX}{_id(consumer)}_{snapshot}"
+def forget(source: TableHandle, identities: Collection[str]) -> None:
+    """Drop whatever records and tags these names and UUIDs have."""
+    source.edit(lambda state: _forgetting(state, identities))
+
+
+def uuid_of(engine: Engine, name: str) -> str | None:
+    """None if this session finds no such table."""
+    try:
+        return engine.load(engine.resolve(name)).state.uuid
+    except SparkIceError:
+        return None
+
+
+def _forgetting(state: TableState, identities: Collection[str]) -> Edit:
+    keys = (key for key in map(_key, identities) if key in state.properties)
+    return Edit(refs=dict.fromkeys(_tags(state, identities)), properties=dict.fromkeys(keys))
+
+
+def _id(identity: str) -> str:
+    return digest(identity)[:12]
+
+
+def _key(identity: str) -> str:
+    return CONSUMER_PREFIX + _id(identity)
+
+
+def _tag(identity: str, snapshot: object) -> str:
+    return f"{PIN_REF_PREFIX}{_id(identity)}_{snapshot}"
+
+
+def _tags(state: TableState, identities: Collection[str]) -> list[str]:
+    prefixes = tuple(_tag(identity, "") for identity in identities)
+    return [name for name in state.refs if name.startswith(prefixes)]

@@ -9,9 +9,9 @@ from typing import TypedDict
 
 from typing_extensions import Unpack
 
-from spark_ice.changes import ChangeSet, changelog
+from spark_ice.changes import ChangeSet, changelog, replaced_column
 from spark_ice.common.durations import Age
-from spark_ice.consumers.pins import PIN_AGE, ConsumerRecord, Pin, pin_age
+from spark_ice.consumers.pins import FUNCTION, PIN_AGE, ConsumerRecord, Pin, pin_age
 from spark_ice.derived.following import Mode, SyncResult
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
@@ -62,7 +62,7 @@ def consume(
         raise UsageError("A consumer needs a name. Without into=, its position lives in the source, and is pinned.")
     key = CONSUME_POSITION_PREFIX + name
     receipt = Receipts(into.load(), stage_options.get("target", MAIN)).position(key) if into else None
-    loaded, holder = source.load(), Pin(source, name, "function", pin_age(pin_for, pin))
+    loaded, holder = source.load(), Pin(source, name, FUNCTION, pin_age(pin_for, pin))
     state, head = loaded.state, loaded.state.head()
     record = None if into else ConsumerRecord.find(state.properties, holder.key)
     stored = receipt.position(key, ConsumedPosition) if receipt else None
@@ -92,10 +92,12 @@ def consume(
 
 def _usable(source: LoadedTable, name: str, stored: ConsumedPosition) -> int | None:
     start = stored.snapshot
-    if stored.source != source.state.uuid or (start is not None and start not in source.state.snapshots):
+    expired = start is not None and start not in source.state.snapshots
+    if stored.source != source.state.uuid or expired or replaced_column(source.state, start):
         raise SnapshotNotFound(
-            f"The position of {name!r} is no longer in {source.name}: it expired, or the table was recreated."
-            " Nothing was consumed. Clear what the consumer built, and pass restart=True to get the whole table again.",
+            f"The position of {name!r} is no longer in {source.name}: it expired, or the table was recreated, or"
+            " replaced with other column types. Nothing was consumed. Clear what the consumer built, and pass"
+            " restart=True to get the whole table again.",
             table=source.name,
             point=start,
         )

@@ -14,6 +14,7 @@ from spark_ice.common.durations import Age
 from spark_ice.common.results import Result
 from spark_ice.common.retry import any_conflict, retrying
 from spark_ice.consumers.pins import PIN_AGE, Pin, pin_age
+from spark_ice.derived.pinning import former_identities
 from spark_ice.derived.source import Source
 from spark_ice.derived.target import (
     SourcePosition,
@@ -25,11 +26,12 @@ from spark_ice.derived.target import (
     sparing_columns,
 )
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.jvm.evolve import require_droppable
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, PublishConflict, QueryError
-from spark_ice.iceberg.fields import Field
+from spark_ice.iceberg.fields import Field, walk
 from spark_ice.iceberg.state import MAIN, TableState
 from spark_ice.operations import writes
 from spark_ice.operations.reads import snapshot_at
@@ -141,18 +143,21 @@ class _CatchUp:
         self.target, self.options, self.derivation = target, options, define(self.source)
         self.head = snapshot_at(self.source.table, options.ref)
         kind = options.consumer_kind or self.derivation.meaning["kind"]
-        self.pin = Pin(source, str(target.name), kind, pin_age(options.pin_for, options.pin), options.ref)
+        self.named_pin = Pin(source, str(target.name), kind, pin_age(options.pin_for, options.pin), options.ref)
 
     def run(self) -> SyncResult:
         state, progress, derivation = self.source.table.state, self.standing.progress, self.derivation
         if self.standing.lost:
             derivation.check(self.head)
         target = self.found or self._create()
+        former = former_identities(self.source.engine, state, target)
+        pin = replace(self.named_pin, target=target.state.uuid, former=former)
         edit, ids, changed = self._mirroring(target.state)
+        require_droppable(target, {column["id"] for _, column in walk(target.state.fields)} - set(ids.values()))
         why = self.standing.obstacle(state, derivation.meaning, ids, derivation.fields)
         why = why or ("a rebuild was asked for" if self.options.full else None)
         if not why and progress and progress.snapshot == self.head and not changed:
-            pinned = self.pin.keep(state, self.head)
+            pinned = pin.keep(state, self.head)
             return replace(self._result("noop", "nothing new", target.state.head()), pinned=pinned)
         if why and not self.standing.lost:
             derivation.check(self.head)
@@ -160,11 +165,11 @@ class _CatchUp:
         if first:
             target.commit(first)
             target = self._reloaded(target, first.schema)
-        held = self.pin.hold(self.head)
+        held = pin.hold(self.head)
         outcome = self._rebuild(target, why) if why else self._advance(target)
         if first != edit:
             self.target.edit(lambda now: self._mirroring(now)[0])
-        pinned = held and self.pin.settle(self.head, self.pin.tags(state))
+        pinned = held and pin.settle(self.head, pin.tags(state))
         return replace(outcome, pinned=pinned, schema_changes=tuple(changed))
 
     def _result(self, mode: Mode, reason: str, snapshot: int | None) -> SyncResult:

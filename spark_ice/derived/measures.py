@@ -34,13 +34,18 @@ class Measure:
     def parse(cls, name: str, text: str) -> Measure:
         call = _CALL.fullmatch(text) if isinstance(text, str) else None
         if call is None or (call[2] and call[1].lower() != "count"):
-            raise UsageError(
-                f"The measure {name!r} is {text!r}, but must be one count, sum, avg, min, max or approx_count_distinct."
-            )
+            raise not_a_measure(name, text)
         function, argument = call[1].lower().replace("mean", "avg"), call[3].strip()
         if argument == "*" and function == "count" and not call[2]:
             return cls(name, function, None)
         return cls(name, "count_distinct" if call[2] else function, argument)
+
+
+def not_a_measure(name: str, text: object) -> UsageError:
+    return UsageError(
+        f"The measure {name!r} is {text!r}, but must be one count, sum, avg, min, max or approx_count_distinct of one"
+        " expression. To combine aggregates, keep each as a measure, and combine them when you read the summary."
+    )
 
 
 @dataclass(frozen=True)

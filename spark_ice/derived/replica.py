@@ -18,7 +18,7 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.rowsql import KeyRange, row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import DuplicateKey, UsageError
-from spark_ice.iceberg.fields import Field
+from spark_ice.iceberg.fields import Field, shape, walk
 from spark_ice.names import expression, literal, quote, quote_all, same_keys
 from spark_ice.operations.merge import run_merge
 from spark_ice.operations.writes import Destination
@@ -45,11 +45,12 @@ class Replica:
         key_fields = source.pick(keys)
         if not key_fields:
             raise UsageError("A replica needs at least one key column.")
+        if any(shape(field) in ("map", "variant") for _, field in walk(key_fields)):
+            raise UsageError("A replica's keys can't hold a map or a variant, since Spark can't compare those.")
         chosen = source.table.state.fields if columns is None else source.pick(columns)
         self.fields: Sequence[Field] = [*(field for field in key_fields if field not in chosen), *chosen]
         self._keys = [field["name"] for field in key_fields]
         self._columns = [field["name"] for field in self.fields]
-        self._where = "true" if where is None else expression(where)
         self.properties: Mapping[str, str] = {
             f"write.{verb}.mode": "merge-on-read" for verb in ("merge", "update", "delete")
         }
@@ -59,6 +60,7 @@ class Replica:
             "columns": None if columns is None else sorted(field["id"] for field in self.fields),
             "where": None if where is None else source.examine([where])[1],
         }
+        self._where = expression(source.condition(where))
         self._repeats = f"Several rows of {source.table.name} have the key "
 
     def compute(self, snapshot: int | None) -> DataFrame:

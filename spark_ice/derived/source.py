@@ -9,6 +9,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice.engine.catalyst.analysis import Facts, facts
+from spark_ice.engine.catalyst.filters import exact_filter
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine, view
@@ -49,6 +50,10 @@ class Source:
         picked = pick_columns(names, self.fields, self.table.name)
         self.used |= {name: self.fields[name]["id"] for name in picked}
         return [self.fields[name] for name in picked]
+
+    def condition(self, where: str | None) -> str:
+        """A definition's filter, as SQL that keeps the same rows of a whole snapshot and of its changes."""
+        return "true" if where is None else exact_filter(self.engine, self.table.state, self.empty, where, self.fields)
 
     def examine(self, texts: Sequence[str]) -> tuple[Facts, dict[str, Any]]:
         """Facts about a definition's expressions, and all that their values depend on besides the row's data."""

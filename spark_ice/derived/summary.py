@@ -9,19 +9,22 @@ from functools import cached_property
 from typing import Any
 
 from pyspark.sql import DataFrame
+from pyspark.sql.types import DataType
 from typing_extensions import Unpack
 
 from spark_ice.changes import ChangeSet
 from spark_ice.derived.following import FollowOptions, FollowSettings, SyncResult, follow
-from spark_ice.derived.measures import ROWS, Argument, Measure
+from spark_ice.derived.measures import ROWS, Argument, Measure, not_a_measure
 from spark_ice.derived.source import Source
 from spark_ice.derived.summary_plan import STALE, SummaryPlan
+from spark_ice.engine.catalyst.analysis import checked
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.jvm.scans import iceberg_fields, read_snapshot
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.ordering import is_collated, is_orderable
 from spark_ice.engine.rowsql import KeyRange
-from spark_ice.engine.session import view
+from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
 from spark_ice.iceberg.fields import Field
 from spark_ice.names import find_column, quote, quote_all, same_keys
@@ -58,9 +61,14 @@ class Summary:
         parsed = [Measure.parse(name, text) for name, text in measures.items()]
         _check_names([*dimensions, *measures])
         arguments = list(dict.fromkeys(measure.argument for measure in parsed if measure.argument is not None))
+        for measure in parsed:
+            _check_argument(self._engine, measure, measures[measure.name])
         found, meaning = source.examine([*arguments, *dimensions.values(), where or "true"])
         typed = {text: Argument(index, text, found.schema[index].dataType) for index, text in enumerate(arguments)}
-        self.plan = SummaryPlan(dimensions, parsed, typed, where)
+        stored = {name: found.schema[len(arguments) + index].dataType for index, name in enumerate(dimensions)}
+        stored |= {m.name: typed[m.argument].type for m in parsed if m.argument and not m.function.startswith("count")}
+        _check_types(stored)
+        self.plan = SummaryPlan(dimensions, parsed, typed, source.condition(where or None))
         self.properties: Mapping[str, str] = {}
         named = [[measure.name, measure.function, measure.argument] for measure in parsed]
         self.meaning: Mapping[str, Any] = {"kind": "summary", "by": list(dimensions), "measures": named, **meaning}
@@ -174,3 +182,26 @@ def _check_names(names: Sequence[str]) -> None:
         is_reserved = name.startswith("_ice_") and not name.startswith(DAY_START)
         if folded.count(name.lower()) > 1 or is_reserved or not name:
             raise UsageError(f"{name!r} can't name a column of the summary: it is used twice, or starts with _ice_.")
+
+
+def _check_argument(engine: Engine, measure: Measure, text: str) -> None:
+    """What lies between the outer brackets of `sum(a) / sum(b)` is no expression."""
+    try:
+        if measure.argument is not None:
+            checked(engine, measure.argument)
+    except UsageError as wrong:
+        raise not_a_measure(measure.name, text) from wrong
+
+
+def _check_types(stored: Mapping[str, DataType]) -> None:
+    for name, kind in stored.items():
+        if not is_orderable(kind):
+            raise UsageError(
+                f"The summary's column {name!r} is made of {kind.simpleString()}, which Spark can't compare. Nothing"
+                " was changed. Use a part of it, or to_json()."
+            )
+        if is_collated(kind):
+            raise UsageError(
+                f"The summary's column {name!r} is made of {kind.simpleString()}. Iceberg stores no collation, so a"
+                " catch-up would compare its values differently. Nothing was changed. Use lower() or upper() instead."
+            )

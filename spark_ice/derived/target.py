@@ -9,6 +9,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from spark_ice.changes import replaced_column
 from spark_ice.derived.mirror import Mirror, differences
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
@@ -16,10 +17,13 @@ from spark_ice.errors import ReceiptUnprovable, UsageError
 from spark_ice.iceberg.fields import Field, can_become, walk
 from spark_ice.iceberg.state import TableState
 from spark_ice.operations import definition
+from spark_ice.operations.merge import BROADCAST_ROWS
 from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
 from spark_ice.records import keys
 from spark_ice.records.model import Ownership, Record, digest
+
+_MERGE_MODE = "write.merge.mode"
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,8 @@ class TargetPosition:
             if s["schema-id"] == progress.schema_id
             for _, f in walk(s["fields"])
         }
-        if not then or any(f["id"] in then and not can_become(then[f["id"]], f) for _, f in walk(source.fields)):
+        retyped = any(f["id"] in then and not can_become(then[f["id"]], f) for _, f in walk(source.fields))
+        if not then or retyped or replaced_column(source, progress.snapshot):
             return "the source's columns were replaced"
         for path, field in walk(wanted):
             if target_ids[field["id"]] > progress.target_last_id:
@@ -139,12 +144,21 @@ def mirroring(
     fields = mirror.fields(wanted, target.fields)
     ids = list(mirror.ids.items()) if kind == "replica" else []
     owner = DerivedRecord(kind, str(source.name), source.state.uuid, ids).text()
+    owned = {} if owner == target.properties.get(keys.DERIVED) else {keys.DERIVED: owner}
     edit = Edit(
-        properties={} if owner == target.properties.get(keys.DERIVED) else {keys.DERIVED: owner},
+        properties={**owned, **_write_mode(target)},
         schema=None if fields == target.fields else {"type": "struct", "schema-id": 0, "fields": fields},
         last_column_id=mirror.last_id,
     )
     return edit, mirror.ids, differences(target.fields, fields)
+
+
+def _write_mode(target: TableState) -> dict[str, str]:
+    """A small table is quickest rewritten. One that has grown gets delete files, unless its owner chose a mode."""
+    head = target.snapshots.get(target.head() or 0)
+    is_large = head is not None and head.count("total-records") > BROADCAST_ROWS
+    is_open = target.format_version >= 2 and _MERGE_MODE not in target.properties
+    return {_MERGE_MODE: "merge-on-read"} if is_large and is_open else {}
 
 
 def sparing_columns(edit: Edit, target: TableState) -> Edit:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import types as T
 
+from spark_ice.engine.ordering import LEAST_IN_ORDER, may_bound, orders_alike, text_above, text_below
 from spark_ice.names import literal, quote
 
-_LONGEST_BOUND = 2000
+_LONGEST_VALUE = 1000
 
 
 def comparable(value: str, kind: T.DataType, depth: int = 0) -> str:
@@ -69,11 +71,10 @@ class KeyRange:
     def of(
         cls, columns: Iterable[str], batch: T.StructType, fields: Sequence[Mapping[str, Any]], label: str = "range"
     ) -> KeyRange:
-        """Keeps the columns that Spark and Iceberg order alike; not floats (NaN) or UUIDs (strings to Spark)."""
-        ordered = ("int", "long", "date", "timestamp", "timestamptz", "string")
-        usable = {f["name"] for f in fields if f["type"] in ordered or str(f["type"]).startswith("decimal")}
-        kinds = {name: batch[name].dataType for name in columns if name in usable}
-        return cls({name: kind for name, kind in kinds.items() if not isinstance(kind, T.NullType)}, label)
+        """Keeps the columns that Spark, Iceberg and the file formats order alike."""
+        stored = {field["name"]: field for field in fields}
+        kinds = {name: batch[name].dataType for name in columns if name in stored}
+        return cls({name: kind for name, kind in kinds.items() if may_bound(stored[name], kind)}, label)
 
     def aggregates(self, where: str | None = None) -> list[str]:
         only = f" FILTER (WHERE {where})" if where else ""
@@ -91,10 +92,24 @@ class KeyRange:
             low, high, nulls = (row[f"_ice_{self.label}{index}_{part}"] for part in ("min", "max", "nulls"))
             if low is None:
                 terms.append(f"{column} IS NULL")
-            elif (first := decoded(low, kind)) and (last := decoded(high, kind)):
-                span = f"{column} = {first}" if first == last else f"{column} >= {first} AND {column} <= {last}"
+            elif span := between(column, low, high, kind):
                 terms.append(f"({span} OR {column} IS NULL)" if nulls else span)
         return " AND ".join(terms) or "true"
+
+
+def between(column: str, low: str, high: str, kind: T.DataType) -> str | None:
+    """A condition that holds at least from `low` to `high`, with safe constants only; or None."""
+    if isinstance(kind, T.StringType):
+        low, above = text_below(low), text_above(high)
+        if above is None:
+            return f"{column} >= {decoded(low, kind)}"
+        high = above
+    may_wrap = isinstance(kind, T.IntegralType) and int(low) < LEAST_IN_ORDER
+    if low != high and (may_wrap or isinstance(kind, T.BooleanType)):
+        return None
+    if not ((first := decoded(low, kind)) and (last := decoded(high, kind))):
+        return None
+    return f"{column} = {first}" if first == last else f"{column} >= {first} AND {column} <= {last}"
 
 
 def encoded(value: str, kind: T.DataType) -> str:
@@ -103,16 +118,36 @@ def encoded(value: str, kind: T.DataType) -> str:
     return f"CAST({function}({value}) AS STRING)"
 
 
-def decoded(text: str, kind: T.DataType) -> str | None:
-    """The SQL constant for what `encoded` gave, or None if it should not be put into a filter."""
+def decoded(text: str, kind: T.DataType, *, alone: bool = False) -> str | None:
+    """The SQL constant for what `encoded` gave, or None if a filter with it could lose rows.
+
+    `alone` says that each file holds one value of the column, so that no order of strings matters.
+    """
+    if isinstance(kind, T.StringType):
+        raw = bytes.fromhex(text)
+        is_safe = orders_alike(text, kind) or (alone and len(raw) <= _LONGEST_VALUE and _is_utf8(raw))
+        return f"CAST(X'{raw.hex()}' AS STRING)" if is_safe else None
+    if isinstance(kind, T.TimestampNTZType):
+        micros = _micros(text)
+        is_safe = micros is not None and orders_alike(str(micros), kind)
+        return f"CAST({literal(text)} AS timestamp_ntz)" if is_safe else None
+    if not orders_alike(text, kind):
+        return None
     if isinstance(kind, T.TimestampType):
         return f"timestamp_micros({int(text)})"
     if isinstance(kind, T.DateType):
         return f"date_from_unix_date({int(text)})"
-    if not isinstance(kind, T.StringType):
-        return f"CAST({literal(text)} AS {kind.simpleString()})"
+    return f"CAST({literal(text)} AS {kind.simpleString()})"
+
+
+def _is_utf8(raw: bytes) -> bool:
+    return raw.decode(errors="replace").encode() == raw
+
+
+def _micros(local_time: str) -> int | None:
+    """To the second; None for a year that Python can't hold."""
     try:
-        bytes.fromhex(text).decode()
-    except UnicodeDecodeError:
+        since = dt.datetime.fromisoformat(local_time.partition(".")[0]) - dt.datetime.fromisoformat("1970-01-01")
+    except ValueError:
         return None
-    return f"CAST(X'{text}' AS STRING)" if len(text) <= _LONGEST_BOUND else None
+    return since // dt.timedelta(microseconds=1)

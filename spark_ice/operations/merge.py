@@ -10,6 +10,7 @@ from pyspark.sql import types as T
 
 from spark_ice.clauses import UPSERT, Clause
 from spark_ice.engine.catalyst.analysis import checked
+from spark_ice.engine.ordering import is_one_per_file
 from spark_ice.engine.rowsql import KeyRange, comparable, decoded, encoded, row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import DuplicateKey, UsageError
@@ -138,11 +139,12 @@ def _partition_lists(to: Destination, rows: DataFrame, span: KeyRange, survey: d
     terms = []
     for field in state.fields:
         few = sources.get(field["id"]) == "identity" or (field["id"] in sources and survey["rows"] <= _MOST_LISTED)
-        if few and field["name"] in span.columns and survey["rows"] > 1:
-            kind, column = span.columns[field["name"]], quote("target", field["name"])
+        kind, column = span.columns.get(field["name"]), quote("target", field["name"])
+        alone = isinstance(kind, T.StringType) and is_one_per_file(state, field)
+        if few and kind is not None and (survey["rows"] > 1 or alone):
             distinct = f"SELECT DISTINCT {encoded(quote(field['name']), kind)} FROM {view('source')}"
             found = [row[0] for row in to.engine.rows(f"{distinct} LIMIT {_MOST_LISTED + 1}", {"source": rows})]
-            values = [decoded(text, kind) for text in found if text is not None]
+            values = [decoded(text, kind, alone=alone) for text in found if text is not None]
             if values and len(found) <= _MOST_LISTED and all(values):
                 nulls = f" OR {column} IS NULL" if None in found else ""
                 terms.append(f"({column} IN ({', '.join(map(str, values))}){nulls})")

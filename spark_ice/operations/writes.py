@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from spark_ice.engine.catalyst.analysis import checked
+from spark_ice.engine.catalyst.filters import exact_filter
 from spark_ice.engine.catalyst.relations import reads
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.jvm.scans import read_snapshot, spark_schema
@@ -133,12 +134,12 @@ def overwrite_partitions(to: Destination, rows: DataFrame) -> None:
 
 
 def delete(to: Destination, where: str) -> None:
-    to.engine.sql(f"DELETE FROM {to.sql} WHERE {checked(to.engine, where)}")
+    to.engine.sql(f"DELETE FROM {to.sql} WHERE {exact_filter(to.engine, to.table.state, to.empty, where)}")
 
 
 def update(to: Destination, values: Mapping[str, str], where: str | None) -> None:
     to.require_row_level()
-    condition = checked(to.engine, "true" if where is None else where)
+    condition = "true" if where is None else exact_filter(to.engine, to.table.state, to.empty, where)
     to.engine.sql(f"UPDATE {to.sql} SET {assignments(to, values)} WHERE {condition}")
 
 

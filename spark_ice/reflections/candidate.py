@@ -25,7 +25,7 @@ from spark_ice.iceberg.state import TableState
 from spark_ice.reflections.analyzed import AnalyzedDefinition
 from spark_ice.reflections.binding import BoundDefinition
 from spark_ice.reflections.definition import UNTRACEABLE, Definition
-from spark_ice.reflections.lag import lag
+from spark_ice.reflections.lag import is_within
 from spark_ice.reflections.matching import NoFit
 from spark_ice.reflections.rollups import Answer
 
@@ -99,7 +99,7 @@ class Candidate:
         position = standing.progress.snapshot
         if position == snapshot:
             return Reading(source, snapshot, target, position, "fresh")
-        if staleness is not None and (behind := lag(source.state, position)) and behind <= staleness:
+        if staleness is not None and is_within(source.state, position, staleness):
             return Reading(source, snapshot, target, position, "stale")
         changed = self._changed.get((position, snapshot), lambda: self._changed_rows(source, position, snapshot))
         if changed is None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime as dt
 
-from spark_ice.iceberg.state import TableState, now_ms
+from spark_ice.consumers.lag import lag
+from spark_ice.iceberg.state import TableState
 
 
 def is_current(source: TableState, position: int | None) -> bool:
@@ -13,10 +14,7 @@ def is_current(source: TableState, position: int | None) -> bool:
     return unseen is not None and all(commit.operation == "replace" for commit in unseen)
 
 
-def lag(source: TableState, position: int | None) -> dt.timedelta | None:
-    """The age of the oldest change that came after `position`; None if a rollback or expiry hides it."""
-    unseen = source.between(position, source.head())
-    if unseen is None:
-        return None
-    times = [commit.timestamp_ms for commit in unseen if commit.operation != "replace"]
-    return dt.timedelta(milliseconds=max(0, now_ms() - min(times)) if times else 0)
+def is_within(source: TableState, position: int | None, staleness: dt.timedelta) -> bool:
+    """Whether it is behind, by no more than that. Rows that a rollback took back are never served."""
+    behind = lag(source, position)
+    return bool(behind and behind <= staleness) and source.between(position, source.head()) is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from spark_ice.consumers.lag import lag
 from spark_ice.derived.target import TargetPosition
 from spark_ice.engine.catalyst.plans import view_exists
 from spark_ice.engine.loaded import LoadedTable
@@ -11,7 +12,7 @@ from spark_ice.engine.session import Engine
 from spark_ice.reflections.binding import BoundDefinition, Broken, read_definition
 from spark_ice.reflections.candidate import size
 from spark_ice.reflections.definition import name_of
-from spark_ice.reflections.lag import is_current, lag
+from spark_ice.reflections.lag import is_current
 from spark_ice.reflections.results import Reflection
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from spark_ice.consumers.pins import Pin, consumers, release
+from spark_ice.consumers.pins import consumer_records, forget
 from spark_ice.derived import SyncResult, summarize
 from spark_ice.engine.catalyst.plans import view_exists, with_settings
 from spark_ice.engine.handle import TableHandle
@@ -50,14 +50,11 @@ def remove(source: TableHandle, definition: Definition, *, keep_view: bool = Fal
     found = target.find()
     if found is not None and keys.DERIVED in found.state.properties:
         drop(target, purge=True, if_exists=True)
-    state = source.load().state
     # A reflection is named by its table, under each session's name for the catalog. Other consumers have any name.
-    reflections = (consumer.name for consumer in consumers(state) if consumer.kind == "reflection")
-    names = {name for name in reflections if split(name)[1:] == target.name.parts[1:]}
-    if Pin(source, str(target.name), "reflection", None).tags(state):  # a first build that failed left only its tag
-        names.add(str(target.name))
-    for name in names:
-        release(source, name)
+    records = (record for record in consumer_records(source.load().state) if record.kind == "reflection")
+    own = {record.identity for record in records if split(record.name)[1:] == target.name.parts[1:]}
+    # A first build that failed left only its tag.
+    forget(source, {*own, str(target.name), *([found.state.uuid] if found else [])})
 
 
 def _create_view(source: TableHandle, definition: Definition) -> None:

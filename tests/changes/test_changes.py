@@ -162,3 +162,18 @@ def test_variants_are_compared(lake, spark, ns):
     spark.sql(f"""UPDATE {table.name} SET v = parse_json('{{"a":"1"}}') WHERE id = 1""")
     found = table.changes(start).selectExpr("to_json(v)", "_change_type")
     assert bag(found) == bag([('{"a":1}', "DELETE"), ('{"a":"1"}', "INSERT")])
+
+
+def test_no_value_is_read_as_the_type_that_replaced_its_own(lake, spark, ns):
+    table = lake.create_table(f"{ns}.t", values(spark, "(1, 12.34)"))
+    start = table.snapshot_id
+    table.consume("c", lambda changes: None)
+    table.create(values(spark, "(1L, 112.34)"), replace=True)
+    assert sorted(str(row.v) for row in table.changes(start).collect()) == ["112.34", "12.34"]
+    table.create(values(spark, "(1L, 12.340)"), replace=True)
+    for ends in ((start, None), (table.snapshot_id, start), (None, start)):
+        with pytest.raises(ice.UsageError, match="column 'v'"):
+            table.changes(*ends)
+    with pytest.raises(ice.SnapshotNotFound, match="restart=True"):
+        table.consume("c", lambda changes: None)
+    assert table.consume("c", lambda changes: None, restart=True).mode == "full"

@@ -204,3 +204,38 @@ def test_a_recompute_is_chosen_when_most_files_were_rewritten(lake, spark, ns, m
         result = source.summarize_to(f"{ns}.summary", by=[], measures={"total": "sum(x)"})
         assert result.mode == mode
     assert "cheaper" in result.reason and spark.table(f"{ns}.summary").first().total == 111
+
+
+@pytest.mark.parametrize(("where", "layout"), [("x > 100", {}), ("g <> 'b' OR g < 'a'", {"partition_by": "g"})])
+def test_a_filter_keeps_the_same_rows_in_a_build_and_a_catch_up(spark, ns, make, where, layout):
+    source = make("('a', 1D), (NULL, 1D), ('a', double('NaN'))", mode="merge-on-read", **layout)
+    for expected in ({"x": [("a", 1)], "g": [("a", 2)]}, {"x": [], "g": [("a", 1)]}):
+        source.summarize_to(f"{ns}.summary", by="g", measures={"n": "count(*)"}, where=where)
+        assert bag(spark.table(f"{ns}.summary").select("g", "n")) == bag(expected[where[0]])
+        spark.sql(f"DELETE FROM {source.name} WHERE isnan(x)")
+
+
+def test_what_a_catch_up_could_not_compare_is_refused_at_once(lake, ns, make):
+    source, folded = make("('a', map(1, 2))"), "g COLLATE UTF8_LCASE"
+    for by, measure, cause in (
+        (folded, "count(*)", "no collation"),
+        (f"array({folded})", "count(*)", "no collation"),
+        ("g", f"max({folded})", "no collation"),
+        ("x", "count(*)", "can't compare"),
+        ("g", "sum(length(g))/count(*)", "must be one count"),
+    ):
+        with pytest.raises(ice.UsageError, match=cause):
+            source.summarize_to(f"{ns}.target", by={"d": by}, measures={"m": measure})
+    with pytest.raises(ice.UsageError, match="can't compare"):
+        source.replicate_to(f"{ns}.target", keys="x")
+    assert not lake.table(f"{ns}.target").exists()
+
+
+def test_a_large_summary_writes_only_the_groups_that_changed(lake, spark, ns):
+    source = lake.create_table(f"{ns}.source", spark.range(100_001))
+    for _ in range(2):
+        source.summarize_to(f"{ns}.summary", by="id", measures={"n": "count(*)"})
+        spark.sql(f"INSERT INTO {source.name} VALUES (5)")
+    summary = lake.table(f"{ns}.summary")
+    assert summary.metadata("snapshots").orderBy("committed_at").collect()[-1].summary["added-records"] == "1"
+    assert summary.read().selectExpr("count(*)", "sum(n)").first() == (100_001, 100_002)

@@ -120,3 +120,19 @@ def test_refs_with_retention_and_rollback(lake, spark, ns):
     table.drop_branch("dev")
     table.drop_tag("week")
     assert table.metadata("refs").count() == 1 and [commit.snapshot_id for commit in table.history()] == [first]
+
+
+def test_a_former_partition_column_goes_only_with_its_partitioning(lake, spark, ns):
+    rows = spark.sql("SELECT id, 9 AS h FROM range(0, 3, 1, 1)")
+    table = lake.create_table(f"{ns}.t", rows, partition_by="h", mode="merge-on-read")
+    with pytest.raises(ice.UsageError, match="is or was partitioned by h"):
+        table.evolve(drop_partition="h", drop="h")
+    table.evolve(drop_partition="h")
+    with pytest.raises(ice.UsageError, match="clean_expired_metadata"):
+        table.evolve(drop="h")
+    table.procedures.rewrite_data_files(options={"rewrite-all": "true"})
+    table.append(rows.where("id = 1"))
+    table.procedures.expire_snapshots(older_than=dt.datetime.now(dt.timezone.utc), clean_expired_metadata=True)
+    table.evolve(drop="h")
+    table.delete("id = 1")
+    assert bag(table.read()) == bag([(0,), (2,)]) and table.maintain().ok

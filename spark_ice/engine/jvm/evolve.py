@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +15,9 @@ from spark_ice.engine.jvm.scans import relation
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
+from spark_ice.iceberg.fields import walk
 from spark_ice.iceberg.terms import Term, column_path, partition_term, sort_term
-from spark_ice.names import TableName
+from spark_ice.names import TableName, display
 
 Path = tuple[str, ...]
 
@@ -41,10 +42,26 @@ class Evolution:
 
 
 def evolve(engine: Engine, table: LoadedTable, change: Evolution) -> None:
+    fields = walk(table.state.fields)
+    require_droppable(table, {f["id"] for path, f in fields if any(path[: len(gone)] == gone for gone in change.drop)})
     with translated():
         transaction = table.java.newTransaction()
         _apply(engine, transaction, change)
         transaction.commitTransaction()
+
+
+def require_droppable(table: LoadedTable, field_ids: Collection[int]) -> None:
+    """Iceberg lets the column of an earlier partitioning go, and then fails at row-level writes and at maintenance."""
+    specs = table.state.raw.get("partition-specs") or ()
+    sources = {part["source-id"] for spec in specs for part in spec["fields"] if part["transform"] != "void"}
+    for path, column in walk(table.state.fields):
+        if column["id"] in field_ids and column["id"] in sources:
+            raise UsageError(
+                f"{table.name} is or was partitioned by {display(*path)}, and Iceberg could not write to it without"
+                " that column. Nothing was changed. First drop the partition field, and rewrite all data files. After"
+                " the next write, expire the older snapshots with expire_snapshots(clean_expired_metadata=True).",
+                table=table.name,
+            )
 
 
 def update_properties(table: LoadedTable, properties: Mapping[str, str | None]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from spark_ice.engine.failures import translated
 from spark_ice.engine.jvm.manifests import Comparison
 
-_MOST_FILES = 2000
+_EVALUATOR = "org.apache.iceberg.expressions.StrictMetricsEvaluator"
 
 
 def no_nulls(files: Comparison, column: str) -> bool:
@@ -36,14 +36,21 @@ def _exact(kind: str, bound: object) -> Any:
     if type(bound) is dt.date and kind == "date":
         return bound.isoformat()
     if type(bound) in (int, decimal.Decimal) and kind.startswith("decimal"):
-        return format(decimal.Decimal(str(bound)), "f")
+        number = decimal.Decimal(str(bound))
+        return format(number, "f") if number.is_finite() else None
     return None
 
 
 def _all_rows(files: Comparison, column: str, condition: Any) -> bool:
-    added = files.data_files[1]
-    if "." in column or added.size() > _MOST_FILES:  # Iceberg would take a dotted name for a nested field
+    """The loop over the files runs in the JVM, so that any number of them costs the same few calls."""
+    if "." in column:  # Iceberg would take a dotted name for a nested field
         return False
+    jvm = files.jvm
     with translated():
-        evaluator = files.jvm.iceberg("expressions.StrictMetricsEvaluator")(files.table.metadata.schema(), condition)
-        return all(evaluator.eval(file) for file in files.jvm.objects(added))
+        evaluator = jvm.cls(_EVALUATOR)(files.table.metadata.schema(), condition)
+        method = jvm.hidden(_EVALUATOR, "eval", "org.apache.iceberg.ContentFile")
+        handle = jvm.cls("java.lang.invoke.MethodHandles").publicLookup().unreflect(method).bindTo(evaluator)
+        predicate = jvm.cls("py4j.reflection.ReflectionUtil").classForName("java.util.function.Predicate")
+        unproved = jvm.list_of(files.data_files[1])
+        unproved.removeIf(jvm.cls("java.lang.invoke.MethodHandleProxies").asInterfaceInstance(predicate, handle))
+        return bool(unproved.isEmpty())

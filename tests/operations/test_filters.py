@@ -1,0 +1,70 @@
+"""What reaches Iceberg of a key range or a user's filter hides no row, and still skips files."""
+
+import pytest
+
+from spark_ice import audits
+from tests.support import bag, counting_jobs, data_files, hidden, ids, values
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(
+    ("layout", "key", "other"),
+    [
+        ({"file_format": "orc"}, "'\U0001f600'", "'\uff21'"),
+        ({"file_format": "orc"}, "DATE '1582-10-10'", "DATE '1582-10-11'"),
+        ({}, "'\xe9'", "CAST(X'80' AS string)"),
+        ({"partition_by": "truncate(10, k)"}, "-2147483648", "5"),
+    ],
+)
+def test_a_merge_finds_keys_that_bounds_would_hide(lake, spark, ns, layout, key, other):
+    table = lake.create_table(f"{ns}.t", values(spark, f"({key}, 1), ({other}, 2)", "k, id"), **layout)
+    rows = f"({key}, 3), ({other}, 2)" if "partition_by" in layout else f"({key}, 3)"
+    table.merge(values(spark, rows, "k, id"), keys="k")
+    assert ids(table) == [2, 3]
+
+
+def test_unique_finds_a_key_that_orc_would_hide(lake, spark, ns):
+    table = lake.create_table(f"{ns}.t", values(spark, "('\U0001f600'), ('\uff21')", "k"), file_format="orc")
+    result = table.append(values(spark, "('\U0001f600')", "k"), audits=[audits.unique("k", severity="warn")])
+    assert result.report.outcomes[0].offending == 1
+
+
+def test_text_beyond_ascii_prunes_by_its_start_or_its_partition(lake, spark, ns):
+    rows = values(spark, "(1, 'Z\xfcrich', '\xe9'), (2, 'Bern', '\xe9'), (3, 'Zug', '\xe8')", "id, city, p")
+    table = lake.create_table(f"{ns}.t", rows.where("id = 2").union(rows.where("id = 3")), partition_by="p")
+    others = data_files(spark, table)
+    table.append(rows.where("id = 1"))
+    with hidden(others):
+        table.merge(rows.where("id = 1").withColumn("id", rows.id + 3), keys=["city", "p"])
+        table.update({"id": "id + 1"}, "city = 'Z\xfcrich' AND p = '\xe9'")
+    assert ids(table) == [2, 3, 5]
+
+
+@pytest.mark.core
+def test_a_delete_spares_nulls_and_still_drops_whole_partitions_unread(lake, spark, ns):
+    rows = values(spark, ", ".join(f"({p or 0}, {p or 'NULL'})" for p in range(8)), "id, p")
+    table = lake.create_table(f"{ns}.t", rows, partition_by="p")
+    many = ", ".join(map(str, range(20, 40)))
+    with hidden(data_files(spark, table)), counting_jobs(spark) as jobs:
+        for where in ("p < 2", "NOT (p <= 6) OR 2 >= p", f"p IN (3, {many})", "p <> 4 AND p <> 5"):
+            table.delete(where)
+    assert ids(table) == [0, 4, 5] and jobs == []
+
+
+@pytest.mark.core
+def test_nan_is_above_all_numbers_in_every_file_and_the_rest_of_a_filter_prunes(lake, spark, ns):
+    rows = values(spark, "(1, 'a', 1D), (2, 'a', double('NaN')), (3, 'b', 200D)", "id, p, x")
+    table = lake.create_table(f"{ns}.t", rows, partition_by="p")
+    with hidden(path for path in data_files(spark, table) if "p=b" in path):
+        table.update({"id": "-id"}, "x > 100 AND p = 'a'")
+    assert ids(table) == [-2, 1, 3]
+    table.delete("x > 100")
+    assert bag(table.read()) == bag([(1, "a", 1.0)])
+
+
+def test_the_least_int_is_not_taken_for_its_partition(lake, spark, ns):
+    table = lake.create_table(f"{ns}.t", values(spark, "(-2147483648), (15)", "id"), partition_by="truncate(10, id)")
+    table.delete("id >= 10")
+    assert ids(table) == [-(2**31)]
+    table.delete("id < 0")
+    assert ids(table) == []
