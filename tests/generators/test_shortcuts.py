@@ -31,11 +31,11 @@ class Game:
 
     def __init__(self, lake, ns, seed):
         self.lake, self.spark, self.chance, self.name = lake, lake.spark, random.Random(seed), f"{ns}.t{seed}"
-        # Neighbouring seeds walk through the types, and then through the formats.
+        # Any 60 seeds in a row give each of the 20 types in each format. The first is text in ORC.
         self.label = list(TYPES)[(seed + 9) % len(TYPES)]
         self.type = kind = TYPES[self.label]
         self.layout = {
-            "file_format": kind.formats[(seed + seed // len(TYPES)) % len(kind.formats)],
+            "file_format": kind.formats[seed % len(kind.formats)],
             **self.chance.choice(list(MODES.values())),
             **({"format_version": 3} if kind.sql == "variant" else {}),
         }
