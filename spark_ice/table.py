@@ -83,7 +83,7 @@ class Table:
     @property
     def properties(self) -> dict[str, str]:
         """A copy of the present table properties."""
-        return dict(self.handle.load().state.properties)
+        return dict(self.handle.load().state.stored_properties)
 
     @property
     def location(self) -> str:

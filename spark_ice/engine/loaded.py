@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spark_ice.engine.bridge import Jvm
 from spark_ice.engine.failures import translated
+from spark_ice.engine.jvm.small_tables import SmallTable
 from spark_ice.errors import CommitConflict, CommitStateUnknown, SparkIceError, UsageError
 from spark_ice.iceberg.state import Ref, Snapshot, TableState
 from spark_ice.names import TableName
+from spark_ice.records.parts import split
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,14 @@ class Edit:
 
 
 class LoadedTable:
-    def __init__(self, jvm: Jvm, name: TableName, java: Any, known: TableState | None = None) -> None:
+    def __init__(
+        self, jvm: Jvm, name: TableName, java: Any, known: TableState | None = None, catalog: Any = None
+    ) -> None:
         jvm.send_at_once()
         self.jvm = jvm
         self.name = name
         self.java = java
+        self._catalog = catalog
         if not java.getClass().getSuperclass().getName().endswith(("Object", "BaseTable")):
             raise UsageError(f"{name} is a metadata table. Name the table itself.")
         self.operations = java.operations()
@@ -80,9 +85,10 @@ class LoadedTable:
                 builder.removeRef(name)
         if edit.remove_snapshots:
             builder.removeSnapshots([self.metadata.snapshot(snapshot) for snapshot in edit.remove_snapshots])
-        if kept := {key: value for key, value in edit.properties.items() if value is not None}:
+        properties = split(edit.properties, self.state.stored_properties)
+        if kept := {key: value for key, value in properties.items() if value is not None}:
             builder.setProperties(kept)
-        if removed := {key for key, value in edit.properties.items() if value is None}:
+        if removed := {key for key, value in properties.items() if value is None}:
             builder.removeProperties(removed)
         return builder.build()
 
@@ -104,6 +110,13 @@ class LoadedTable:
             manifests = self.metadata.snapshot(snapshot_id).allManifests(self.java.io())
             authors = self.jvm.texts(manifests, ("org.apache.iceberg.ManifestFile", "snapshotId"))
         return {int(author) for author in authors if author != "null"}
+
+    def side_name(self, suffix: str) -> tuple[str, ...]:
+        """The name of a table beside this one. It lacks the catalog, which each session may call what it likes."""
+        return (*self.name.namespace, self.name.name + suffix)
+
+    def side_table(self, parts: Sequence[str], columns: Mapping[str, str]) -> SmallTable:
+        return SmallTable(self.jvm, self._catalog, TableName(self.name.catalog, tuple(parts[:-1]), parts[-1]), columns)
 
     def spec_ids(self, snapshot_id: int | None) -> set[int]:
         """The partition specs under which a snapshot has live data files."""

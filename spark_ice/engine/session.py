@@ -206,7 +206,7 @@ class Engine:
                 found = catalog.loadTable(identifier)
                 if not found.getClass().getName().endswith(".SparkTable"):
                     raise UsageError(f"{name} is not an Iceberg table. The procedure `migrate` converts one.")
-                loaded = LoadedTable(self.jvm, name, found.table(), self._states.get(name))
+                loaded = LoadedTable(self.jvm, name, found.table(), self._states.get(name), catalog)
         except TableNotFound as missing:
             raise TableNotFound(f"The table {name} does not exist.", table=name) from missing.__cause__
         if len(self._states) >= _REMEMBERED_TABLES:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from spark_ice.records.parts import joined
+
 MAIN = "main"
 DEFAULT_SNAPSHOT_AGE_MS = 5 * 86_400_000  # Iceberg's own
 FOREVER_MS = 2**63 - 1
@@ -77,7 +79,12 @@ class TableState:
         self.uuid: str = raw.get("table-uuid") or raw["location"]
         self.location: str = raw["location"]
         self.format_version: int = raw["format-version"]
-        self.properties: Mapping[str, str] = raw.get("properties") or {}
+        self.stored_properties: Mapping[str, str] = raw.get("properties") or {}
+
+    @cached_property
+    def properties(self) -> Mapping[str, str]:
+        """With each of the kit's records in one piece, though a long one is stored in parts."""
+        return joined(self.stored_properties)
 
     @cached_property
     def snapshots(self) -> Mapping[int, Snapshot]:

@@ -162,8 +162,8 @@ class _Load:
         distinct: dict[str, FileScan] = {}
         for one in self.files:
             distinct.setdefault(one.token, one)
-        receipts = Receipts(found) if (found := self.table.find()) else None
-        return [one for token, one in distinct.items() if receipts is None or receipts.token(token) is None]
+        used = Receipts(found).tokens(distinct) if (found := self.table.find()) else {}
+        return [one for token, one in distinct.items() if token not in used]
 
     def _publish(self, prepared: Prepared) -> None:
         def write(stage: Stage) -> None:

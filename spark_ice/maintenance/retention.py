@@ -177,7 +177,8 @@ def _staged(state: TableState, refs: Collection[Ref]) -> set[int]:
 
 def _way_to_receipt(state: TableState, branch: str, now_ms: int) -> list[Snapshot]:
     """The commits that lead from a branch's head back to its newest receipt, and so prove that all receipts stand."""
-    listed = {receipt.snapshot_id: receipt for receipt in Ledger.read(state, branch).receipts}
+    ledger = Ledger.read(state, branch)
+    listed = {receipt.snapshot_id: receipt for receipt in ledger.receipts}
     receipts, way = list(listed.values()), []
     for commit in state.ancestors(state.head(branch)):
         if commit.id in listed:  # its child names it, and the ledger has the rest
@@ -187,4 +188,4 @@ def _way_to_receipt(state: TableState, branch: str, now_ms: int) -> list[Snapsho
             receipts.append(receipt)
             break
     in_force = any(r.positions or any(until > now_ms for until in r.tokens.values()) for r in receipts)
-    return way if in_force else []
+    return way if in_force or ledger.last_end() > now_ms else []

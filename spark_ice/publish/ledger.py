@@ -6,10 +6,11 @@ on it, so the place of one receipt says which others lie before it, however many
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 from typing_extensions import Self
 
@@ -19,13 +20,17 @@ from spark_ice.records.model import Json, Record
 
 _KEPT_RECEIPTS = 3
 _KEPT_LINES = 200
+_MOST_IN_SUMMARY = 8
 Value = TypeVar("Value", bound=Record)
 _ROW = ("line", "number", "tokens", "positions", "snapshot_id", "sequence", "timestamp_ms")
 
 
 @dataclass(frozen=True)
 class Receipt(Record):
-    """`tokens` maps a token's digest to the time at which it is forgotten; `positions` a consumer's name to JSON."""
+    """`tokens` maps a token's digest to the time at which it is forgotten; `positions` a consumer's name to JSON.
+
+    A snapshot's summary lists only a few tokens. Of more it has the count, `unlisted`, and leaves them to the ledger.
+    """
 
     ref: str
     line: str
@@ -35,6 +40,7 @@ class Receipt(Record):
     snapshot_id: int = 0
     sequence: int = 0
     timestamp_ms: int = 0
+    unlisted: int = 0
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Receipt | None:
@@ -48,11 +54,15 @@ class Receipt(Record):
         return model.from_value(self.positions[name], f"The position {name!r} of snapshot {self.snapshot_id}")
 
     def summary(self) -> dict[str, str]:
-        return {keys.RECEIPT: self.text()}
+        # Counted apart, so that where a use is listed its revocation is too.
+        revoked = sum(not until for until in self.tokens.values())
+        is_short = max(revoked, len(self.tokens) - revoked) <= _MOST_IN_SUMMARY
+        return {keys.RECEIPT: (self if is_short else replace(self, tokens={}, unlisted=len(self.tokens))).text()}
 
     def _to_fields(self) -> Json:
         """Without what the snapshot itself says."""
-        return {key: getattr(self, key) for key in ("ref", "line", "number", "tokens", "positions")}
+        fields = {key: getattr(self, key) for key in ("ref", "line", "number", "tokens", "positions")}
+        return {**fields, "unlisted": self.unlisted} if self.unlisted else fields
 
 
 @dataclass(frozen=True)
@@ -71,21 +81,56 @@ class Line:
     last: int
 
 
+class Bundle(NamedTuple):
+    """So many tokens that moved to the side table together, and the time at which the last is forgotten."""
+
+    id: str
+    rows: int
+    until: int
+
+
+@dataclass(frozen=True)
+class Path:
+    """All that lies before a place: each line up to a number, and what the earliest of them came after."""
+
+    numbers: Mapping[str, int]
+    start: Place
+
+    def has(self, receipt: Receipt) -> bool | None:
+        """Whether the receipt is among that; None if nothing says."""
+        if receipt.line in self.numbers:
+            return receipt.number <= self.numbers[receipt.line]
+        unknown_to = self.start.unknown_to
+        return None if self.start.line or (unknown_to is not None and receipt.sequence <= unknown_to) else False
+
+
 @dataclass(frozen=True)
 class Ledger(Record):
-    """`trimmed` maps a position's name to its first sequence number, once early values have been forgotten."""
+    """`trimmed` maps a position's name to its first sequence number, once early values have been forgotten.
+
+    The tokens of `bundles` are older than those of `receipts`, and lie in the table `side`.
+    """
+
+    # Version 2 only adds fields, but a release that passed over them would publish their tokens again.
+    UPGRADES = (lambda fields: fields,)
 
     table: str
     lines: Mapping[str, Line] = field(default_factory=dict)
     receipts: tuple[Receipt, ...] = ()
     trimmed: Mapping[str, int] = field(default_factory=dict)
+    side: tuple[str, ...] = ()
+    bundles: tuple[Bundle, ...] = ()
 
     @classmethod
     def read(cls, state: TableState, ref: str) -> Ledger:
-        found = cls.find(state.properties, keys.LEDGER_PREFIX + ref)
+        text = state.properties.get(keys.LEDGER_PREFIX + ref)
+        found = None if text is None else _parsed(text, ref)
         if found is None or found.table != state.uuid:  # properties get copied to other tables; receipts don't
             return cls(state.uuid)
-        return replace(found, receipts=tuple(replace(receipt, ref=ref) for receipt in found.receipts))
+        # The bundles before a lost one go with it, since it may have revoked their tokens.
+        lost = {name.strip() for name in state.properties.get(keys.LOST_TOKENS, "").split(",")}
+        start = max((at + 1 for at, bundle in enumerate(found.bundles) if bundle.id in lost), default=0)
+        return replace(found, bundles=found.bundles[start:])
 
     @classmethod
     def _from_fields(cls, fields: Json, what: str) -> Self:
@@ -94,18 +139,26 @@ class Ledger(Record):
 
     def _to_fields(self) -> Json:
         rows = [[getattr(receipt, key) for key in _ROW] for receipt in self.receipts]
-        lines = {name: asdict(line) for name, line in self.lines.items()}
-        return {"table": self.table, "lines": lines, "receipts": rows, "trimmed": self.trimmed}
+        lines = {name: {**vars(line), "after": vars(line.after)} for name, line in self.lines.items()}
+        moved = {"side": self.side, "bundles": self.bundles} if self.bundles else {}
+        return {"table": self.table, "lines": lines, "receipts": rows, "trimmed": self.trimmed, **moved}
 
-    def stands(self, receipt: Receipt, place: Place) -> bool | None:
-        """Whether the receipt lies before that place; None if nothing says."""
-        while place.line is not None:
-            if place.line == receipt.line:
-                return receipt.number <= place.number
-            if place.line not in self.lines:
-                return None
-            place = self.lines[place.line].after
-        return None if place.unknown_to is not None and receipt.sequence <= place.unknown_to else False
+    def path(self, place: Place) -> Path:
+        numbers: dict[str, int] = {}
+        while place.line is not None and place.line not in numbers:
+            numbers[place.line] = place.number
+            if place.line in self.lines:
+                place = self.lines[place.line].after
+        return Path(numbers, place)
+
+    def knows(self, receipt: Receipt) -> bool:
+        """Whether that publish was entered here."""
+        return receipt.line in self.lines and receipt.number <= self.lines[receipt.line].last
+
+    def last_end(self) -> int:
+        """The time at which the last of all its tokens is forgotten."""
+        ends = (until for receipt in self.receipts for until in receipt.tokens.values())
+        return max([0, *ends, *(bundle.until for bundle in self.bundles)])
 
     def next_place(self, after: Place, new_line: str) -> tuple[str, int]:
         if after.line is not None and after.line in self.lines and self.lines[after.line].last == after.number:
@@ -114,24 +167,46 @@ class Ledger(Record):
 
     def adding(self, receipt: Receipt, after: Place) -> Ledger:
         """The ledger with one more receipt, and without the tokens and positions that are no longer needed."""
-        line = self.lines.get(receipt.line) or Line(after, receipt.sequence, 0)
-        others = [item for item in self.lines.items() if item[0] != receipt.line][-_KEPT_LINES:]
-        kept: list[Receipt] = []
+        bundles = tuple(bundle for bundle in self.bundles if bundle.until > receipt.timestamp_ms)
+        receipts = _with_live_tokens((*self.receipts, receipt), receipt.timestamp_ms, after_live=bool(bundles))
         seen: Counter[str] = Counter()
         trimmed = dict(self.trimmed)
-        for old in reversed((*self.receipts, receipt)):
+        for at, old in reversed([item for item in enumerate(receipts) if item[1].positions]):
             # Only a position that this receipt renews is trimmed: of any other, the newest may be rolled back.
             seen.update(name for name in old.positions if name in receipt.positions)
             positions = {name: value for name, value in old.positions.items() if seen[name] <= _KEPT_RECEIPTS}
             for name in old.positions.keys() - positions.keys():
                 trimmed[name] = min(old.sequence, trimmed.get(name, old.sequence))
-            tokens = {token: until for token, until in old.tokens.items() if until > receipt.timestamp_ms}
-            tokens |= {token: 0 for token, until in old.tokens.items() if not until and self._needs(token, receipt)}
-            if positions or tokens or len(kept) < _KEPT_RECEIPTS:
-                kept.append(replace(old, tokens=tokens, positions=positions))
-        lines = {**dict(others), receipt.line: replace(line, last=receipt.number)}
-        return Ledger(self.table, lines, tuple(reversed(kept)), trimmed)
+            receipts[at] = replace(old, positions=positions)
+        line = self.lines.get(receipt.line) or Line(after, receipt.sequence, 0)
+        # Old tokens stand only by the lines that lead to them, however many rollbacks ago those began.
+        has_tokens = bundles or any(old.tokens for old in receipts)
+        needed = {*list(self.lines)[-_KEPT_LINES:], *(self.path(after).numbers if has_tokens else ())} - {receipt.line}
+        lines = {name: old for name, old in self.lines.items() if name in needed}
+        lines[receipt.line] = replace(line, last=receipt.number)
+        return Ledger(self.table, lines, _worth_keeping(receipts), trimmed, self.side, bundles)
 
-    def _needs(self, token: str, now: Receipt) -> bool:
-        """A token's revocation (time 0) is kept for as long as the use that it revokes."""
-        return any(receipt.tokens.get(token, 0) > now.timestamp_ms for receipt in self.receipts)
+    def without_tokens(self) -> Ledger:
+        return replace(self, receipts=_worth_keeping([replace(receipt, tokens={}) for receipt in self.receipts]))
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(text: str, ref: str) -> Ledger:
+    """A publish reads the same ledger in several versions of its table."""
+    found = Ledger.parse(text, f"The table property {keys.LEDGER_PREFIX}{ref}")
+    return replace(found, receipts=tuple(replace(receipt, ref=ref) for receipt in found.receipts))
+
+
+def _with_live_tokens(receipts: Sequence[Receipt], now_ms: int, *, after_live: bool) -> list[Receipt]:
+    """A revocation (time 0) is kept for as long as any token before it or beside it, which it may be that of."""
+    kept = []
+    for receipt in receipts:
+        after_live = after_live or any(until > now_ms for until in receipt.tokens.values())
+        tokens = {key: until for key, until in receipt.tokens.items() if until > now_ms or (after_live and not until)}
+        kept.append(receipt if len(tokens) == len(receipt.tokens) else replace(receipt, tokens=tokens))
+    return kept
+
+
+def _worth_keeping(receipts: Sequence[Receipt]) -> tuple[Receipt, ...]:
+    recent = len(receipts) - _KEPT_RECEIPTS
+    return tuple(receipt for at, receipt in enumerate(receipts) if receipt.tokens or receipt.positions or at >= recent)

@@ -14,10 +14,12 @@ QUARANTINE = "spark-ice.quarantine"
 DEAD_LETTERS = "spark-ice.dead-letters"
 UPKEEP = "spark-ice.upkeep"
 DEMO = "spark-ice.demo"
+PART_PREFIX = "spark-ice.part."
 
 # Table properties that users set
 POLICY = "spark-ice.maintenance"
 TOKEN_SPAN = "spark-ice.token-span"
+LOST_TOKENS = "spark-ice.lost-tokens"
 
 # Keys of a snapshot's summary
 RECEIPT = "spark-ice.receipt"

@@ -13,6 +13,8 @@ from pydantic import BeforeValidator, TypeAdapter, ValidationError
 from typing_extensions import Self
 
 from spark_ice.errors import ConfigError, UsageError
+from spark_ice.records.keys import PART_PREFIX
+from spark_ice.records.parts import is_head
 
 Json = dict[str, Any]
 Model = TypeVar("Model")
@@ -41,6 +43,8 @@ class Record:
     @classmethod
     def parse(cls, text: str, what: str) -> Self:
         """The record in a property or a snapshot's summary. `what` names that place in errors."""
+        if is_head(text):
+            raise _damaged(what, f"some of its parts, the properties {PART_PREFIX}*, are gone or changed")
         try:
             value = json.loads(text)
         except ValueError:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 from spark_ice.common.options import public
 from spark_ice.common.results import Result
@@ -66,6 +68,12 @@ class _OneFile:
 
     def manifest_authors(self, snapshot_id: int) -> set[int]:
         return set()
+
+    def side_name(self, suffix: str) -> NoReturn:
+        raise ReceiptUnprovable("A metadata file names no catalog.")
+
+    def side_table(self, parts: Sequence[str], columns: Mapping[str, str]) -> NoReturn:
+        raise ReceiptUnprovable("A metadata file names no catalog.")
 
 
 @public

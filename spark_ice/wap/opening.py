@@ -37,7 +37,7 @@ def this_owner() -> str:
 def earlier_publish(loaded: LoadedTable, record: StageRecord) -> Receipt | None:
     """The receipt that makes this stage needless. Raises if its position or only some of its tokens are taken."""
     receipts = Receipts(loaded, record.branch.target)
-    used = {token: receipt for token in record.tokens if (receipt := receipts.token(token))}
+    used = receipts.tokens(record.tokens)
     if used and len(used) == len(record.tokens):
         return max(used.values(), key=lambda receipt: receipt.sequence)
     if used:

@@ -21,13 +21,14 @@ from spark_ice.operations import definition, writes
 from spark_ice.operations.writes import Destination
 from spark_ice.publish.branch import Branch
 from spark_ice.records.keys import QUARANTINE
-from spark_ice.records.model import Ownership
+from spark_ice.records.model import Ownership, digest
 from spark_ice.wap.options import Quarantine
 from spark_ice.wap.record import Quarantined, StageRecord
 from spark_ice.wap.row_delta import apply_rows
 from spark_ice.wap.workspace import Workspace
 
 BATCH, ROUND = "_ice_batch", "_ice_round"
+_LONGEST_WORK = 2000
 
 OpenStage = Callable[..., Any]
 """The Stage class: the side table is written through a stage of its own."""
@@ -39,7 +40,8 @@ def quarantine_table(table: TableHandle, name: str | None) -> TableHandle:
 
 
 def batch_name(table: TableHandle, target: str, work: str) -> str:
-    return f"{table.name} {target}: {work}"
+    """Each filed row and the publish's snapshot repeat it, so the text of many tokens is cut short."""
+    return f"{table.name} {target}: {work if len(work) <= _LONGEST_WORK else f'{work[:100]}... {digest(work)}'}"
 
 
 class SideTable:

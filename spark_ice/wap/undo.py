@@ -90,10 +90,11 @@ def _undo(table: TableHandle, loaded: LoadedTable, snapshot: Snapshot, target: s
 
 def _tokens(loaded: LoadedTable, snapshot: Snapshot, target: str) -> dict[str, int]:
     """The publish's own tokens become free, and those that it freed, being an undo itself, are used again."""
-    receipt, now, before = Receipt.of(snapshot), Receipts(loaded, target), Receipts(loaded, target, before=snapshot)
-    tokens = {}
-    for key, until in (receipt.tokens if receipt else {}).items():
-        standing = now.use_of(key)
+    carried, tokens = Receipts(loaded, target).carried_by(snapshot), {}
+    now = Receipts(loaded, target).uses_of(carried)
+    before = Receipts(loaded, target, before=snapshot).uses_of(key for key, until in carried.items() if not until)
+    for key, until in carried.items():
+        standing = now.get(key)
         if until and (standing is None or standing.tokens[key] == until):
             tokens[key] = 0
         elif not until and standing is not None:
@@ -102,7 +103,7 @@ def _tokens(loaded: LoadedTable, snapshot: Snapshot, target: str) -> dict[str, i
                 " since, so undoing it would give that work twice. Nothing was changed. Undo the later one first.",
                 table=loaded.name,
             )
-        elif not until and (earlier := before.use_of(key)):
+        elif not until and (earlier := before.get(key)):
             tokens[key] = earlier.tokens[key]
     return tokens
 

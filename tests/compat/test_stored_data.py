@@ -5,8 +5,9 @@ import datetime as dt
 import pytest
 
 from spark_ice.maintenance import Policy
+from spark_ice.publish import archive
 from tests.compat import work
-from tests.support import bag, ids
+from tests.support import bag, expire, ids
 
 
 @pytest.mark.process
@@ -33,6 +34,15 @@ def test_work_of_every_kind_goes_on(release, lake_in, tmp_path):
         work.receive(lake, tmp_path, 2)
         assert ids(lake.table("db.clicks")) == ids(lake.table("db.files")) == [1, 2]
         assert lake.table("db.clicks_dead_letters").read().count() == 2
+
+        loads = lake.table("db.loads")
+        assert max(map(len, loads.properties.values())) > 32_672
+        assert loads.stage("open").publish().published and sum(map(len, loads.properties.values())) < 2000
+        loads.undo("undone 0")
+        expire(lake.spark, loads)
+        archive._whole.clear()
+        found = [name for name in ("kept", "undone", "rolled back", "open") if loads.published(f"{name} 399")]
+        assert found == ["kept", "open"]
 
         assert Policy.stored(table.handle.load().state).keep_for == dt.timedelta(days=9)
         assert table.maintain().ok and table.verify(depth="rows").ok

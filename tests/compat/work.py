@@ -61,6 +61,13 @@ def begin(folder):
         stage.audit()
     capture(lake, "(1, 'Ana', 1), (2, 'Bo', 1), (2, '', 9)")
     receive(lake, folder, 1)
+    loads = lake.create_table("db.loads", "id int")
+    for name in ("kept", "undone", "rolled back"):
+        with loads.wap(token=[f"{name} {number}" for number in range(400)]):
+            pass
+    loads.undo("rolled back 0")
+    with loads.wap(name="open", token=[f"open {number}" for number in range(400)], publish=False):
+        pass
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
 from spark_ice.iceberg.terms import Term, column_path, partition_term, sort_term
 from spark_ice.names import TableName
+from spark_ice.records.parts import split
 
 Path = tuple[str, ...]
 
@@ -50,7 +51,7 @@ def evolve(engine: Engine, table: LoadedTable, change: Evolution) -> None:
 def update_properties(table: LoadedTable, properties: Mapping[str, str | None]) -> None:
     with translated():
         update = table.java.updateProperties()
-        for key, value in properties.items():
+        for key, value in split(properties, table.state.stored_properties).items():
             update.remove(key) if value is None else update.set(key, value)
         update.commit()
 
@@ -67,7 +68,7 @@ def create_table(
     replace: bool,
 ) -> None:
     jvm, columns = engine.jvm, schema.fieldNames()
-    settings = dict(properties)
+    settings = split(properties, {})
     with translated():
         converted = iceberg_type(engine, schema)
         iceberg_schema = jvm.iceberg("Schema")(converted.fields())
