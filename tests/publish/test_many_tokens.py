@@ -151,6 +151,7 @@ def test_renames_drops_and_losses(lake, spark, ns):
     rollback(spark, side, whole)
     file = Path(side.metadata("data_files").first().file_path.removeprefix("file:"))
     content = file.read_bytes()
+    file.with_name(f".{file.name}.crc").unlink(missing_ok=True)  # an object store has none
     file.write_bytes(content[:200] + bytes(20) + content[220:])
     refused()
     file.write_bytes(content)

@@ -12,9 +12,9 @@ from tests.support import ids
 pytestmark = pytest.mark.stack
 
 
-@pytest.mark.parametrize("catalog", ["hive", "rest"])
+@pytest.mark.parametrize("catalog", ["hive", pytest.param("rest", marks=pytest.mark.heavy)])
 def test_ten_thousand_tokens_are_remembered(lake, spark, ns):
-    table = lake.create_table(f"{ns}.files", "id bigint")
+    table = lake.create_table(f"{ns}.loaded", "id bigint")
     files = [hashlib.sha256(str(number).encode()).hexdigest() for number in range(10_000)]
     # The last load stays in the ledger, and is alone more than the 32,672 characters that this metastore takes.
     loads = [files[:1000], files[1000:4000], files[4000:9000], files[9000:]]
