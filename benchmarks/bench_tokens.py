@@ -33,9 +33,10 @@ def run(bench: Bench) -> None:
     for table, source in ((few, "50 publishes"), (many, "as many publishes")):
         assert all(table.published(token(number)) for number in (0, TOKENS // 2, TOKENS - 1))
         compare(bench, table, f"A publish after 100,000 tokens from {source}", lambda _: None)
-        compare(bench, table, f"The first publish of a process, after {source}", lambda _: archive._whole.clear())
+        compare(bench, table, f"The same with the side table unread, after {source}", lambda _: archive._whole.clear())
         size = Path(table.handle.load().state.metadata_location.removeprefix("file:")).stat().st_size
         bench.record(Measurement(f"The metadata file, after {source}", "the limit", size / 1000, 1000, 1, unit="kB"))
+    compare_large(bench, few)
 
 
 def compare(bench: Bench, table: ice.Table, work: str, before) -> None:
@@ -50,6 +51,25 @@ def compare(bench: Bench, table: ice.Table, work: str, before) -> None:
         before=before,
         runs=ROUNDS,
         warm_up=WARM_UP,
+    )
+
+
+def compare_large(bench: Bench, table: ice.Table) -> None:
+    """Each of these writes to a side table, which the baseline also has to make."""
+    row, fresh, tokens = bench.spark.range(1).coalesce(1), [], []
+
+    def before(number: int) -> None:
+        fresh.append(bench.lake.create_table(f"tokens.large_{number}", "id bigint"))
+        tokens[:] = (token(-1 - 2000 * number - n) for n in range(2000))
+
+    bench.compare(
+        "A publish of 2,000 tokens after 100,000",
+        lambda: table.append(row, token=tokens).published,
+        "the same on a new table",
+        lambda: fresh[-1].append(row, token=tokens).published,
+        at_least=1 / 2,
+        before=before,
+        runs=ROUNDS,
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from spark_ice.engine.bridge import Jvm
 from spark_ice.engine.failures import translated
 from spark_ice.engine.jvm.small_tables import SmallTable
-from spark_ice.errors import CommitConflict, CommitStateUnknown, SparkIceError, UsageError
+from spark_ice.errors import CommitConflict, CommitStateUnknown, ReceiptUnprovable, SparkIceError, UsageError
 from spark_ice.iceberg.state import Ref, Snapshot, TableState
 from spark_ice.names import TableName
 from spark_ice.records.parts import split
@@ -116,6 +116,8 @@ class LoadedTable:
         return (*self.name.namespace, self.name.name + suffix)
 
     def side_table(self, parts: Sequence[str], columns: Mapping[str, str]) -> SmallTable:
+        if self._catalog is None:
+            raise ReceiptUnprovable(f"This copy of {self.name} was not loaded from its catalog.", table=self.name)
         return SmallTable(self.jvm, self._catalog, TableName(self.name.catalog, tuple(parts[:-1]), parts[-1]), columns)
 
     def spec_ids(self, snapshot_id: int | None) -> set[int]:
