@@ -35,3 +35,12 @@ def _may_cut(given: T.DataType, stored: T.DataType) -> bool:
     if isinstance(given, T.DecimalType):
         return given.scale > getattr(stored, "scale", 0)
     return isinstance(given, T.FloatType | T.DoubleType)
+
+
+def orc_moves(value: str, kind: T.DataType) -> str | None:
+    """The condition that a time lies within the last second of 1969, which ORC can't tell from the first of 1970."""
+    if not isinstance(kind, T.TimestampType | T.TimestampNTZType):
+        return None
+    zone = "Z" if isinstance(kind, T.TimestampType) else ""
+    low, high = (f"CAST('1969-12-31 23:59:59.{part}{zone}' AS {kind.simpleString()})" for part in ("001", "999999"))
+    return f"{value} BETWEEN {low} AND {high}"

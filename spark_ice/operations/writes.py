@@ -20,7 +20,7 @@ from spark_ice.engine.rowsql import row_text, type_sql
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import DataError, UsageError
 from spark_ice.names import find_column, literal, quote, split
-from spark_ice.operations.exactness import loses
+from spark_ice.operations.exactness import loses, orc_moves
 from spark_ice.operations.local_periods import require_written_periods
 
 
@@ -60,9 +60,15 @@ class Destination:
     def exact(self, rows: DataFrame) -> DataFrame:
         """The rows, failing at a value that its column would round or cut."""
         stored, tests = self.schema, []
+        is_orc = self.table.state.properties.get("write.format.default", "").lower() == "orc"
         for field in (field for field in rows.schema if field.name in stored.names):
-            if test := loses(quote(field.name), field.dataType, kind := stored[field.name].dataType):
-                advice = f" exactly, as it is {kind.simpleString()} there. Nothing was written. Round or cast it first."
+            column, kind = quote(field.name), stored[field.name].dataType
+            advice = f" exactly, as it is {kind.simpleString()} there. Nothing was written. Round or cast it first."
+            if is_orc and field.dataType == kind and (test := orc_moves(column, kind)):
+                advice = ": ORC would read it back a second later. Nothing was written. Round it, or use Parquet."
+            else:
+                test = loses(column, field.dataType, kind)
+            if test:
                 words = (literal(f"{self.table.name} can't hold "), row_text([field.name]), literal(advice))
                 facts = {"table": literal(str(self.table.name)), "column": literal(field.name)}
                 tests.append(f"IF({test}, {raise_sql(DataError, *words, **facts)}, true)")

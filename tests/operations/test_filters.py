@@ -2,6 +2,7 @@
 
 import pytest
 
+import spark_ice as ice
 from spark_ice import audits
 from tests.support import bag, counting_jobs, data_files, hidden, ids, values
 
@@ -68,3 +69,14 @@ def test_the_least_int_is_not_taken_for_its_partition(lake, spark, ns):
     assert ids(table) == [-(2**31)]
     table.delete("id < 0")
     assert ids(table) == []
+
+
+@pytest.mark.parametrize("kind", ["timestamp", "timestamp_ntz"])
+def test_a_time_that_orc_would_move_is_refused(lake, spark, ns, kind):
+    table = lake.create_table(f"{ns}.t", f"at {kind}", file_format="orc")
+    texts = ("1969-12-31 23:59:59.000999", "1970-01-01 00:00:00", "1969-12-31 23:59:59.001")
+    rows = [values(spark, f"(CAST('{text}' AS {kind}))", "at") for text in texts]
+    table.append(rows[0].union(rows[1]))
+    with pytest.raises(ice.DataError, match="a second later"):
+        table.append(rows[2])
+    assert bag(table.read().selectExpr("CAST(at AS string)")) == bag((text,) for text in texts[:2])
