@@ -14,6 +14,7 @@ from spark_ice.common.durations import Age
 from spark_ice.common.options import public
 from spark_ice.config import Profile, load_profile
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.pandas_rows import Rows
 from spark_ice.engine.session import Engine
 from spark_ice.launch.preflight import check_session
 from spark_ice.launch.start import start_session
@@ -54,7 +55,7 @@ class Lake:
         """A handle by its Spark SQL name, backticks included. The table need not exist yet. It commits nothing."""
         return Table(TableHandle(self.engine, self.engine.resolve(name)))
 
-    def create_table(self, name: str, schema: StructType | str | DataFrame, **options: Unpack[CreateOptions]) -> Table:
+    def create_table(self, name: str, schema: StructType | str | Rows, **options: Unpack[CreateOptions]) -> Table:
         """Make a table, and its namespace if need be, from a schema, DDL text, or a DataFrame with its rows.
 
             lake.create_table("shop.orders", "id bigint, ts timestamp", partition_by=["days(ts)"], mode="merge-on-read")

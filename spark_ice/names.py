@@ -68,7 +68,7 @@ def literal(value: object) -> str:
     if isinstance(value, dt.datetime):
         if value.utcoffset() is None:
             return f"TIMESTAMP_NTZ '{value.isoformat(' ')}'"
-        return f"TIMESTAMP '{value.astimezone(dt.timezone.utc).isoformat(' ')}'"
+        return f"TIMESTAMP_LTZ '{value.astimezone(dt.timezone.utc).isoformat(' ')}'"
     if isinstance(value, dt.date):
         return f"DATE '{value.isoformat()}'"
     if isinstance(value, Mapping):
@@ -166,6 +166,12 @@ def find_column(name: str, known: Sequence[str]) -> str | None:
 def fill(text: str, **places: str) -> str:
     """A user's SQL with each `{place}` filled in. Strings, quoted names and comments stay as they are."""
     return _PLACE.sub(lambda found: places.get(found[1], found[0]) if found[1] else found[0], text)
+
+
+def code_and_strings(sql: str) -> tuple[str, str]:
+    """The text with `?` for each string, quoted name and comment; and its strings alone."""
+    strings = [found[0] for found in _PLACE.finditer(sql) if found[0].startswith(("'", '"'))]
+    return _PLACE.sub("?", sql), " ".join(strings)
 
 
 def split_statements(script: str) -> list[str]:

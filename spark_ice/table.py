@@ -15,7 +15,7 @@ from spark_ice import cdc, derived, maintenance, streaming
 from spark_ice.audits import Audit
 from spark_ice.cdc.apply import ChangeStreamOptions, SnapshotOptions
 from spark_ice.cdc.rules import ChangeOptions
-from spark_ice.changes import ChangeSet, changelog
+from spark_ice.changes import ChangeSet, handed_out
 from spark_ice.clauses import UPSERT, Clause
 from spark_ice.common.durations import Age, parse_duration
 from spark_ice.common.options import public
@@ -27,6 +27,7 @@ from spark_ice.engine.cross_check import verify_table
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.evolve import evolve
 from spark_ice.engine.jvm.scans import spark_schema
+from spark_ice.engine.pandas_rows import Rows
 from spark_ice.iceberg.state import MAIN
 from spark_ice.operations import definition, evolution, reads, refs
 from spark_ice.operations.reads import Point
@@ -96,7 +97,7 @@ class Table:
 
     def create(
         self,
-        schema: StructType | str | DataFrame,
+        schema: StructType | str | Rows,
         *,
         partition_by: str | Sequence[str] = (),
         sort_by: str | Sequence[str] = (),
@@ -110,15 +111,16 @@ class Table:
         if_not_exists: bool = False,
     ) -> bool:
         """Make the table in one commit, as `Lake.create_table` does. Returns False if `if_not_exists` found it."""
+        shape = schema if isinstance(schema, StructType | str) else self.handle.engine.adopt(schema)
         return definition.create(
             self.handle,
-            schema,
+            shape,
             partition_by=partition_by,
             sort_by=sort_by,
             identifier_fields=identifier_fields,
             properties=definition.table_properties(properties, format_version, file_format, mode),
             location=location,
-            rows=schema if isinstance(schema, DataFrame) else None,
+            rows=shape if isinstance(shape, DataFrame) else None,
             replace=replace,
             if_not_exists=if_not_exists,
         )
@@ -176,23 +178,23 @@ class Table:
         """
         loaded, engine = self.handle.load(), self.handle.engine
         first = None if start is None else reads.snapshot_at(loaded, start)
-        found = ChangeSet(engine, loaded, first, reads.snapshot_at(loaded, MAIN if end is None else end))
-        return engine.adopt(changelog(engine.resources.enter_context(found), keys))
+        with ChangeSet(engine, loaded, first, reads.snapshot_at(loaded, MAIN if end is None else end)) as found:
+            return handed_out(found, keys)
 
     # Single writes
 
-    def append(self, rows: DataFrame, *, evolve: bool = False, **options: Unpack[WriteOptions]) -> PublishResult:
+    def append(self, rows: Rows, *, evolve: bool = False, **options: Unpack[WriteOptions]) -> PublishResult:
         """Commit the rows as one snapshot. `evolve` first adds and widens columns, in a commit of its own."""
         chosen = evolving(self.handle, rows, evolve, options)
         return single_write(self.handle, "append", lambda stage: stage.append(rows, evolve=evolve), **chosen)
 
     def overwrite(
-        self, rows: DataFrame, where: str | Column | None = None, **options: Unpack[StageOptions]
+        self, rows: Rows, where: str | Column | None = None, **options: Unpack[StageOptions]
     ) -> PublishResult:
         """Commit one snapshot that replaces the rows that match `where`, or all rows."""
         return single_write(self.handle, "overwrite", lambda stage: stage.overwrite(rows, where), **options)
 
-    def overwrite_partitions(self, rows: DataFrame, **options: Unpack[StageOptions]) -> PublishResult:
+    def overwrite_partitions(self, rows: Rows, **options: Unpack[StageOptions]) -> PublishResult:
         """Commit one snapshot that replaces the partitions that the rows fall into."""
         return single_write(
             self.handle, "overwrite_partitions", lambda stage: stage.overwrite_partitions(rows), **options
@@ -210,7 +212,7 @@ class Table:
 
     def merge(
         self,
-        rows: DataFrame,
+        rows: Rows,
         keys: str | Sequence[str],
         *,
         clauses: Sequence[Clause] = UPSERT,

@@ -14,7 +14,8 @@ from spark_ice.audits.batch import Scope
 from spark_ice.audits.comparisons import exceeds, is_none_of
 from spark_ice.audits.model import Audit, RowCheck, Severity, Value, column_list, require_bounds
 from spark_ice.common.options import public
-from spark_ice.engine.catalyst.analysis import as_sql, checked, facts
+from spark_ice.engine.catalyst.analysis import checked, facts
+from spark_ice.engine.catalyst.columns import as_sql
 from spark_ice.engine.jvm import proofs
 from spark_ice.errors import UsageError
 from spark_ice.iceberg.terms import column_path
@@ -113,7 +114,7 @@ def holds(
     """The condition is not false for any new row."""
 
     def prepare(scope: Scope) -> RowCheck:
-        text = as_sql(scope.rows, condition)
+        text = as_sql(scope.engine, scope.rows, condition)
         if (kind := facts(scope.engine, scope.rows, [text]).schema[0].dataType.simpleString()) != "boolean":
             raise UsageError(f"The condition is of type {kind}, not boolean.")
         return RowCheck(f"NOT {checked(scope.engine, text)}")

@@ -168,6 +168,7 @@ def query(sql: str, *, severity: Severity = "block", tolerate: float = 0.0, name
 
     def prepare(scope: Scope) -> BatchCheck:
         text = fill(sql, table=view("table"), new=view("new"))
+        scope.engine.require_same_reading(sql)
         if text == sql or not statement(scope.engine, text).is_query:
             raise UsageError("It must be a query that reads {table} or {new}; the table's own name means main.")
 

@@ -20,6 +20,7 @@ from spark_ice.common.retry import any_conflict, retrying
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.session import view
 from spark_ice.errors import ReceiptUnprovable, SparkIceError
 from spark_ice.publish.receipts import Receipts
 from spark_ice.records.keys import CDC_POSITION
@@ -109,7 +110,8 @@ def _attempt(table: TableHandle, standing: Applied, work: Work, cleanup: ExitSta
     if not (survey.upserts or survey.remembered):
         return _unpublished(ready, "There were no events.")
     if survey.moves:
-        rows = read_snapshot(engine, ready.loaded, state.head()).alias("target").where(survey.target_range)
+        stored = {"stored": read_snapshot(engine, ready.loaded, state.head())}
+        rows = engine.sql(f"SELECT * FROM {view('stored')} target WHERE {survey.target_range}", stored)
         earlier = memory.events(f"move IS NOT NULL OR {survey.own_range}")
         events = moves.resolve(engine, ready.layout, events, earlier, rows, cleanup)
         survey = EventCounts.of(engine, ready.layout, events, state)

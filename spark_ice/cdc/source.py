@@ -10,7 +10,8 @@ from pyspark.sql import types as T
 
 from spark_ice.cdc.layout import DELETE, NONE_UNSET, TRUNCATE, UPSERT, Column, Layout, listed
 from spark_ice.cdc.rules import Expression, Rules
-from spark_ice.engine.catalyst.analysis import as_sql, checked
+from spark_ice.engine.catalyst.analysis import checked
+from spark_ice.engine.catalyst.columns import as_sql
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.rowsql import row_text, type_sql
 from spark_ice.engine.session import Engine, view
@@ -41,9 +42,9 @@ class Source:
         keys, kept = _columns(rows.columns, rules)
 
         def sql(value: Expression | None, default: str) -> str:
-            return default if value is None else checked(engine, as_sql(rows, value))
+            return default if value is None else checked(engine, as_sql(engine, rows, value))
 
-        texts = [as_sql(rows, item) for item in rules.sequence]
+        texts = [as_sql(engine, rows, item) for item in rules.sequence]
         named = [find_column(text, rows.columns) for text in texts]
         parts = [quote(name) if name else sql(text, "") for name, text in zip(named, texts, strict=True)]
         members = (f"{literal(name or f'_{at + 1}')}, {parts[at]}" for at, name in enumerate(named))

@@ -1,7 +1,17 @@
 """The first primitive: what differs between two snapshots, read from only the files that differ."""
 
-from spark_ice.changes.changelog import CHANGE_TYPE, changelog
+from spark_ice.changes.changelog import CHANGE_TYPE, changelog, handed_out
 from spark_ice.changes.changeset import SMALL_TABLE_ROWS, ChangeSet, replaced_column
 from spark_ice.changes.netting import SIGN, expand, net
 
-__all__ = ["CHANGE_TYPE", "SIGN", "SMALL_TABLE_ROWS", "ChangeSet", "changelog", "expand", "net", "replaced_column"]
+__all__ = [
+    "CHANGE_TYPE",
+    "SIGN",
+    "SMALL_TABLE_ROWS",
+    "ChangeSet",
+    "changelog",
+    "expand",
+    "handed_out",
+    "net",
+    "replaced_column",
+]

@@ -17,6 +17,13 @@ from spark_ice.names import literal, pick_columns, quote_all
 CHANGE_TYPE = "_change_type"
 
 
+def handed_out(changes: ChangeSet, keys: str | Sequence[str] = ()) -> DataFrame:
+    """The changelog for a user, which stays readable after `changes` is closed."""
+    rows = changes.engine.adopt(changelog(changes, keys))
+    changes.close_when_unused()
+    return rows
+
+
 def changelog(changes: ChangeSet, keys: str | Sequence[str] = ()) -> DataFrame:
     """INSERT and DELETE rows; with keys, a key that has one of each becomes UPDATE_BEFORE and UPDATE_AFTER."""
     name, columns = changes.table.name, changes.table.state.columns

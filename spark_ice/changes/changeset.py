@@ -100,6 +100,9 @@ class ChangeSet:
                     table=self.table.name,
                 )
 
+    def close_when_unused(self) -> None:
+        self._reader.close_when_unused()
+
     def close(self) -> None:
         self._reader.close()
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast, get_args
 
 from typing_extensions import get_type_hints
 
+from spark_ice.common.stopped import jvm_is_gone, lost_the_jvm
 from spark_ice.errors import UnknownOption, UsageError, WrongCall
 from spark_ice.names import nearest, suggestion
 
@@ -75,6 +76,11 @@ def _checking(function: Callable[..., Any]) -> Callable[..., Any]:
             signature.bind(*arguments, **options)
         except TypeError as wrong:
             raise WrongCall(f"{call}: {wrong}. It takes: {', '.join(known) or 'nothing'}.") from None
-        return function(*arguments, **options)
+        try:
+            return function(*arguments, **options)
+        except Exception as failure:  # any use of a DataFrame calls the JVM, also outside the engine
+            if lost_the_jvm(failure):
+                raise jvm_is_gone() from failure
+            raise
 
     return checked

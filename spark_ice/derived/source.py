@@ -60,8 +60,8 @@ class Source:
         found = facts(self.engine, self.empty, texts)
         if not found.row_only:
             raise UsageError(
-                f"One of {', '.join(map(repr, texts))} depends on more than the row (the time, a random number, other"
-                " rows or another table), so its value could not be kept current. Nothing was changed."
+                f"One of {', '.join(map(repr, texts))} depends on more than the row: on {found.outside}. So its"
+                " value could not be kept current. Nothing was changed."
             )
         fields = self.pick(sorted({find_column(name, list(self.fields)) or name for name in found.columns}))
         types = [[path[1:], field["id"], shape(field)] for path, field in walk(fields)]
@@ -69,4 +69,5 @@ class Source:
             "sql": list(texts),
             "fields": types,
             "zone": self.engine.time_zone if found.uses_time_zone else None,
+            **({"settings": found.settings} if found.settings else {}),
         }

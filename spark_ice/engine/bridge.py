@@ -96,9 +96,10 @@ class Jvm:
 
     def field(self, owner: JavaObject, name: str) -> Any:
         """The value of a field that is not public."""
-        found = owner.getClass().getDeclaredField(name)
-        found.setAccessible(True)
-        return found.get(owner)
+        return _declared(owner, name).get(owner)
+
+    def set_field(self, owner: JavaObject, name: str, value: Any) -> None:
+        _declared(owner, name).set(owner, value)
 
     def arguments(self, *values: Any) -> Any:
         return self.array("java.lang.Object", values)
@@ -121,6 +122,12 @@ class Jvm:
             proxies = self.cls("java.lang.invoke.MethodHandleProxies")
             self._memo[getter] = proxies.asInterfaceInstance(self._type(_GUAVA + "base.Function"), handle)
         return self._memo[getter]
+
+
+def _declared(owner: JavaObject, name: str) -> Any:
+    found = owner.getClass().getDeclaredField(name)
+    found.setAccessible(True)
+    return found
 
 
 class _Class(JavaClass):  # type: ignore[misc]

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from py4j.protocol import Py4JError, Py4JJavaError, Py4JNetworkError
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.errors import PySparkException
 
 from spark_ice import errors
+from spark_ice.common.stopped import jvm_is_gone, lost_the_jvm
+from spark_ice.engine.interrupts import held_back
 from spark_ice.launch.setup_errors import explain_failure, redact
 from spark_ice.names import literal
 
@@ -21,6 +23,9 @@ _LOST_RACE = re.compile(
     r"|older than last sequence number|first-row-id is behind|Runtime file filtering is not possible"
 )
 _NO_ANSWER = re.compile(r"^An error occurred while calling \S+$")
+_STOPPED = re.compile(r"on a stopped SparkContext|SparkContext (?:has been|was) shut ?down")
+_NULL = re.compile(r"NULL value appeared in non-nullable field:\s*(.*?)\s*If the schema is inferred", re.I | re.S)
+_OVERFLOW = re.compile(r"\[CAST_OVERFLOW_IN_TABLE_INSERT\].*?column (?:or variable )?`(.*?)` due to", re.S)
 _NOT_FOUND = re.compile(r"NoSuchTableException|NoSuchIcebergTableException|TABLE_OR_VIEW_NOT_FOUND")
 
 
@@ -39,19 +44,21 @@ def raise_sql(error: type[errors.SparkIceError], *message: str, **facts: str) ->
 def translated() -> Iterator[None]:
     """Wrap every call that reaches Spark or Iceberg in this."""
     try:
-        yield
+        with held_back():
+            yield
     except (Py4JJavaError, PySparkException) as failure:
         chain = _causes(failure)
         text = "\n".join(f"{name}: {message}" for name, message in chain)
         # A cause that holds a secret is left out, since a traceback would print it.
         raise _translate(chain, text) from (failure if redact(text) == text else None)
-    except (Py4JError, ConnectionError) as failure:
-        if isinstance(failure, Py4JNetworkError | ConnectionError) or _NO_ANSWER.search(str(failure)):
-            raise errors.SparkStopped(
-                "Spark's JVM does not answer: it was killed, or ran out of memory. Start the job again; a write that"
-                " was under way has landed whole or not at all."
-            ) from failure
+    except Py4JError as failure:
+        if lost_the_jvm(failure) or _NO_ANSWER.search(str(failure)):
+            raise jvm_is_gone() from failure
         raise errors.QueryError(f"This Spark or Iceberg does not take a call that the kit made: {failure}") from failure
+    except ConnectionError as failure:
+        if lost_the_jvm(failure):
+            raise jvm_is_gone() from failure
+        raise
 
 
 def _causes(failure: Exception) -> list[tuple[str, str]]:
@@ -72,6 +79,10 @@ def _translate(chain: list[tuple[str, str]], text: str) -> errors.SparkIceError:
         error = kind(message)
         vars(error).update(zip(facts[::2], facts[1::2], strict=False))
         return error
+    if not is_analysis and (unfit := _unfit_value(text)):
+        return unfit
+    if _STOPPED.search(first_message):
+        return errors.SparkStopped("The SparkSession was stopped. Connect again, and take new handles from that lake.")
     for name, message in chain:
         if name.endswith("CommitStateUnknownException"):
             return errors.CommitStateUnknown(f"The commit may or may not have landed: {_brief(message)}")
@@ -89,6 +100,19 @@ def _translate(chain: list[tuple[str, str]], text: str) -> errors.SparkIceError:
     name, message = chain[-1]
     outer = "" if len(chain) == 1 or message in first_message else f" (while: {_brief(first_message)})"
     return errors.QueryError(f"{name.rsplit('.', 1)[-1]}: {_brief(message)}{outer}")
+
+
+def _unfit_value(text: str) -> errors.DataError | None:
+    """Spark names a nested field with one part on each line."""
+    if found := _NULL.search(text):
+        column = ".".join(found[1].splitlines())
+        message = f"The column {column!r} is required, and a row has a null in it. Nothing was written."
+        return errors.DataError(f"{message} Mend or drop such rows, or make the column optional.", column=column)
+    if found := _OVERFLOW.search(text):
+        column = found[1].replace("`.`", ".")
+        message = f"A row's value is too large for the column {column!r}. Nothing was written."
+        return errors.DataError(f"{message} Widen the column, or mend such rows.", column=column)
+    return None
 
 
 def _brief(message: str) -> str:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from pyspark.sql import DataFrame, Row, SparkSession
 
 from spark_ice.config import io_properties_from_spark
+from spark_ice.engine import dialect
 from spark_ice.engine.bridge import Jvm
+from spark_ice.engine.copies import OWN_VIEWS, InheritedViews, copy_session
 from spark_ice.engine.failures import translated
+from spark_ice.engine.interrupts import cancellable
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.pandas_rows import Rows, from_pandas, is_pandas
+from spark_ice.engine.resources import Recent, Resources
+from spark_ice.engine.settings import Settings
 from spark_ice.errors import SparkIceError, TableNotFound, UsageError
 from spark_ice.iceberg.state import TableState
 from spark_ice.launch.setup_errors import remember_secrets
@@ -26,41 +32,89 @@ Views = Mapping[str, DataFrame]
 
 def view(name: str) -> str:
     """How SQL text refers to the DataFrame that `Engine.sql` is given under `name`."""
-    return f"_ice_{name}_{threading.get_ident()}"
+    return f"{OWN_VIEWS}{name}_{threading.get_ident()}"
 
 
 class Engine:
-    def __init__(self, spark: SparkSession) -> None:
+    def __init__(self, spark: SparkSession, original: Engine | None = None) -> None:
+        """`original` is the engine whose session this one's is a copy of."""
         self.spark = spark
-        self.jvm = Jvm(spark)
+        self.jvm: Jvm = original.jvm if original else Jvm(spark)
         self.version = tuple(int(part) for part in spark.version.split(".")[:2])
         self.java: Any = spark._jsparkSession
         self.session_state: Any = self.java.sessionState()
-        self._settings = self.session_state.conf()
-        self._views = self.session_state.catalog()
+        self.settings = Settings(self.jvm, self.session_state.conf())
+        self.resources: Resources = original.resources if original else Resources(self.jvm)
+        self._context = self.java.sparkContext()
+        self._views: Any = self.session_state.catalog()
+        self._inherited = InheritedViews(original._views, self._views) if original else None
         self._catalogs = self.session_state.catalogManager()
         self._plugins: dict[str, Any] = {}
-        self._states: dict[TableName, TableState] = {}
-        self.resources = ExitStack()  # what DataFrames in users' hands still need; Lake.close() lets go of it
+        self._states: Recent[TableName, TableState] = Recent(_REMEMBERED_TABLES)
+        self._written_for: Mapping[str, str] | None = None
+
+    def fork(self) -> Engine:
+        """An engine on a session of its own, with the settings and functions of this moment.
+
+        It sees this session's temporary views as they change, unless it has made its own of the same name.
+        """
+        with translated():
+            return Engine(self._copy({}), self)
+
+    def plain(self, defaults: Mapping[str, str] | None = None) -> Engine:
+        """An engine whose DataFrames read the kit's SQL as `sql` does, for code that uses `selectExpr` or `where`.
+
+        `defaults` are further settings to put back, where the session has changed them.
+        """
+        settings = self.settings.all()
+        changed = {key: value for key, value in (defaults or {}).items() if settings.get(key, value) != value}
+        if not (fixed := {**dialect.to_fix(settings), **changed}):
+            return self
+        with translated():
+            plain = Engine(self._copy(fixed), self)
+        plain._written_for = settings
+        return plain
+
+    def renew_views(self, text: str | None = None) -> None:
+        """In a fork, take up the original's temporary views; with `text`, only if that names one."""
+        if self._inherited:
+            with translated():
+                self._inherited.renew(text)
+
+    def require_same_reading(self, text: str) -> None:
+        """For a user's SQL that goes into `sql`, and so is not read under the parser settings of their session."""
+        dialect.require_same_reading(text, self._written_for or self.settings.all())
 
     def sql(self, text: str, views: Views | None = None, settings: Mapping[str, str] | None = None) -> DataFrame:
-        """Run a command, or prepare a query. `settings` apply to this statement alone."""
-        overrides = dict(settings or {})
-        if "${" in text:  # Spark would substitute it, even inside a quoted name
-            overrides["spark.sql.variable.substitute"] = "false"
-        with translated():
+        """Run a command, or prepare a query. `settings` apply to this statement alone.
+
+        The text means the same whatever the session's parser settings are. The result has the session's own again.
+        """
+        self.renew_views(text)
+        with translated(), cancellable(self._context):
             try:
                 for name, rows in (views or {}).items():
-                    self.adopt(rows).createTempView(view(name))
-                return self._session(overrides).sql(text)
+                    self.adopt(rows).createOrReplaceTempView(view(name))
+                session = self._session(settings or {})
+                if not (fixed := self._to_fix(text)):
+                    return session.sql(text)
+                return self._moved(self._session({**(settings or {}), **fixed}).sql(text), session)
             finally:
                 for name in views or ():
                     self._views.dropTempView(view(name))  # spark.catalog's way would also uncache the DataFrame
 
     def user_sql(self, text: str) -> DataFrame:
         """A statement under all of the user's settings."""
-        with translated():
+        with translated(), cancellable(self._context):
             return self.spark.sql(text)
+
+    def parsed(self, method: str, text: str, *, as_user: bool = False) -> Any:
+        """What a method of Spark's parser makes of the text: as `sql` reads it, or as the user's session does."""
+        with translated():
+            fixed = {} if as_user else self._to_fix(text)
+            java = self._copy(fixed)._jsparkSession if fixed else self.java
+            with self._active(java):
+                return getattr(java.sessionState().sqlParser(), method)(text)
 
     def table(self, name: str) -> DataFrame:
         """A table by its SQL name, with its hidden columns (`_file`, `_pos`) still within reach."""
@@ -75,11 +129,13 @@ class Engine:
 
     def analyzed(self, text: str) -> Any:
         """The plan that `sql` would run, without running it."""
-        session = self._session({"spark.sql.variable.substitute": "false"} if "${" in text else {})._jsparkSession
-        skip = self.jvm.cls("org.apache.spark.sql.execution.CommandExecutionMode").SKIP()
-        with self._active():
-            state = session.sessionState()
-            return state.executePlan(state.sqlParser().parsePlan(text), skip).analyzed()
+        self.renew_views(text)
+        with translated():
+            session = self._session(self._to_fix(text))._jsparkSession
+            skip = self.jvm.cls("org.apache.spark.sql.execution.CommandExecutionMode").SKIP()
+            with self._active(session):
+                state = session.sessionState()
+                return state.executePlan(state.sqlParser().parsePlan(text), skip).analyzed()
 
     def check_pattern(self, pattern: str) -> None:
         try:
@@ -90,7 +146,7 @@ class Engine:
 
     def rows(self, text: str, views: Views | None = None) -> list[Row]:
         """The answer to a query for counts, bounds or a few sample rows; never for data."""
-        with translated():
+        with translated(), cancellable(self._context):
             return self.sql(text, views).collect()
 
     def estimated_rows(self, rows: DataFrame) -> int | None:
@@ -103,50 +159,43 @@ class Engine:
     @contextmanager
     def materialize(self, rows: DataFrame) -> Iterator[DataFrame]:
         """The rows, computed once and kept by the executors for the length of the block."""
-        with translated():
+        with translated(), cancellable(self._context):
             kept = rows.localCheckpoint(eager=False)
         try:
             yield kept
         finally:
-            kept._jdf.queryExecution().logical().rdd().unpersist(False)
+            with translated():
+                kept._jdf.queryExecution().logical().rdd().unpersist(False)
 
-    def adopt(self, rows: DataFrame) -> DataFrame:
-        """A DataFrame of any session of this JVM (a stream's batches have their own), as one of this session."""
+    def adopt(self, rows: Rows) -> DataFrame:
+        """A DataFrame of any session of this JVM (a stream's batches have their own), or of pandas, as one of this."""
+        if is_pandas(rows):
+            return from_pandas(self.spark, rows)
         if not isinstance(rows, DataFrame):
             raise UsageError(f"Expected a Spark DataFrame, not {type(rows).__name__}. Use spark.createDataFrame.")
-        return rows if rows.sparkSession is self.spark else self.frame(rows._jdf.queryExecution().analyzed())
+        return rows if rows.sparkSession is self.spark else self._moved(rows, self.spark)
 
     def frame(self, plan: Any, *, plain: bool = False) -> DataFrame:
         """A logical plan as a DataFrame; a command runs at once. `plain` shuts out `spark.wap.*`."""
-        spark = self._session({}) if plain else self.spark
-        dataset = "org.apache.spark.sql.classic.Dataset" if self.version >= (4, 0) else "org.apache.spark.sql.Dataset"
-        return DataFrame(self.jvm.cls(dataset).ofRows(spark._jsparkSession, plan), spark)
+        if not plain:
+            return self._of_plan(plan, self.spark)
+        with translated(), cancellable(self._context):
+            return self._of_plan(plan, self._session({}))
 
     def setting(self, key: str) -> str | None:
-        with translated():
-            value: str | None = self._settings.getConfString(key, None)
-        return value
+        return self.settings.get(key)
 
     def io_properties(self, catalog: str) -> dict[str, str]:
         """How a reader without the JVM gets at this catalog's files."""
-        return io_properties_from_spark(self._all_settings(), catalog)
+        return io_properties_from_spark(dict(self.settings.all()), catalog)
 
     def remember_secrets(self) -> None:
         """So that the session's passwords and keys are kept out of errors."""
-        remember_secrets(self._all_settings())
-
-    def _all_settings(self) -> dict[str, str]:
-        pairs = self._settings.getAllConfs().toSeq()
-        keys, values = (
-            self.jvm.texts(self.jvm.cls("scala.collection.JavaConverters").seqAsJavaList(pairs), ("scala.Tuple2", part))
-            for part in ("_1", "_2")
-        )
-        return dict(zip(keys, values, strict=True))
+        remember_secrets(dict(self.settings.all()))
 
     @property
     def time_zone(self) -> str:
-        with translated():
-            return str(self._settings.sessionLocalTimeZone())
+        return self.settings.time_zone
 
     def namespace(self, text: str | None) -> tuple[str, ...]:
         """The catalog and the parts of a namespace named as in Spark SQL; with no name, the current one."""
@@ -209,9 +258,7 @@ class Engine:
                 loaded = LoadedTable(self.jvm, name, found.table(), self._states.get(name))
         except TableNotFound as missing:
             raise TableNotFound(f"The table {name} does not exist.", table=name) from missing.__cause__
-        if len(self._states) >= _REMEMBERED_TABLES:
-            self._states.clear()
-        self._states[name] = loaded.state
+        self._states.put(name, loaded.state)
         return loaded
 
     def find(self, name: TableName) -> LoadedTable | None:
@@ -226,12 +273,12 @@ class Engine:
             self.sql(f"REFRESH TABLE {name.sql}")
 
     @contextmanager
-    def _active(self) -> Iterator[None]:
-        """Spark finds and loads catalogs by the thread's active session, whichever session is asked."""
+    def _active(self, java: Any = None) -> Iterator[None]:
+        """Spark parses, and finds and loads catalogs, by the thread's active session, whichever session is asked."""
         sessions = self.jvm.cls("org.apache.spark.sql.SparkSession")
         with translated():
             before = sessions.getActiveSession()
-            sessions.setActiveSession(self.java)
+            sessions.setActiveSession(self.java if java is None else java)
             try:
                 yield
             finally:
@@ -240,25 +287,31 @@ class Engine:
     def _is_catalog(self, name: str) -> bool:
         return name == "spark_catalog" or self.setting(f"spark.sql.catalog.{name}") is not None
 
+    def _to_fix(self, text: str) -> dict[str, str]:
+        fixed = dialect.to_fix(self.settings.all())
+        return {**fixed, dialect.SUBSTITUTION: "false"} if "${" in text else fixed  # even inside a quoted name
+
+    def _moved(self, rows: DataFrame, spark: SparkSession) -> DataFrame:
+        with translated():
+            return self._of_plan(rows._jdf.queryExecution().commandExecuted(), spark)  # or a command would run again
+
+    def _of_plan(self, plan: Any, spark: SparkSession) -> DataFrame:
+        dataset = "org.apache.spark.sql.classic.Dataset" if self.version >= (4, 0) else "org.apache.spark.sql.Dataset"
+        return DataFrame(self.jvm.cls(dataset).ofRows(spark._jsparkSession, plan), spark)
+
     def _session(self, overrides: Mapping[str, str]) -> SparkSession:
         # spark.wap.* would send a staged write elsewhere. Unsetting it for a moment would send another thread's
         # write to main, so the statement runs in a copy of the session.
-        if not overrides and not any(self._settings.contains(key) for key in _WAP_SETTINGS):
+        if not overrides and self.settings.all().keys().isdisjoint(_WAP_SETTINGS):
             return self.spark
-        java = self.java.cloneSession()
-        for key in _WAP_SETTINGS:
-            java.conf().unset(key)
-        for key, value in overrides.items():
-            java.conf().set(key, value)
-        catalogs = java.sessionState().catalogManager()
-        # The copy shares the open catalogs, as new ones would each hold connections that nothing closes.
-        getattr(self.jvm.field(catalogs, "catalogs"), "$plus$plus$eq")(self.jvm.field(self._catalogs, "catalogs"))
+        return self._copy({**dict.fromkeys(_WAP_SETTINGS), **overrides})
+
+    def _copy(self, settings: Mapping[str, str | None]) -> SparkSession:
         current, *namespace = self.namespace(None)
         with self._active():
+            copy = copy_session(self.jvm, self.spark, settings)
+            catalogs = copy._jsparkSession.sessionState().catalogManager()
             catalogs.setCurrentCatalog(current)
             if current != "spark_catalog" and namespace:
                 catalogs.setCurrentNamespace(self.jvm.array("java.lang.String", namespace))
-        copy = object.__new__(type(self.spark))  # the constructor would make the copy Python's active session
-        vars(copy).update({key: value for key, value in vars(self.spark).items() if key in ("_sc", "_jsc", "_jvm")})
-        copy._jsparkSession = java
         return copy

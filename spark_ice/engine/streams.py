@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.types import StructType
 
+from spark_ice.common.stopped import jvm_is_gone, lost_the_jvm
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError, UsageError
@@ -61,6 +62,10 @@ class Query(StreamingQuery):
             if not self._failures:
                 raise
             raise self._failures[-1] from self._failures[-1].__cause__
+        except Exception as failure:
+            if lost_the_jvm(failure):
+                raise jvm_is_gone() from failure
+            raise
 
 
 def start(

@@ -94,7 +94,7 @@ def load_files(
         raise TableNotFound(message, table=handle.name)
     notes: list[str] = []
     files = [scan_file(file, settings) for file in find_files(named, handle.engine.spark, notes)]
-    load = _Load(handle, files, settings, partition_by, audits)
+    load = _Load(TableHandle(handle.engine.plain(), handle.name), files, settings, partition_by, audits)
     # Every attempt but one leaves fewer files, so this limit is never what ends them.
     notes += retrying(load.attempt, limit=len(files) + 2, when=load.was_overtaken)
     loaded = [one.file.name for one in load.files]

@@ -43,6 +43,7 @@ def drop_namespace(engine: Engine, name: str, *, if_exists: bool) -> None:
 
 
 def create_view(engine: Engine, name: str, query: str, *, replace: bool) -> None:
+    engine.require_same_reading(query)
     if not statement(engine, query).is_query:
         raise UsageError(f"A view is made from a query, not from: {query.strip()[:200]}")
     full = engine.resolve(name)

@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from spark_ice.derived import measures
 from spark_ice.derived.source import Source
-from spark_ice.engine.catalyst.plans import has_variables, user_functions, view_exists
+from spark_ice.engine.catalyst.plans import view_exists
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
@@ -54,13 +54,8 @@ def _examine(source: Source, draft: ParsedDefinition, sql: str) -> T.DataType:
     """The expression's type. The columns that it reads are noted in `source.used`."""
     try:
         facts, _ = source.examine([sql])
-        own = user_functions(source.engine, sql)
-        variables = has_variables(source.empty.selectExpr(sql))
     except UsageError as wrong:
         raise MalformedStatement(str(wrong), *draft.places[sql]) from None
-    if own or variables:
-        what = f"The function {own[0]}" if own else "A variable"
-        raise draft.fault(f"{what} could be defined anew, which would leave the reflection wrong.", sql)
     if not facts.columns:
         raise draft.fault(f"This reads no column of {source.table.name}.", sql)
     return facts.schema[0].dataType

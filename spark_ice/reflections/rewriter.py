@@ -70,7 +70,7 @@ class QueryRewriter:
         analyzed = cache.as_analyzed(relation)
         setting = next((key for key in _WAP_SETTINGS if self._engine.setting(key) is not None), None)
         obstacle = f"{setting} is set" if setting else block.obstacle
-        settings = tuple(map(self._engine.setting, SETTINGS))
+        settings = (*map(self._engine.setting, SETTINGS), str(self._engine.settings.of_values()))
         fitting: list[tuple[Candidate, Translation]] = []
         for key, text in stored(analyzed.state.properties).items():
             try:

@@ -22,8 +22,8 @@ from spark_ice.wap import Stage
 
 KAFKA_ORIGIN = "concat_ws('/', topic, `partition`, `offset`)"
 _COLUMNS = (
-    "stream string, batch_id bigint, origin string, key binary, payload binary, reason string, failed_at timestamp,"
-    " _ice_batch string"
+    "stream string, batch_id bigint, origin string, key binary, payload binary, reason string, "
+    "failed_at timestamp_ltz, _ice_batch string"
 )
 
 

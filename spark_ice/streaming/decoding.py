@@ -25,6 +25,8 @@ from spark_ice.streaming.dead_letters import KAFKA_ORIGIN, DeadLetters, not_writ
 from spark_ice.streaming.sources import FolderSource
 
 SPARK_CORRUPT = "_corrupt_record"
+PARSING = {"spark.sql.legacy.timeParserPolicy": "CORRECTED"}
+"""The legacy parser takes the digits after a second's point for milliseconds, however many there are."""
 _LISTING_OPTIONS = ("pathglobfilter", "modifiedbefore", "modifiedafter", "mode", "columnnameofcorruptrecord")
 _VERDICT = ("_ice_reason", "_ice_origin", "_ice_key", "_ice_value", "_ice_ms")
 
@@ -41,7 +43,10 @@ class Decoded:
 
 @dataclass(frozen=True)
 class Decoder:
-    """`schema` is that of the records; without one, the table's. With no `format`, the records are rows already."""
+    """`schema` is that of the records; without one, the table's. With no `format`, the records are rows already.
+
+    `table` is on a plain engine, since the decoders give SQL text to DataFrames.
+    """
 
     table: TableHandle
     format: str | None
@@ -61,6 +66,7 @@ class Decoder:
                 path=self.folder.path,
                 column=column,
             )
+        records = self._taken_over(records, cleanup)
         if self.format == "json":
             return self._json(records, batch, cleanup)
         if self.folder is not None:
@@ -75,6 +81,14 @@ class Decoder:
         if "_ice_reason" not in records.columns:
             return Decoded(records)
         return self._set_aside(batch, *self._sorted(records, cleanup))
+
+    def _taken_over(self, records: DataFrame, cleanup: ExitStack) -> DataFrame:
+        """A user's DataFrame that is decoded under other settings is first computed under its own."""
+        engine, is_decoded = self.table.engine, self.format or SPARK_CORRUPT in records.columns
+        if is_decoded and self.folder is None and records.sparkSession is not engine.spark:
+            records = cleanup.enter_context(engine.materialize(records))
+            streams.drain(records)
+        return engine.adopt(records)
 
     def _json(self, records: DataFrame, batch: Batch, cleanup: ExitStack) -> Decoded:
         engine, schema = self.table.engine, self._schema()
@@ -145,7 +159,8 @@ class Decoder:
                     table=self.table.name,
                     column=unknown[0],
                 )
-            return replace(decoded, rows=rows.selectExpr(*(quote(n) for n in rows.columns if n not in unknown)))
+            kept = (quote(name) for name in rows.columns if name not in unknown)
+            return replace(decoded, rows=self.table.engine.adopt(rows).selectExpr(*kept))
         return decoded
 
     def make_room(self, schema: T.StructType) -> None:

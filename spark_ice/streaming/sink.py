@@ -50,6 +50,7 @@ class Sink:
 
     def __call__(self, records: DataFrame, batch_id: int) -> None:
         plan = streams.planned(self.table.engine)
+        self.table.engine.renew_views()
         loaded = self.table.load()
         receipts = Receipts(loaded)
         batch = Batch.of(plan, batch_id, self.guard.name(receipts, plan.query, plan.checkpoint))
@@ -126,7 +127,7 @@ class Staging(Sink):
         decoded, engine = self.decoder.decode(records, batch, cleanup), self.table.engine
         if self.function is None:
             decoded = self.decoder.fitted(decoded, loaded.state.columns)
-        rows, count = decoded.rows, decoded.count
+        rows, count = engine.adopt(decoded.rows), decoded.count
         if count is None:  # the source is read once, however often the stage needs the rows
             rows = cleanup.enter_context(engine.materialize(rows))
             count = int(engine.rows(f"SELECT count(*) FROM {view('rows')}", {"rows": rows})[0][0])

@@ -79,7 +79,7 @@ class FolderSource(Settings):
         with translated():
             if self.format == "json":
                 lines = reader.text(self.path).selectExpr("value", "_metadata.file_path AS origin")
-                return lines.where(r"value RLIKE '\\S'")
+                return lines.where(lines["value"].rlike(r"\S"))
             listing = "path string, modificationTime timestamp, length long, content binary"
             return reader.format("binaryFile").schema(listing).load(self.path).where("length > 0").select("path")
 

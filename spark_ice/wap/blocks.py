@@ -1,4 +1,4 @@
-"""The stages of this process: those whose `with` block is running, and those that a failed block could not discard."""
+"""The stages of this process: those whose `with` block is running, and those that a failure left half done."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from contextlib import suppress
 
 from spark_ice.engine.handle import TableHandle
 from spark_ice.errors import SparkIceError
+from spark_ice.wap.record import StageRecord
 from spark_ice.wap.workspace import Workspace
 
 _running: weakref.WeakKeyDictionary[Workspace, int] = weakref.WeakKeyDictionary()
 _left: list[Workspace] = []
+_owing: list[Workspace] = []
 _lock = threading.Lock()
 
 
@@ -44,9 +46,22 @@ def discard_later(stage: Workspace) -> None:
         _left.append(stage)
 
 
+def take_back(stage: Workspace, before: StageRecord) -> None:
+    """If it fails now, it is tried again when this process next opens a stage of the table."""
+    stage.take_back(before)
+    with _lock:
+        if stage.broken and stage not in _owing:
+            _owing.append(stage)
+
+
 def discard_left(table: TableHandle) -> None:
     with _lock:
+        owing = [stage for stage in _owing if stage.table == table]
         due = [stage for stage in _left if stage.table == table]
+    for stage in owing:
+        with suppress(ValueError):  # another thread was first
+            if stage.settle():
+                _owing.remove(stage)
     for stage in due:
         with suppress(SparkIceError, ValueError):  # it is tried again with the next stage; or another thread was first
             stage.discard()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pyspark.sql import DataFrame
 from typing_extensions import Unpack
 
 from spark_ice.audits.auditor import prepare
@@ -13,6 +12,7 @@ from spark_ice.audits.model import audit_list
 from spark_ice.engine.failures import translated
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
+from spark_ice.engine.pandas_rows import Rows
 from spark_ice.errors import PublishConflict
 from spark_ice.iceberg.state import MAIN
 from spark_ice.wap.blocks import warn_if_inside
@@ -46,7 +46,7 @@ def single_write(table: TableHandle, verb: str, write: Write, **options: Unpack[
     return write_once(table, alone, **options)
 
 
-def evolving(table: TableHandle, rows: DataFrame, evolve: bool, options: WriteOptions) -> StageOptions:
+def evolving(table: TableHandle, rows: Rows, evolve: bool, options: WriteOptions) -> StageOptions:
     """The options of a write of these rows. An audit that can't run on new columns is refused before they are added."""
     if evolve and (audits := audit_list(options.get("audits", ()))):
         engine = table.engine

@@ -119,7 +119,8 @@ def quarantine(
     keys = _keys(record, batch)
     if keys is None:
         return "a bad row may be an update, and without merge keys or identifier fields its old version is unknown"
-    deletes = [s.where if s.zone in (None, engine.time_zone) else None for s in record.steps if s.verb == "delete"]
+    session = (engine.time_zone, engine.settings.of_values())
+    deletes = [s.where if s.means_the_same(*session) else None for s in record.steps if s.verb == "delete"]
     if keys and (None in deletes or (len(record.steps) > 1 and any(step.deletes for step in record.steps))):
         return "a bad row may be an update, and it is unknown whether the stage's delete was meant for its old version"
     with engine.materialize(with_reasons(engine, batch.new, audits, failed, auditor.neighbours(failed))) as judged:

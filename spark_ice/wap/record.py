@@ -11,7 +11,7 @@ from spark_ice.common.results import Result
 from spark_ice.iceberg.state import Snapshot, TableState, instant, now_ms
 from spark_ice.publish.branch import Branch
 from spark_ice.records.keys import PUBLISH_NOTE, STAGE_PREFIX
-from spark_ice.records.model import Flag, Label, Record
+from spark_ice.records.model import Flag, Label, Record, digest
 from spark_ice.wap.options import Position, Quarantine
 
 OUTSIDE_WRITE = "outside write"
@@ -26,7 +26,8 @@ class Step:
     wrote, or anything. `call` is the method and arguments that run it again, if they hold no DataFrame.
     `zone` is the session's time zone, where the text's meaning may depend on it. `deletes` marks a merge or a
     statement that may delete rows. `meaning` is a digest of a statement's analyzed plan, which a rerun must match.
-    `rows` counts the rows that the write was given, where that is known.
+    `rows` counts the rows that the write was given, where that is known. `settings` is a digest of the session's
+    other settings that may change a value of the text.
     """
 
     verb: str
@@ -38,6 +39,15 @@ class Step:
     deletes: bool = False
     meaning: str | None = None
     rows: int | None = None
+    settings: str | None = None
+
+    def means_the_same(self, zone: str, settings: Mapping[str, str]) -> bool:
+        """Whether its text would give the same values in a session with this time zone and these settings."""
+        return self.zone in (None, zone) and self.settings in (None, settings_digest(settings))
+
+
+def settings_digest(settings: Mapping[str, str]) -> str:
+    return digest(repr(sorted(settings.items())))[:12] if settings else ""
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,8 @@ def obstacle(
             return "its rows changed, and the stage's writes may depend on any of them"
         if not _keys_are_all_staged(steps):
             return "its rows changed, and the stage no longer holds every key that it merged"
-        if any(step.zone not in (None, engine.time_zone) for step in reading):
-            return "its rows changed, and the stage was written in another time zone"
+        if not all(step.means_the_same(engine.time_zone, engine.settings.of_values()) for step in reading):
+            return "its rows changed, and the stage was written in another time zone or under other settings"
         reader = FileReader(engine, table)
         try:
             views = {"theirs": theirs.net()}

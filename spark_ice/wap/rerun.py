@@ -65,8 +65,8 @@ class Writes:
         steps, engine = self.workspace.record.steps, self.workspace.table.engine
         if not steps or not all(index in self.held or step.call for index, step in enumerate(steps)):
             return "its writes can't be run again from here"
-        if any(step.zone not in (None, engine.time_zone) for step in steps):
-            return "its writes can't be run again in another time zone"
+        if not all(step.means_the_same(engine.time_zone, engine.settings.of_values()) for step in steps):
+            return "its writes can't be run again in another time zone or under other settings"
         inputs = [] if self.is_one_call else [found for write in self.held.values() for found in write.inputs]
         change = next(filter(None, (found.change(engine) for found in inputs)), None)
         return change and f"its writes can't be run again, since one reads {change}"

@@ -14,7 +14,7 @@ import spark_ice.wap.blocks as blocks
 from spark_ice.audits import Audit, AuditReport, from_spec
 from spark_ice.audits.model import audit_list
 from spark_ice.audits.specs import to_spec
-from spark_ice.changes import ChangeSet, changelog
+from spark_ice.changes import ChangeSet, handed_out
 from spark_ice.common.durations import Age
 from spark_ice.common.options import public, require_choice
 from spark_ice.engine.handle import TableHandle
@@ -103,7 +103,8 @@ class Stage(Verbs):
 
     @classmethod
     def reopen(cls, table: TableHandle, name: str, *, audits: Sequence[Audit] | None = None) -> Stage:
-        """What `Table.stage` calls. It commits nothing."""
+        """What `Table.stage` calls. It commits nothing of its own."""
+        blocks.discard_left(table)
         state = table.load().state
         if (record := StageRecord.named(state, name)) is None:
             known = ", ".join(repr(record.name) for record in records(state)) or "none"
@@ -179,9 +180,9 @@ class Stage(Verbs):
         The rows are readable until the stage is published.
         """
         loaded, engine = self._workspace.load(), self._workspace.table.engine
-        changes = ChangeSet(engine, loaded, self._workspace.record.branch.base, loaded.state.head(self.branch))
         self._was_read = True
-        return changelog(engine.resources.enter_context(changes), keys)
+        with ChangeSet(engine, loaded, self._workspace.record.branch.base, loaded.state.head(self.branch)) as changes:
+            return handed_out(changes, keys)
 
     def audit(self) -> AuditReport:
         """Run the audits on the branch as it is now, and commit the verdict to the stage's record.
@@ -249,7 +250,7 @@ class Stage(Verbs):
             if self._fresh:
                 self.discard()
             elif self._entered_with.branch == self._workspace.record.branch:
-                self._workspace.take_back(self._entered_with)
+                blocks.take_back(self._workspace, self._entered_with)
         except SparkIceError as failure:
             if self._fresh:
                 blocks.discard_later(self._workspace)

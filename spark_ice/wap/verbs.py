@@ -11,21 +11,25 @@ from typing import Any, TypeVar, cast
 from pyspark.sql import Column, DataFrame
 from typing_extensions import Unpack
 
+import spark_ice.wap.blocks as blocks
 from spark_ice.clauses import UPSERT, Clause
 from spark_ice.common.options import public
-from spark_ice.engine.catalyst.analysis import as_sql, facts, statement
+from spark_ice.engine.catalyst.analysis import facts, statement
+from spark_ice.engine.catalyst.columns import as_sql
 from spark_ice.engine.catalyst.inputs import Analysis, Inputs
+from spark_ice.engine.interrupts import StillRunning
 from spark_ice.engine.jvm.evolve import Evolution, evolve
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.pandas_rows import Rows
 from spark_ice.engine.session import view
-from spark_ice.errors import UsageError
+from spark_ice.errors import DataError, UsageError
 from spark_ice.iceberg.state import now_ms
 from spark_ice.names import fill, mentions, pick_columns, split
 from spark_ice.operations import evolution, writes
 from spark_ice.operations.merge import merge
 from spark_ice.wap.calls import Action, action_of, analysis_of
-from spark_ice.wap.record import Step
+from spark_ice.wap.record import Step, settings_digest
 from spark_ice.wap.rerun import Repeatable, Writes
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.workspace import Workspace
@@ -54,18 +58,19 @@ class Verbs:
         self._writes = Writes(workspace)
 
     @_in_turn
-    def append(self, rows: DataFrame, *, evolve: bool = False) -> None:
+    def append(self, rows: Rows, *, evolve: bool = False) -> None:
         """Add rows, in a commit to the stage's branch.
 
         Columns match by name; one that the rows lack is null. `evolve` first adds and widens the table's columns.
         """
-        self._make_room(rows, evolve)
-        self.apply(Step("append", "nothing"), lambda to: writes.append(to, rows), [rows])
+        frame = self._workspace.table.engine.adopt(rows)
+        self._make_room(frame, evolve)
+        self.apply(Step("append", "nothing"), lambda to: writes.append(to, frame), [frame])
 
     @_in_turn
     def merge(
         self,
-        rows: DataFrame,
+        rows: Rows,
         keys: str | Sequence[str],
         *,
         clauses: Sequence[Clause] = UPSERT,
@@ -79,12 +84,13 @@ class Verbs:
         `immutable` the columns that never change for a key, such as a partition's day, and fewer files are read.
         It is a commit to the stage's branch.
         """
-        self._make_room(rows, evolve)
+        frame = self._workspace.table.engine.adopt(rows)
+        self._make_room(frame, evolve)
         if self._is_live():
             keys = pick_columns(keys, self._workspace.load().state.columns, self._workspace.table.name)
             step = Step("merge", "keys" if tuple(clauses) == UPSERT else "anything", keys=keys)
             step = replace(step, deletes=any(clause.action == "DELETE" for clause in clauses))
-            self.apply(step, lambda to: merge(to, rows, keys, clauses, sequence_by, immutable), [rows])
+            self.apply(step, lambda to: merge(to, frame, keys, clauses, sequence_by, immutable), [frame])
 
     def delete(self, where: str | Column) -> None:
         """Delete the rows that match, in a commit to the stage's branch."""
@@ -98,18 +104,21 @@ class Verbs:
         self._stated("update", values=values, where=where)
 
     @_in_turn
-    def overwrite(self, rows: DataFrame, where: str | Column | None = None) -> None:
+    def overwrite(self, rows: Rows, where: str | Column | None = None) -> None:
         """Replace the rows that match `where`, or all rows, in commits to the stage's branch.
 
         A new row that does not match `where` is an error.
         """
         if self._is_live():
-            text = None if where is None else as_sql(self._workspace.destination().empty, where)
-            self.apply(self._reading("overwrite", text)[0], lambda to: writes.overwrite(to, rows, text), [rows])
+            engine = self._workspace.table.engine
+            frame = engine.adopt(rows)
+            text = None if where is None else as_sql(engine, self._workspace.destination().empty, where)
+            self.apply(self._reading("overwrite", text)[0], lambda to: writes.overwrite(to, frame, text), [frame])
 
-    def overwrite_partitions(self, rows: DataFrame) -> None:
+    def overwrite_partitions(self, rows: Rows) -> None:
         """Replace the partitions that the rows fall into, in a commit to the stage's branch."""
-        self.apply(Step("overwrite", "anything"), lambda to: writes.overwrite_partitions(to, rows), [rows])
+        frame = self._workspace.table.engine.adopt(rows)
+        self.apply(Step("overwrite", "anything"), lambda to: writes.overwrite_partitions(to, frame), [frame])
 
     @_in_turn
     def sql(self, text: str) -> DataFrame | None:
@@ -118,6 +127,7 @@ class Verbs:
         A query commits nothing, and returns its rows.
         """
         table = self._workspace.table
+        table.engine.require_same_reading(text)
         if not self._is_live():
             on_target = fill(text, table=table.name.sql)
             return table.engine.sql(on_target) if statement(table.engine, on_target).is_query else None
@@ -141,6 +151,7 @@ class Verbs:
             "append" if parsed.appends else "sql", "nothing" if blind else "anything", zone=table.engine.time_zone
         )
         step = replace(step, deletes=not parsed.appends and mentions(text, "delete"))
+        step = replace(step, settings=settings_digest(table.engine.settings.of_values()))
         self._call(step, {"sql": text}, found, is_stored=not parsed.others)
         return None
 
@@ -181,17 +192,22 @@ class Verbs:
                 space.save()
             taken = self._writes.run(write.action, before.branch, loaded if before.state == "writing" else None)
             after = space.table.load().state
-        except BaseException:
-            self._writes.held.pop(len(before.steps), None)
-            space.take_back(before)
+            head = after.head(before.branch.name)
+            if step.verb in ("append", "overwrite") and head is not None and head != before.head:
+                taken = after.snapshots[head].count("added-records")
+            space.update(steps=(*before.steps, replace(step, rows=taken)), head=head)
+            if not self._in_block:
+                space.update(state="written")
+                space.save()
+        except StillRunning:
+            space.broken = True  # taken back now, the write could still land afterwards
             raise
-        head = after.head(before.branch.name)
-        if step.verb in ("append", "overwrite") and head is not None and head != before.head:
-            taken = after.snapshots[head].count("added-records")
-        space.update(steps=(*before.steps, replace(step, rows=taken)), head=head)
-        if not self._in_block:
-            space.update(state="written")
-            space.save()
+        except BaseException as failure:
+            if isinstance(failure, DataError) and failure.table is None:
+                failure.table = str(space.table.name)
+            self._writes.held.pop(len(before.steps), None)
+            blocks.take_back(space, before)
+            raise
 
     @_in_turn
     def _stated(self, verb: str, where: str | Column | None, values: Mapping[str, str | Column] | None = None) -> None:
@@ -199,9 +215,9 @@ class Verbs:
             return
         if verb == "delete" and where is None:
             raise UsageError("delete needs a condition. To delete every row, pass 'true'.")
-        shape = self._workspace.destination().empty
-        text = None if where is None else as_sql(shape, where)
-        texts = {name: as_sql(shape, value) for name, value in (values or {}).items()}
+        engine, shape = self._workspace.table.engine, self._workspace.destination().empty
+        text = None if where is None else as_sql(engine, shape, where)
+        texts = {name: as_sql(engine, shape, value) for name, value in (values or {}).items()}
         step, row_only = self._reading(verb, text, list(texts.values()))
         call = {verb: {"where": text, "values": texts}}
         self._call(
@@ -228,6 +244,7 @@ class Verbs:
         engine = self._workspace.table.engine
         found = facts(engine, self._workspace.destination().empty, [where or "true", *values])
         step = Step(verb, "where", where) if where is not None and found.row_only else Step(verb, "anything")
+        step = replace(step, settings=settings_digest(engine.settings.of_values()))
         return replace(step, zone=engine.time_zone if found.uses_time_zone else None), found.row_only
 
     def _make_room(self, rows: DataFrame, wanted: bool) -> None:
@@ -249,6 +266,7 @@ class Verbs:
         space.save()
 
     def _require_finished(self) -> None:
+        self._workspace.settle()
         record = self._workspace.record
         if record.state == "writing" and not (self._fresh or self._in_block):
             raise UsageError(

@@ -27,6 +27,8 @@ class Workspace:
         self.table = table
         self.record = record
         self._stored = record
+        self._sent: StageRecord | None = None
+        self._owed: StageRecord | None = None
         self.broken = False
 
     def opened(self, record: StageRecord) -> None:
@@ -37,6 +39,7 @@ class Workspace:
         self.record = replace(self.record, **changes)
 
     def load(self) -> LoadedTable:
+        self.settle()
         loaded = self.table.load()
         self.require_open(loaded.state)
         return loaded
@@ -59,7 +62,7 @@ class Workspace:
             raise PublishConflict(
                 f"{name} is half written, since a write failed. Nothing was published.", table=self.table.name
             )
-        if stored.text() != (ours := self._stored.text()) and stored.text() != StageRecord.parse(ours, name).text():
+        if not _is_copy_of(stored, self._stored):
             other_audits = json.dumps(stored.audits) != json.dumps(self._stored.audits)
             if self.record != self._stored or stored.state == "writing" or other_audits:
                 raise PublishConflict(
@@ -86,6 +89,7 @@ class Workspace:
     def commit_once(self, loaded: LoadedTable, record: StageRecord, edit: Edit) -> None:
         record = replace(record, updated_ms=now_ms())
         edit = replace(edit, properties={**edit.properties, record.key: record.text()})
+        self._sent = record
         land(self.table.engine, [(loaded, edit)])
         self.record = self._stored = record
 
@@ -107,13 +111,30 @@ class Workspace:
         self.commit(lambda _: (self.record, Edit(refs={branch.name: kept(head)})))
 
     def take_back(self, before: StageRecord) -> None:
-        """Undo writes that failed halfway. If even that fails, the stage stays unpublishable."""
+        """Undo writes that failed halfway. If even that fails, the stage is unpublishable until `settle` succeeds."""
+        if self._owed or not self.broken:
+            self._owed = before
+            self.settle()
+
+    def settle(self) -> bool:
+        """Do the taking back that a full disk or an outage has prevented so far. Returns whether none is left."""
+        if (before := self._owed) is None:
+            return True
+        self._owed, self.broken = None, False
         try:
-            head, self.record = self.load().state.head(before.branch.name), before
-            self.save() if head == before.head else self.reset(before.branch, before.head)
-        except SparkIceError as failure:
-            self.broken = True
+            state = self.table.load().state
+            stored, sent = StageRecord.named(state, before.name), self._sent
+            if stored and sent and stored.branch == before.branch and _is_copy_of(stored, sent):
+                self._stored = sent  # the commit landed, though its caller never heard so
+            self.require_open(state)
+            self.record = before
+            self.save() if state.head(before.branch.name) == before.head else self.reset(before.branch, before.head)
+        except BaseException as failure:
+            self._owed, self.broken = None if isinstance(failure, PublishConflict) else before, True
+            if not isinstance(failure, SparkIceError):
+                raise
             log.warning("The stage %s of %s is left half written: %s", before.name, self.table.name, failure)
+        return self._owed is None
 
     def discard(self) -> bool:
         """Returns whether the stage was still open."""
@@ -125,6 +146,10 @@ class Workspace:
 
         self.table.edit(plan)
         return was_open[-1]
+
+
+def _is_copy_of(stored: StageRecord, ours: StageRecord) -> bool:
+    return stored.text() == (text := ours.text()) or stored.text() == StageRecord.parse(text, ours.name).text()
 
 
 def discarding(state: TableState, record: StageRecord) -> Edit:

@@ -1,3 +1,4 @@
+import pandas
 import pytest
 
 import spark_ice as ice
@@ -80,7 +81,7 @@ def test_new_and_wider_source_columns_evolve_the_table_or_are_refused(spark, tab
     wider = values(spark, "(5000000000, 'big', named_struct('x', 1))", "id, v, extra")
     with pytest.raises(ice.UsageError, match="no column 'extra'"):
         table.merge(wider, "id")
-    with pytest.raises(ice.QueryError, match="OVERFLOW"):
+    with pytest.raises(ice.DataError, match="too large for the column 'id'"):
         table.merge(wider.drop("extra"), "id")
     with pytest.raises(ice.UsageError, match="Cast the source"):
         table.merge(values(spark, "('01', 'x')"), "id")
@@ -134,3 +135,38 @@ def test_key_ranges_of_awkward_values_miss_no_row(lake, spark, ns):
     with settings(spark, {"spark.sql.session.timeZone": "America/New_York"}):
         table.merge(rows.selectExpr("*", "1 AS v"), keys=rows.columns)
     assert bag(table.read().select("v")) == bag([(1,)] * 3)
+
+
+@pytest.mark.core
+def test_a_null_in_a_required_column_is_bad_data(lake, spark, ns):
+    table = lake.create_table(f"{ns}.t", "id int NOT NULL, pair struct<n: int NOT NULL>")
+    table.append(values(spark, "(1)", "id"))
+    nulls = values(spark, "(2), (NULL)", "id")
+    for column, write in (
+        ("id", lambda: table.append(nulls)),
+        ("id", lambda: table.merge(nulls, "id")),
+        ("id", lambda: table.update({"id": "NULL"})),
+        ("pair.n", lambda: table.overwrite(values(spark, "(3, named_struct('n', CAST(NULL AS int)))", "id, pair"))),
+    ):
+        with pytest.raises(ice.DataError, match="is required") as refused:
+            write()
+        assert (refused.value.column, refused.value.table) == (column, table.name)
+    assert ids(table) == [1] and not table.stages()
+
+
+def test_a_pandas_frame_keeps_its_nulls_its_index_and_its_times(lake, spark, ns):
+    times = pandas.to_datetime(["2026-03-29 02:30", None])  # a time that Berlin skips
+    columns = {"id": [1, 2], "v": ["NaN", None], "n": [7, None], "kind": pandas.Categorical([None, "k"])}
+    frame = pandas.DataFrame({**columns, "wall": times, "at": times.tz_localize("Asia/Tokyo")}).set_index("id")
+    table = lake.create_table(f"{ns}.t", "id int, v string, n int, kind string, wall timestamp_ntz, at timestamp")
+    with settings(spark, {"spark.sql.session.timeZone": "Europe/Berlin"}):
+        table.append(frame)
+        copy = lake.create_table(f"{ns}.copy", frame)
+    expected = bag(
+        [(1, "NaN", 7, None, "2026-03-29 02:30:00", "2026-03-28 17:30:00"), (2, None, None, "k", None, None)]
+    )
+    for written in (table, copy):
+        assert bag(written.read().selectExpr("id", "v", "n", "kind", "string(wall)", "string(at)")) == expected
+    for column, value in (("v", ["a", 1]), ("wall", pandas.to_datetime(["2026-01-01 00:00:00.000000001", None]))):
+        with pytest.raises(ice.DataError, match=f"'{column}'"):
+            table.merge(frame.assign(**{column: value}), "id")

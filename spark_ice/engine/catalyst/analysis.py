@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
-from spark_ice.engine.bridge import Jvm
+from spark_ice.engine.catalyst.row_only import Node, outside
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
@@ -25,17 +25,34 @@ _WRITES = {
     "DeleteFromTable": "table",
     "MergeIntoTable": "targetTable",
 }
+_BEYOND_THE_ROW = {
+    "CURRENT_LIKE": "the time or the session",
+    "PLAN_EXPRESSION": "a query",
+    "AGGREGATE": "other rows",
+    "WINDOW": "other rows",
+    "GENERATE": "a function that makes several rows",
+}
+_ZONED = ('"timestamp"', '"variant"', "UnixTime", "MakeTimestamp", "ToTimestamp", "GetTimestamp")
 _RELATION = re.compile(r"UnresolvedRelation \[(.*?)\], |PlanWithUnresolvedIdentifier|RelationTimeTravel")
 
 
 @dataclass(frozen=True)
 class Facts:
-    """About some expressions: their types, the columns they read, and whether they depend on the row alone."""
+    """About some expressions: their types, the columns they read, and what else they depend on.
+
+    `outside` names something besides the row and the session's settings. `settings` are those that are not at their
+    default and may change a value.
+    """
 
     schema: StructType
     columns: frozenset[str]
-    row_only: bool
+    outside: str | None
     uses_time_zone: bool
+    settings: Mapping[str, str]
+
+    @property
+    def row_only(self) -> bool:
+        return self.outside is None
 
 
 @dataclass(frozen=True)
@@ -56,55 +73,49 @@ def checked(engine: Engine, text: str) -> str:
     """A user's SQL expression, ready to embed. Anything but one whole expression is refused."""
     if not isinstance(text, str) or not text.strip():
         raise UsageError(f"Expected a SQL expression, not {text!r}.")
-    with translated():
-        engine.session_state.sqlParser().parseExpression(text)
+    engine.require_same_reading(text)
+    engine.parsed("parseExpression", text)
     return expression(text)
 
 
 def parse_schema(engine: Engine, ddl: str) -> StructType:
     """Columns as CREATE TABLE writes them: `id bigint NOT NULL, name string COMMENT 'shown'`."""
     with translated():
-        return StructType.fromJson(json.loads(engine.session_state.sqlParser().parseTableSchema(ddl).json()))
-
-
-def as_sql(rows: DataFrame, value: str | Column) -> str:
-    """A condition or a value, given as text or as a Column over `rows`, as text."""
-    if not isinstance(value, Column):
-        return value
-    with translated():
-        plan: Any = rows.toDF(*rows.columns).select(value.alias("value"))._jdf.queryExecution().analyzed()
-        tree = plan.expressions().head().child()
-        text = str(tree.sql())
-        for leaf in Jvm.items(tree.collectLeaves()) if "TIMESTAMP '" in text else ():
-            # Spark writes an instant as local time, which in the autumn's repeated hour means two.
-            if (written := leaf.sql()).startswith("TIMESTAMP '"):
-                text = text.replace(written, f"timestamp_micros({leaf.value()}L)", 1)
-        return text
+        return StructType.fromJson(json.loads(engine.parsed("parseTableSchema", ddl, as_user=True).json()))
 
 
 def facts(engine: Engine, rows: DataFrame, texts: Sequence[str]) -> Facts:
     listed = ", ".join(f"{checked(engine, text)} AS _ice_{index}" for index, text in enumerate(texts))
     projected = engine.sql(f"SELECT {listed} FROM {view('rows')}", {"rows": rows})
-    plan: Any = projected._jdf.queryExecution().analyzed()
-    patterns = engine.jvm.cls(_PATTERNS)
-    outside = (
-        patterns.CURRENT_LIKE(),
-        patterns.PLAN_EXPRESSION(),
-        patterns.AGGREGATE(),
-        patterns.WINDOW(),
-        patterns.GENERATE(),
-    )
-    row_only = plan.deterministic() and not any(plan.containsPattern(pattern) for pattern in outside)
-    columns = frozenset(attribute.name() for attribute in engine.jvm.items(plan.references().toSeq()))
-    # Every cast carries the zone, so look for the type and the few functions that really depend on it.
-    tree = plan.toJSON().split('"class":"org.apache.spark.sql.catalyst.plans.logical.SubqueryAlias"')[0]
-    zoned = any(mark in tree for mark in ('"timestamp"', "UnixTime", "MakeTimestamp", "ToTimestamp", "GetTimestamp"))
-    return Facts(projected.schema, columns, bool(row_only), zoned)
+    with translated():
+        plan: Any = projected._jdf.queryExecution().analyzed()
+        columns = frozenset(attribute.name() for attribute in engine.jvm.items(plan.references().toSeq()))
+        parsed = [Node.of(engine.parsed("parseExpression", text)) for text in texts]
+        beyond = _beyond_the_row(engine, plan, texts, parsed, columns)
+        tree = plan.toJSON().split('"class":"org.apache.spark.sql.catalyst.plans.logical.SubqueryAlias"')[0]
+        # Every cast carries the zone, so look for the types and the functions that really depend on it.
+        called = (node.name for root in parsed for node in root.walk() if node.kind == "UnresolvedFunction")
+        zoned = any(mark in tree for mark in _ZONED) or any("timestamp" in name for name in called)
+        computes = any(root.kind not in ("UnresolvedAttribute", "Literal") for root in parsed)
+        return Facts(projected.schema, columns, beyond, zoned, engine.settings.of_values() if computes else {})
+
+
+def _beyond_the_row(
+    engine: Engine, plan: Any, texts: Sequence[str], parsed: Sequence[Node], columns: frozenset[str]
+) -> str | None:
+    for pattern, what in _BEYOND_THE_ROW.items():
+        if plan.containsPattern(getattr(engine.jvm.cls(_PATTERNS), pattern)()):
+            return what
+    if not plan.deterministic():
+        return "chance, or where the row lies"
+    resolved = map(Node.of, engine.jvm.items(plan.expressions()))
+    found = (outside(engine, *forms, columns) for forms in zip(texts, parsed, resolved, strict=True))
+    return next(filter(None, found), None)
 
 
 def statement(engine: Engine, text: str) -> Statement:
     with translated():
-        plan = whole = engine.session_state.sqlParser().parsePlan(text)
+        plan = whole = engine.parsed("parsePlan", text)
         if plan.getClass().getSimpleName() == "UnresolvedWith":
             plan = plan.child()
         kind = plan.getClass().getSimpleName()

@@ -95,27 +95,6 @@ def is_intact(checkpointed: DataFrame) -> bool:
     return bool(held == rdd.getNumPartitions())
 
 
-def user_functions(engine: Engine, text: str) -> list[str]:
-    """The functions in an expression that someone defined, and so could define anew."""
-    catalyst = Catalyst(engine)
-    built_in = catalyst.single("analysis.FunctionRegistry").builtin()
-    found, pending = [], [Expr(catalyst, engine.session_state.sqlParser().parseExpression(text))]
-    while pending:
-        item = pending.pop()
-        pending += item.children
-        if item.kind == "UnresolvedFunction":
-            *path, name = engine.jvm.items(item.java.nameParts())
-            is_icebergs = bool(path) and path[-1].lower() == "system"
-            if not is_icebergs and (path or not built_in.functionExists(catalyst.new("FunctionIdentifier", name))):
-                found.append(name)
-    return found
-
-
-def has_variables(rows: DataFrame) -> bool:
-    """Whether the plan reads one of the session variables of Spark 4."""
-    return ".VariableReference" in rows._jdf.queryExecution().analyzed().toJSON()
-
-
 def view_exists(engine: Engine, name: TableName) -> bool:
     catalog = engine.catalog(name.catalog)
     is_a = engine.jvm.cls("py4j.reflection.TypeUtil").isInstanceOf

@@ -93,6 +93,17 @@ class FileReader:
                 source = _spark_table(self._engine, self._frozen)
             return self._engine.frame(relation(self._engine, source, {"scan-task-set-id": key}))
 
+    def close_when_unused(self) -> None:
+        """For DataFrames in users' hands: close once no plan refers to them any more, or with the lake."""
+        if self._keys:
+            jvm, staged, self._keys = self._engine.jvm, self._keys, []
+            with translated():
+                manager = jvm.iceberg("spark.ScanTaskSetManager").get()
+                twin = jvm.iceberg("BaseTable")(self._frozen.operations(), "")  # the plans hold the original
+            self._engine.resources.when_unreachable(
+                self._frozen, lambda: [manager.removeTasks(twin, k) for k in staged]
+            )
+
     def close(self) -> None:
         while self._keys:
             self._engine.jvm.iceberg("spark.ScanTaskSetManager").get().removeTasks(self._frozen, self._keys.pop())
