@@ -18,6 +18,7 @@ from spark_ice.errors import UsageError
 from spark_ice.iceberg.fields import walk
 from spark_ice.iceberg.terms import Term, column_path, partition_term, sort_term
 from spark_ice.names import TableName, display
+from spark_ice.records.parts import split
 
 Path = tuple[str, ...]
 
@@ -67,7 +68,7 @@ def require_droppable(table: LoadedTable, field_ids: Collection[int]) -> None:
 def update_properties(table: LoadedTable, properties: Mapping[str, str | None]) -> None:
     with translated():
         update = table.java.updateProperties()
-        for key, value in properties.items():
+        for key, value in split(properties, table.state.stored_properties).items():
             update.remove(key) if value is None else update.set(key, value)
         update.commit()
 
@@ -84,7 +85,7 @@ def create_table(
     replace: bool,
 ) -> None:
     jvm, columns = engine.jvm, schema.fieldNames()
-    settings = dict(properties)
+    settings = split(properties, {})
     with translated():
         converted = iceberg_type(engine, schema)
         iceberg_schema = jvm.iceberg("Schema")(converted.fields())
