@@ -31,6 +31,8 @@ JVM_OPTIONS = (
     " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
     " -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
 )
+if "SPARK_ICE_OPERATIONS" in os.environ:  # a generator's long run gains from the optimizing compiler
+    JVM_OPTIONS = JVM_OPTIONS.replace("-XX:TieredStopAtLevel=1 ", "")
 if sys.platform == "linux":  # Hadoop runs chmod for each local file that it writes
     JVM_OPTIONS += " -Djdk.lang.Process.launchMechanism=VFORK"
 # Bookkeeping that costs a tiny query more than its rows do.

@@ -25,7 +25,7 @@ _CHANCE = re.compile(r'("(?:id|cteId|randomSeed|createTime)":|"hideSeed":true[^}
 
 
 @dataclass(frozen=True)
-class _Followed:
+class Followed:
     """A read of whatever an Iceberg table's branch holds, which at the analysis was `snapshot`."""
 
     name: TableName
@@ -39,64 +39,64 @@ class Inputs:
     """`branches` are those of the written table itself that the plan reads; an empty name is one of its snapshots."""
 
     branches: set[str] = field(default_factory=set)
-    _tables: list[_Followed] = field(default_factory=list)
-    _files: dict[str, str] = field(default_factory=dict)
-    _held: list[int] = field(default_factory=list)
-    _unknown: str | None = None
+    tables: list[Followed] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    held: list[int] = field(default_factory=list)
+    unknown: str | None = None
 
     @classmethod
     def of(cls, engine: Engine, rows: DataFrame, table: LoadedTable) -> Inputs:
         with translated():
-            return cls._of_plan(engine, engine.adopt(rows)._jdf.queryExecution().analyzed(), table, hashed=False)
+            return cls.of_plan(engine, engine.adopt(rows)._jdf.queryExecution().analyzed(), table, hashed=False)
 
     @classmethod
-    def _of_plan(cls, engine: Engine, plan: Any, table: LoadedTable, *, hashed: bool) -> Inputs:
+    def of_plan(cls, engine: Engine, plan: Any, table: LoadedTable, *, hashed: bool) -> Inputs:
         inputs = cls()
         for leaf in leaves(engine, plan):
             kind = leaf.nodeName()
             if kind == "LogicalRDD":
-                inputs._held.append(leaf.rdd().id())
+                inputs.held.append(leaf.rdd().id())
             elif kind == "LocalRelation":
-                inputs._held += [leaf.data().hashCode()] if hashed else []
+                inputs.held += [leaf.data().hashCode()] if hashed else []
             elif kind == "LogicalRelation" and leaf.relation().getClass().getSimpleName() == "HadoopFsRelation":
                 inputs._add_files(engine, leaf.relation().location())
             elif relation := Relation.of(engine, leaf):
                 inputs._add_table(relation, table)
             elif kind not in _CONSTANT and not _is_being_rewritten(leaf):
-                inputs._unknown = "a source that does not tell whether it changed"
+                inputs.unknown = "a source that does not tell whether it changed"
         return inputs
 
     @property
     def reads_elsewhere(self) -> bool:
-        return bool(self._tables or self._files or self._unknown)
+        return bool(self.tables or self.files or self.unknown)
 
     def change(self, engine: Engine) -> str | None:
         """What, of all but the written table, may give other rows now. None if nothing does."""
-        for read in self._tables:
+        for read in self.tables:
             found = engine.find(read.name)
             same = found is not None and found.state.uuid == read.uuid
             commits = found.state.between(read.snapshot, found.state.head(read.branch)) if found and same else None
             if commits is None or any(commit.operation != "replace" for commit in commits):
                 return f"{read.name}, which has changed"
-        changed = next((path for path, then in self._files.items() if _stamp(engine, path) != then), None)
-        return self._unknown if changed is None else f"the file {changed}, which has changed"
+        changed = next((path for path, then in self.files.items() if _stamp(engine, path) != then), None)
+        return self.unknown if changed is None else f"the file {changed}, which has changed"
 
     def _add_table(self, relation: Relation, written: LoadedTable) -> None:
         branch = relation.followed_branch
         if relation.uuid == written.state.uuid:
             self.branches.add(branch or "")
         elif branch is not None:
-            self._tables.append(_Followed(relation.name, relation.uuid, branch, relation.snapshot_id))
+            self.tables.append(Followed(relation.name, relation.uuid, branch, relation.snapshot_id))
 
     def _add_files(self, engine: Engine, index: Any) -> None:
         if not index.getClass().getSimpleName().endswith("InMemoryFileIndex") or index.allFiles().size() > _MOST_FILES:
-            self._unknown = "files that can't all be checked for changes"
+            self.unknown = "files that can't all be checked for changes"
             return
         listed = engine.jvm.cls("scala.collection.JavaConverters").seqAsJavaList(index.allFiles())
         columns = (
             engine.jvm.texts(listed, (_FILE_STATUS, name)) for name in ("getPath", "getModificationTime", "getLen")
         )
-        self._files |= {path: f"{time} {size}" for path, time, size in zip(*columns, strict=True)}
+        self.files |= {path: f"{time} {size}" for path, time, size in zip(*columns, strict=True)}
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,10 @@ class Analysis:
         """Nothing is run. The name of `branch` is no part of the meaning."""
         with translated():
             plan = engine.analyzed(text)
-            inputs, tree = Inputs._of_plan(engine, plan, table, hashed=True), plan.toJSON().replace(branch, "")
+            inputs, tree = Inputs.of_plan(engine, plan, table, hashed=True), plan.toJSON().replace(branch, "")
         numbers: dict[str, int] = {}
         tree = _EXPRESSION_ID.sub(lambda found: f"#{numbers.setdefault(found[1], len(numbers))}", tree)
-        sources = (inputs._held, [(read.uuid, read.branch) for read in inputs._tables], sorted(inputs._files))
+        sources = (inputs.held, [(read.uuid, read.branch) for read in inputs.tables], sorted(inputs.files))
         return cls(inputs, digest(_CHANCE.sub(r"\1", tree) + str(sources)), '"isTempView":true' in tree)
 
 
