@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,7 +53,12 @@ class SideTable:
         self.table = quarantine_table(table, self.policy.table)
         self._open, self._source, self._record = open_stage, table, record
         position = record.position and f"{record.position.name} after {record.position.after}"
-        self._batch = batch_name(table, record.branch.target, ", ".join(record.tokens) or position or record.branch.id)
+        work = ", ".join(record.tokens) or position or record.branch.id
+        self._batch = batch_name(table, record.branch.target, work)
+        self._is_batch = f"{BATCH} = {literal(self._batch)}"
+        if len(work) > _LONGEST_WORK:  # the first release filed rows under the whole text
+            whole = hashlib.sha256((batch_name(table, record.branch.target, "") + work).encode()).hexdigest()
+            self._is_batch = f"({self._is_batch} OR sha2({BATCH}, 256) = {literal(whole)})"
 
     def check(self) -> None:
         if (found := self.table.find()) and QUARANTINE not in found.state.properties:
@@ -96,7 +102,7 @@ class SideTable:
 
     def _from(self, round_number: int) -> str:
         since = f"timestamp_millis({self._since_ms()})"
-        return f"{BATCH} = {literal(self._batch)} AND {ROUND} >= {round_number} AND _ice_at > {since}"
+        return f"{self._is_batch} AND {ROUND} >= {round_number} AND _ice_at > {since}"
 
     def _since_ms(self) -> int:
         # A token may be used again after its span, and rows that old belong to its earlier publish.

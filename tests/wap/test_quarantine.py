@@ -100,3 +100,14 @@ def test_quarantine_is_refused_where_it_could_undo_a_delete_that_it_cannot_see(t
         stage.merge(rows("(1L, 'gone')"), keys="id", clauses=[ice.clauses.matched_delete()])
         stage.append(rows("(1L, 'bad')"))
     assert ids(table) == [1, 2]
+
+
+def test_a_rerun_replaces_rows_that_were_filed_under_the_whole_text_of_many_tokens(lake, spark, table, rows):
+    tokens = [f"file {number:0100}" for number in range(30)]
+    options = {"audits": [audits.not_null("v")], "on_failure": ice.Quarantine(max_share=1.0), "token": tokens}
+    with table.wap(name="crashed", publish=False, **options) as stage:
+        stage.append(rows("(3L, 'c'), (4L, NULL)"))
+    stage.audit()
+    spark.sql(f"UPDATE {table.name}_quarantine SET _ice_batch = '{table.name} main: {', '.join(tokens)}'")
+    table.append(rows("(3L, 'c'), (4L, NULL)"), name="crashed", **options)
+    assert ids(table) == [1, 2, 3] and ids(lake.table(f"{table.name}_quarantine")) == [4]
