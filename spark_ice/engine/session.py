@@ -38,7 +38,7 @@ def view(name: str) -> str:
 class Engine:
     def __init__(self, spark: SparkSession, original: Engine | None = None) -> None:
         """`original` is the engine whose session this one's is a copy of."""
-        self.spark = spark
+        self.spark, self._original = spark, original
         self.jvm: Jvm = original.jvm if original else Jvm(spark)
         self.version = tuple(int(part) for part in spark.version.split(".")[:2])
         self.java: Any = spark._jsparkSession
@@ -238,6 +238,8 @@ class Engine:
         """Spark's catalog plugin."""
         if name not in self._plugins:
             with self._active():
+                if self._original:  # a second instance would have connections, and a cache of tables, of its own
+                    self.jvm.field(self._catalogs, "catalogs").update(name, self._original.catalog(name))
                 self._plugins[name] = self._catalogs.catalog(name)
         return self._plugins[name]
 

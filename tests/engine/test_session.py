@@ -123,6 +123,13 @@ def test_a_schema_is_read_alike_on_every_thread(own):
     assert table.schema.simpleString() == "struct<at:timestamp_ntz>"
 
 
+def test_a_fork_opens_no_catalog_a_second_time(own, tmp_path):
+    other = {"": "org.apache.iceberg.spark.SparkCatalog", ".type": "hadoop", ".warehouse": str(tmp_path / "other")}
+    for key, value in other.items():
+        own.spark.conf.set(f"spark.sql.catalog.other{key}", value)
+    assert own.engine.fork().catalog("other").equals(own.engine.catalog("other"))
+
+
 def test_changes_hold_their_files_only_while_a_frame_refers_to_them(lake, spark, ns):
     table = lake.create_table(f"{ns}.t", spark.range(3))
     manager, java = spark._jvm.org.apache.iceberg.spark.ScanTaskSetManager.get(), java_table(spark, table)
