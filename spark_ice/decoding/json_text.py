@@ -24,21 +24,31 @@ _NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+|NaN|-?Infi
 _WHOLE_ESCAPES = r"(?i)\\ud[89ab]..\\ud[c-f]..|\\[^u]"
 
 
-def record(text: str, strictness: Strictness) -> str:
-    """The members of text that is exactly one object, else NULL. An exact reading tags them."""
-    exact = strictness == "exact"
+def record(text: str, strictness: Strictness, *, keep_digits: bool = False) -> str:
+    """The members of text that is exactly one object, else NULL.
+
+    An exact reading tags them. Another passes numbers through a double, unless `keep_digits` is set.
+    """
+    exact, mark = strictness == "exact", f"CAST(hash({text}) AS STRING)"
     if exact:
         text = replace(text, f'"({_BODY})"', '"s$1"')
         text = replace(text, rf'\G((?:"{_BODY}"|[^"0-9NI-]++)*+)({_NUMBER})(?!\s*:)', '$1"n$2"')
-    # In a list, with a mark after it, anything but one object shows. The mark has no tag, so no tagged text holds it.
-    listed = f"""concat('[', {text}, ',{{"end":0}}]')"""
+    elif keep_digits:
+        text = quote_numbers(text)
+    # In a list, with a mark after it, anything but one object shows. A text does not hold its own hash.
+    listed = f"""concat('[', {text}, ',{{"end":', {mark}, '}}]')"""
     parsed = f"from_json({listed}, 'array<map<string,string>>', map('allowSingleQuotes', '{str(not exact).lower()}'))"
 
     def only(items: str) -> str:
-        marked = f" AND map_contains_key(get({items}, 1), 'end')" if exact else ""
-        return f"IF(size({items}) = 2{marked}, get({items}, 0), NULL)"
+        return f"IF(size({items}) = 2 AND try_element_at(get({items}, 1), 'end') = {mark}, get({items}, 0), NULL)"
 
     return let(parsed, only)
+
+
+def quote_numbers(text: str, tag: str = "") -> str:
+    """JSON in which each number has become a string of `tag` and its spelling."""
+    between = rf"""(?:"{_BODY}"|'(?:[^'\\]++|\\.)*+'|[^"'0-9NI+-]++)*+"""
+    return replace(text, rf"\G({between})({_NUMBER}|\+Infinity|[+-]INF)(?!\s*:)", f'$1"{tag}$2"')
 
 
 def typed(text: str, schema: T.StructType) -> str:

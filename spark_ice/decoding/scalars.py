@@ -119,14 +119,14 @@ def number(text: str, target: T.DataType, rules: ColumnOptions) -> str:
 def fixed_point(text: str, target: T.DataType, strictness: Strictness, *, rounds: bool = False) -> str:
     """A number as a decimal or an integer; NULL if it is too large, or would lose digits and `rounds` is not set."""
     kind, scale = target.simpleString(), target.scale if isinstance(target, T.DecimalType) else 0
-    if strictness == "lenient" and isinstance(target, T.DecimalType):
-        # Cheaper than comparing digits, and blind to those that the widest decimal has no room for.
-        cast, wide = f"try_cast({text} AS {kind})", f"decimal(38, {38 - target.precision + scale})"
-        return cast if rounds else f"IF(try_cast({text} AS {wide}) <> CAST({cast} AS {wide}), NULL, {cast})"
     wide = f"try_cast({text} AS decimal(38, {scale}))"
     if rounds:
         return f"try_cast({wide} AS {kind})"
-    return let(wide, lambda value: f"CASE WHEN {_same_digits(text, value)} THEN try_cast({value} AS {kind}) END")
+    exact = let(wide, lambda value: f"CASE WHEN {_same_digits(text, value)} THEN try_cast({value} AS {kind}) END")
+    if strictness == "lenient" and isinstance(target, T.DecimalType):  # the other callers have made such a test
+        short = matches(text, rf"-?[0-9]+(?:\.[0-9]{{0,{scale}}})?")
+        return f"IF({short}, try_cast({text} AS {kind}), {exact})"
+    return exact
 
 
 def common_decimal(one: T.DataType, other: T.DataType) -> tuple[int, int]:

@@ -31,7 +31,7 @@ from spark_ice.errors import (
     UsageError,
 )
 from spark_ice.loading.options import LoadKeywords, LoadOptions
-from spark_ice.loading.prepare import Prepared, prepare
+from spark_ice.loading.prepare import Prepared, prepare, refuse_damage
 from spark_ice.names import display
 from spark_ice.operations import definition, evolution
 from spark_ice.publish.receipts import Receipts
@@ -170,6 +170,7 @@ class _Load:
             try:
                 stage.append(prepared.frame)
             except QueryError as error:  # values that need no check are first read here
+                refuse_damage(group_name(self.files), error)
                 message = f"Spark failed to read {group_name(self.files)} or to write the rows, so nothing was loaded."
                 raise QueryError(f"{message} {error}", table=self.table.name) from error
             # The token and the checks are those of the content as it was first read.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -29,6 +30,8 @@ from spark_ice.errors import DataError, QueryError, UsageError
 from spark_ice.loading.profile import profile_json, profile_text
 from spark_ice.loading.schema_plan import SchemaPlan
 from spark_ice.names import literal
+
+_DECODER_FAILURE = re.compile(r"(NullPointer|\w*IndexOutOfBounds|ParquetDecoding)Exception")
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,11 @@ def _groups(
                 how = sniff(one.file.name, one.text, options, table.names if table else (), notes)
                 lines = one.text.lines if how.footer_lines else None
         key = (one.format, how, lines, one.partition, one.text and (one.text.encoding, one.text.newline))
-        groups.setdefault(key, (how, []))[1].append(one)
+        earlier, group = groups.get(key, (None, []))
+        if isinstance(how, Footer) and isinstance(earlier, Footer):
+            how = replace(how, rows=earlier.rows + how.rows)
+        group.append(one)
+        groups[key] = how, group
     return list(groups.values())
 
 
@@ -136,10 +143,22 @@ def _parse_type(spark: SparkSession, column: str, text: str) -> T.DataType:
     return T.IntegerType() if isinstance(kind, T.ByteType | T.ShortType) else kind
 
 
+def refuse_damage(name: str, error: QueryError | UsageError) -> None:
+    """Raises if Spark failed on the bytes of a file, some of which it meets only as it reads the values."""
+    if re.search("(?i)checksum (verification )?fail", str(error)):
+        raise DataError(f"{name} is damaged: its data does not match its checksum. Fetch it again. {error}") from error
+    if _DECODER_FAILURE.match(str(error)) and "FAILED_READ_FILE" in f"{error} {error.__cause__}":
+        raise DataError(
+            f"{name} is damaged, or is encoded or compressed in a way that Spark can't read. Fetch it again, or write"
+            f" it with other settings. {error}"
+        ) from error
+
+
 @contextlib.contextmanager
 def _blaming(name: str) -> Iterator[None]:
     try:
         with translated():
             yield
     except (QueryError, UsageError) as error:
+        refuse_damage(name, error)
         raise type(error)(f"Spark can't read {name}, so nothing was loaded. {error}") from error

@@ -22,7 +22,8 @@ def test_no_level_rounds_or_overflows_a_decimal(spark):
         "15E-1": (Decimal("1.5"),) * 3,
         "1.005": (None,) * 3,
         "10000": (None,) * 3,
-        "1e-40": (None, 0, None),
+        "1e-40": (None,) * 3,
+        "1." + "0" * 40 + "1": (None,) * 3,
     }
     assert each(spark, expected, *(scalars.fixed_point("v", T.DecimalType(6, 2), one) for one in LEVELS)) == expected
 
@@ -43,9 +44,36 @@ def test_a_record_is_one_object(spark):
     expected = {
         '{"a": 1.10}': (["sa"], ["a"]),
         "{'a': 1}": (None, ["a"]),
-        **dict.fromkeys(('{"a": 1} {}', '{"a": 1},{}', "[{}]", "null", "1", '{"a": 1', ""), (None, None)),
+        **dict.fromkeys(
+            ('{"a": 1} {}', '{"a": 1},{}', '{"a": 1},{"end":0}]', "[{}]", "null", "1", '{"a": 1', ""), (None, None)
+        ),
     }
     assert each(spark, expected, *(f"map_keys({json_text.record('v', one)})" for one in LEVELS[:2])) == expected
+
+
+def test_a_stream_takes_a_decimal_with_all_its_digits_or_not_at_all(spark):
+    wide = T.DecimalType(38, 20)
+    schema = (
+        T.StructType().add("x", T.DoubleType()).add("m", wide).add("all", T.ArrayType(T.StructType().add("m", wide)))
+    )
+    long = "12345678901234567.12345678901234567891"
+    rounded = "The value of m has too many decimal places."
+    expected = {
+        f'{{"m": {long}}}': Decimal(long),
+        f"{{'x': -1.5e3, 'm': '{long}0'}}": Decimal(long),
+        '{"m": 15E-1, "all": [{"m": 1}]}': Decimal("1.5"),
+        f'{{"m": {long}1}}': rounded,
+        '{"x": -INF, "m": 1.000000000000000000001}': rounded,
+        '{"m": 1e-40}': rounded,
+        '{"m": 1e-400}': rounded,
+        '{"all": [{"m": 1e-40}]}': rounded.replace(" m ", " all.m "),
+        **dict.fromkeys(('{"m": 1} {"m": 2}', '{"m": 1}{"m": 2}', '{"m": 1},{"m": 2}]'), "It is not one JSON object."),
+    }
+    records = f"SELECT explode({literal(list(expected))}) AS value"
+    text = f"""
+        SELECT value, {json_records.reason(schema, "error")}, typed.m
+        FROM (SELECT value, {json_records.parsed_columns(schema)} FROM ({records}))"""
+    assert {value: reason or number for value, reason, number in spark.sql(text).collect()} == expected
 
 
 def test_a_stream_takes_the_rounded_double_that_the_loader_refuses(spark):

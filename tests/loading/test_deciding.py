@@ -39,6 +39,9 @@ def layout(folder, content, known=(), **options):
         ("\n\nid,name\n1,a\n", ",", 4),
         ("Orders\n\nid,name\nx,a\n", ",", 4),
         ("Orders,\nid,name\n1,a\n", ",", 3),
+        ("Orders\nid,name\n1,a\n", ",", 3),
+        ("Orders,\nMarch,\nid,name\n1,a\n", ",", 4),
+        ("Orders\nMarch\n\nid,name\n1,a\n", ",", 5),
         ("Orders, by month\nid;name\n1;a\n2;b\n", ";", 3),
         ("id,name\n1,a\n".encode("utf-16"), ",", 2),
     ],
@@ -65,6 +68,9 @@ def test_rows_above_a_repeated_header_are_not_taken_for_a_title(tmp_path):
         ("a,b;c\n1,2;3\n", "--delimiter", {"delimiter": ";"}),
         ("1,Ann\n2,Bo\n", "line 1: '1' looks like a value.*--header-line 0", {"header_line": 0, "columns": ["a", "b"]}),
         ("name\nLee, Ann\nChen, Bo\n", "line 1 or line 2.*--header-line", {"header_line": 1}),
+        ("city\nBend, Ohio\nSalem, 97301\n", "line 1 or line 2.*--header-line", {"header_line": 1}),
+        ("city\nOslo\n\nBend, Ohio\nSalem, 97301\nAda, 1\n", "line 1 or line 4.*--header-line", {"header_line": 1}),
+        ("city\nOslo\nBend;Ohio\nSalem;97301\nAda;1\n", "line 1 or line 3.*--header-line", {"header_line": 1}),
         ("id,ID\n1,2\n", "'id' appears twice.*--columns", {"header_line": 1, "columns": ["a", "b"]}),
         ("item,n\na,1\nTotal,1\n\n", "line 3.*'Total'.*--footer-lines 1", {"footer_lines": 1}),
         (b"id,name\n1,a\n2,Zo\xeb\n", "line 3: the byte 0xEB after '2,Zo'.*--encoding cp1252", {"encoding": "cp1252"}),
@@ -162,6 +168,26 @@ def test_one_odd_value_does_not_turn_numbers_into_text(kind, value, message):
     tallies = [Tally("whole", 50, Sighting("f", 2, "1")), Tally(kind, 1, Sighting("f", 9, value))]
     with pytest.raises(DataError, match=f"f, line 9, column 'n': '{value}'.*{message}.*--type n=string"):
         infer.text_type("n", tallies, LoadOptions())
+
+
+@pytest.mark.parametrize(
+    ("marker", "file", "kind"),
+    [
+        ("_delta_log/0.json", "p=a/q=b/part.parquet", "Delta"),
+        (".hoodie/hoodie.properties", "2024/01/part.parquet", "Hudi"),
+        ("metadata/v1.metadata.json", "data/0101/p=a/part.orc", "Iceberg"),
+        ("_spark_metadata/0", "p=a/part.csv", "Spark's file sink"),
+    ],
+)
+def test_a_part_of_another_table_is_refused_however_it_is_named(tmp_path, marker, file, kind):
+    path = write(tmp_path, f"table/{file}", "x")
+    (tmp_path / "link").symlink_to(path.parent)
+    assert find_files([path.parent], None, [])
+    write(tmp_path, f"table/{marker}", "x")
+    for name in (path, path.parent, path.parent / "*", tmp_path / "link"):
+        with pytest.raises(UsageError, match=f"belongs to a table of {kind}"):
+            find_files([name], None, [])
+    assert find_files([write(tmp_path, "table/exports/a.csv", "x")], None, [])
 
 
 def test_a_glob_skips_uncommitted_files_and_refuses_a_tables_folder(tmp_path, monkeypatch):

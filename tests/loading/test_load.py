@@ -75,6 +75,16 @@ def test_parquet_that_spark_trips_over_is_loaded_or_named(lake, ns, tmp_path):
     assert rows(table) == [(1.5,), (2.5,)]
 
 
+def test_a_page_that_fails_its_checksum_is_refused(lake, ns, tmp_path):
+    table, path = lake.table(f"{ns}.t"), tmp_path / "a.parquet"
+    options = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(pa.table({"n": [1000001, 5]}), path, **options)
+    path.write_bytes(path.read_bytes().replace(*(n.to_bytes(8, "little") for n in (1000001, 1000002))))
+    with pytest.raises(ice.DataError, match="a.parquet is damaged.*checksum"):
+        load_files(table, path, create=True)
+    assert not lake.tables(ns)
+
+
 def test_a_wrong_call_is_a_usage_error(lake, ns):
     table = lake.table(f"{ns}.t")
     with pytest.raises(ice.UsageError, match="takes a table"):

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import re
 from decimal import Decimal
 
 import fastavro
@@ -79,6 +80,27 @@ def test_avro_is_known_by_its_content_and_keeps_its_logical_types(spark, tmp_pat
     nanos = {"type": "long", "logicalType": "timestamp-nanos"}
     path = write(tmp_path, "a", avro(id=("int", 1), at=(["null", nanos], NANOS - 789)))
     assert read(spark, path) == ("id int, at timestamp", [(1, "2023-11-14 22:13:20.123456")])
+
+
+def patched(folder, pattern, replacement):
+    """A file with the bytes 01 00 in its column `v`, and a footer such as Arrow does not write."""
+    path = folder / "a.parquet"
+    pq.write_table(pa.table({"v": [b"\x01\x00"]}), path, compression="none", use_dictionary=False, store_schema=False)
+    data = path.read_bytes()
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    footer, count = re.subn(pattern, replacement, data[start:-8], count=1, flags=re.DOTALL)
+    assert count == 1
+    return write(folder, path.name, data[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+
+
+def test_parquet_of_other_writers_is_read_or_refused_with_the_cause(spark, tmp_path):
+    column = b"\x18\x01v(?=\0)"
+    as_decimal = b"\x18\x01v\x25\x0a\x15\x04\x15\x08"  # Thrift for: DECIMAL, scale 2, precision 4
+    assert read(spark, patched(tmp_path, column, as_decimal)) == ("v decimal(4,2)", [(Decimal("2.56"),)])
+    as_type_99 = b"\x18\x01v\x6c\x0c\xc6\x01\0\0"
+    assert "column 'v' has a logical type that is too new" in refusal(spark, patched(tmp_path, column, as_type_99))
+    sizes, too_large = b"(\x16\x02\x26\x08\x16).", b"\\1\xfe\x7f"  # the row group's rows, offset and bytes
+    assert "Spark finds 0 of its 1 rows" in refusal(spark, patched(tmp_path, sizes, too_large))
 
 
 def test_files_that_are_cut_short_are_refused(spark, tmp_path):

@@ -6,7 +6,7 @@ import contextlib
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from spark_ice.decoding.files.scan import Text
@@ -56,24 +56,28 @@ def sniff(name: str, text: Text, options: ReadOptions, known: Collection[str], n
     rows = _rows(lines, skip, delimiter, options, cut=not text.whole)
     if not rows:
         raise DataError(f"{name} has no readable row from line {skip + 1} on. Check the file, and --header-line.")
+
+    def is_spaced(row: _Row) -> bool:
+        top = lines[row.line - 1]
+        return delimiter != " " and 0 < top.count(delimiter) == top.count(delimiter + " ")
+
     if options.header_line == 0:
         header, data = _Row(skip, skip, []), rows
     else:
-        header = rows[0] if options.header_line else _header(name, rows, wanted, options)
+        header = rows[0] if options.header_line else _header(name, rows, wanted, is_spaced)
         data = rows[rows.index(header) + 1 :]
         if header is not rows[0]:
             notes.append(f"{name}: the header is on line {header.line}; the lines above it were left out.")
     if not (options.columns or header.cells or known):
         raise DataError(f"{name} has no header, so name its columns with --columns.")
     names = _names(name, options.columns or tuple(header.cells) or tuple(known), data, header.line)
-    top = lines[header.line - 1] if header.cells else ""
     return Dialect(
         delimiter=delimiter,
         names=names,
         header=tuple(cell.strip() for cell in header.cells),
         first_line=header.end + 1,
         footer_lines=_footer(name, text, delimiter, options) if data else 0,
-        spaced=delimiter != " " and 0 < top.count(delimiter) == top.count(delimiter + " "),
+        spaced=bool(header.cells) and is_spaced(header),
         quotes_all=_quotes_all(lines, [header, *data] if header.cells else data, delimiter, options),
         doubtful_point=delimiter == ";" and not any(_SURE_POINT.fullmatch(c) for row in data for c in row.filled),
     )
@@ -120,7 +124,7 @@ def _delimiter(name: str, lines: list[str], skip: int, options: ReadOptions, wan
     return best[0] if best else ","
 
 
-def _header(name: str, rows: list[_Row], wanted: set[str], options: ReadOptions) -> _Row:
+def _header(name: str, rows: list[_Row], wanted: set[str], is_spaced: Callable[[_Row], bool]) -> _Row:
     width = _width(rows)[0]
     named = max(rows[:30], key=lambda row: sum(loose(cell) in wanted for cell in row.filled))
     if 2 * sum(loose(cell) in wanted for cell in named.filled) > len(named.filled):
@@ -136,12 +140,21 @@ def _header(name: str, rows: list[_Row], wanted: set[str], options: ReadOptions)
             "with --header-line, or pass --header-line 0 and --columns if there is none.",
             line=header.line,
         )
-    apart = titles and header.line > rows[titles - 1].end + 1
-    if titles and not apart and not any(_VALUE.fullmatch(cell) for row in below for cell in row.filled):
+    if titles and not _is_title(rows[:titles], header, below, is_spaced=is_spaced(header)):
         raise DataError(
             f"{name}: the header may be line {rows[0].line} or line {header.line}. Choose one with --header-line."
         )
     return header
+
+
+def _is_title(above: list[_Row], header: _Row, below: list[_Row], *, is_spaced: bool) -> bool:
+    """Whether the lines above a header can't as well be a file of one column, whose later values hold the delimiter."""
+    is_apart = header.line > above[-1].end + 1
+    has_values = any(_VALUE.fullmatch(cell) for row in below for cell in row.filled)
+    if all(len(row.cells) == len(header.cells) for row in above):  # as a spreadsheet pads a title
+        return is_apart or has_values
+    # A space after each delimiter is how prose is written.
+    return not is_spaced and (is_apart or (has_values and len(above) == 1))
 
 
 def _names(name: str, cells: tuple[str, ...], data: list[_Row], line: int) -> tuple[str, ...]:

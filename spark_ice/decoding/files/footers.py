@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Literal
 
 from spark_ice.decoding.files.scan import FileScan
@@ -21,10 +21,12 @@ class Footer:
     """Files with equal footers can be read together. `finer` lists INT96 columns with digits that Spark would cut.
 
     `settings` are what the session must be set to while Spark reads them, since it has no read options for these.
+    `rows` is how many the file says it has.
     """
 
     schema: str
     special: tuple[tuple[Path, Special], ...]
+    rows: int = field(compare=False)
     finer: tuple[str, ...] = ()
     settings: tuple[tuple[str, str], ...] = ()
 
@@ -49,11 +51,18 @@ def _parquet(stream: BinaryIO) -> Footer:
 
     file = pq.ParquetFile(stream)
     special: list[tuple[Path, Special]] = []
-    finer = []
+    finer, is_vectorizable = [], True
     for at, (path, kind) in enumerate(_arrow_leaves(pa.struct(list(file.schema_arrow)), ())):
         column = file.schema.column(at)
         logical = json.loads(column.logical_type.to_json())
-        if column.physical_type == "INT96":
+        if column.logical_type.type == "UNDEFINED":
+            raise DataError(
+                f"column {path[0]!r} has a logical type that is too new for Spark. Write it as a plain type.",
+                column=path[0],
+            )
+        if column.physical_type == "BYTE_ARRAY" and logical["Type"] == "Decimal":
+            is_vectorizable = False
+        elif column.physical_type == "INT96":
             finer += [dotted(tuple(p for p in path if p not in (ELEMENT, KEY)))] * _has_nanos(stream, column.path)
         elif logical["Type"] == "Timestamp" and logical["timeUnit"] == "nanoseconds":
             special.append((path, ("nanos", logical["isAdjustedToUTC"])))
@@ -61,10 +70,11 @@ def _parquet(stream: BinaryIO) -> Footer:
             special.append((path, ("unit", False)))
     layout = str(file.schema).partition("\n")[2]
     settings = [("spark.sql.legacy.parquet.nanosAsLong", "true")] if special else []
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    if any("BYTE_STREAM_SPLIT" in group.column(at).encodings for group in groups for at in range(group.num_columns)):
-        settings.append(("spark.sql.parquet.enableVectorizedReader", "false"))  # that reader fails on this encoding
-    return Footer(layout, tuple(special), tuple(finer), tuple(settings))
+    groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+    encodings = {name for group in groups for at in range(group.num_columns) for name in group.column(at).encodings}
+    if "BYTE_STREAM_SPLIT" in encodings or not is_vectorizable:  # Spark's quick reader fails on both
+        settings.append(("spark.sql.parquet.enableVectorizedReader", "false"))
+    return Footer(layout, tuple(special), sum(group.num_rows for group in groups), tuple(finer), tuple(settings))
 
 
 def _has_nanos(stream: BinaryIO, column: str) -> bool:
@@ -88,7 +98,8 @@ def _orc(stream: BinaryIO) -> Footer:
     import pyarrow as pa
     from pyarrow import orc
 
-    schema = pa.struct(list(orc.ORCFile(stream).schema))
+    file = orc.ORCFile(stream)
+    schema = pa.struct(list(file.schema))
     clocks = [(path, kind) for path, kind in _arrow_leaves(schema, ()) if pa.types.is_timestamp(kind)]
     if zoned := [path for path, kind in clocks if kind.tz]:
         raise DataError(
@@ -96,7 +107,7 @@ def _orc(stream: BinaryIO) -> Footer:
             "Write the file as Parquet.",
             column=zoned[0][0],
         )
-    return Footer(str(schema), tuple((path, ("clock", False)) for path, _ in clocks))
+    return Footer(str(schema), tuple((path, ("clock", False)) for path, _ in clocks), file.nrows)
 
 
 def _arrow_leaves(kind: Any, path: Path) -> Iterator[tuple[Path, Any]]:
@@ -104,8 +115,8 @@ def _arrow_leaves(kind: Any, path: Path) -> Iterator[tuple[Path, Any]]:
 
     kind = getattr(kind, "storage_type", kind)
     if pa.types.is_struct(kind):
-        for field in kind:
-            yield from _arrow_leaves(field.type, (*path, field.name))
+        for member in kind:
+            yield from _arrow_leaves(member.type, (*path, member.name))
     elif pa.types.is_map(kind):
         yield from _arrow_leaves(kind.key_type, (*path, KEY))
         yield from _arrow_leaves(kind.item_type, (*path, ELEMENT))
@@ -120,10 +131,9 @@ def _avro(stream: BinaryIO) -> Footer:
 
     blocks = fastavro.block_reader(stream)
     # Avro's Java reader takes a file that ends in the middle of a block for a complete one.
-    for _ in blocks:
-        pass
+    rows = sum(block.num_records for block in blocks)
     schema = blocks.metadata["avro.schema"]
-    return Footer(schema, tuple(_avro_special(json.loads(schema), (), {})))
+    return Footer(schema, tuple(_avro_special(json.loads(schema), (), {})), rows)
 
 
 def _avro_special(kind: Any, path: Path, records: dict[str, Any]) -> Iterator[tuple[Path, Special]]:
@@ -139,8 +149,8 @@ def _avro_special(kind: Any, path: Path, records: dict[str, Any]) -> Iterator[tu
             yield path, ("nanos", not logical.startswith("local"))
         elif logical.startswith("time-"):
             yield path, ("unit", False)
-        for field in kind.get("fields", ()):
-            yield from _avro_special(field["type"], (*path, field["name"]), records)
+        for member in kind.get("fields", ()):
+            yield from _avro_special(member["type"], (*path, member["name"]), records)
         if "fields" in kind:
             records[kind["name"].rpartition(".")[2]] = kind
         yield from _avro_special(kind.get("items") or kind.get("values"), (*path, ELEMENT), records)

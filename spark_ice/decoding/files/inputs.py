@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
 from spark_ice.engine.jvm.hadoop_files import FileStatus, HadoopFiles
-from spark_ice.errors import DataError, UsageError
+from spark_ice.errors import ConfigError, DataError, ServiceError, UsageError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -23,7 +23,8 @@ _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|file:/")
 _BOOKKEEPING = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\..*")
 _PARTITION = re.compile(r"[^=]+=[^=]*")
 Partition = tuple[tuple[str, str | None], ...]
-_TABLE_FOLDERS = ("_delta_log", "_spark_metadata", ".hoodie")
+_TABLE_FOLDERS = {"_delta_log": "Delta", "_spark_metadata": "Spark's file sink", ".hoodie": "Hudi"}
+_TABLE_FILES = (".parquet", ".orc", ".avro")
 
 
 class LocalFiles:
@@ -112,12 +113,14 @@ def find_files(
 ) -> list[InputFile]:
     """Every file that the paths name, in order. Only a URI needs `spark`."""
     files: dict[str, InputFile] = {}
+    cleared: set[str] = set()
     for path in (os.fspath(path) for path in paths):
         if re.match(r"[^/]+://[^/]*:[^/]*@", path):
             raise UsageError("A path holds a password. Put credentials in the profile instead.")
         store = HadoopFiles(spark) if spark and _URI.match(path) else LocalFiles()
         with about(path):
             found = list(_expand(os.path.expanduser(path), store, notes))
+            _refuse_tables_above(found, store, cleared)
         if not found:
             raise UsageError(f"No file was found at {path}.")
         for file in found:
@@ -178,9 +181,37 @@ def _refuse_table(entry: FileStatus) -> None:
     base = os.path.basename(entry.path.rstrip("/"))
     if base in _TABLE_FOLDERS or base.endswith(".metadata.json"):
         raise UsageError(
-            f"{entry.path} belongs to a table, whose folder may hold deleted or uncommitted rows. "
-            "Read that table with Spark and append the DataFrame."
+            f"{entry.path} belongs to a table of {_TABLE_FOLDERS.get(base, 'Iceberg')}, whose folder may hold deleted"
+            " or uncommitted rows. Read that table with Spark and append the DataFrame."
         )
+
+
+def _refuse_tables_above(files: list[InputFile], store: LocalFiles | HadoopFiles, cleared: set[str]) -> None:
+    """Looks in the folders that hold all of these files. Text lies only in its table's own or `name=value` folders."""
+    if not files:
+        return
+    names = [file.name if _URI.match(file.name) else file.location.removeprefix("file:") for file in files]
+    folder = "/".join(os.path.commonprefix([name.split("/")[:-1] for name in names]))  # noqa: RUF071
+    may_lie_deep = any(name.endswith(_TABLE_FILES) for name in names)
+    while folder and not folder.endswith((":", "/")):
+        parent, _, base = folder.rpartition("/")
+        if folder not in cleared:
+            cleared.add(folder)
+            for marker in _markers(folder, store):
+                _refuse_table(marker)
+        if not (may_lie_deep or _PARTITION.fullmatch(base)):
+            return
+        folder = parent
+
+
+def _markers(folder: str, store: LocalFiles | HadoopFiles) -> list[FileStatus]:
+    """What would show a folder to be a table's. One that may not be looked into shows nothing."""
+    found: list[FileStatus] = []
+    with contextlib.suppress(PermissionError, ConfigError, ServiceError):
+        found += filter(None, (store.status(f"{folder}/{name}") for name in _TABLE_FOLDERS))
+        beside = store.status(folder.removesuffix("data") + "metadata") if folder.endswith("/data") else None
+        found += store.children(beside.path) if beside and beside.is_folder else []
+    return found
 
 
 def _walk(entries: list[FileStatus], store: LocalFiles | HadoopFiles, notes: list[str]) -> Iterator[FileStatus]:

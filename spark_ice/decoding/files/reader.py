@@ -25,7 +25,8 @@ def read_files(
     spark: SparkSession, kind: str, paths: Sequence[str], options: Mapping[str, str], schema: StructType | None = None
 ) -> DataFrame:
     """These files through one of Spark's sources, which would take each path for a glob."""
-    reader = spark.read.format(kind).options(**options)
+    checks = {"parquet.page.verify-checksum.enabled": "true"} if kind == "parquet" else {}
+    reader = spark.read.format(kind).options(**{**checks, **options})
     try:
         return (reader.schema(schema) if schema else reader).load(
             [re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", p) for p in paths]

@@ -16,6 +16,7 @@ from spark_ice.errors import DataError
 
 
 def read_typed(reader: Reader, group: Sequence[FileScan], footer: Footer, options: ReadOptions) -> FileRows:
+    """`footer` counts the rows of the whole group."""
     name, kind = group_name(group), group[0].format
     if cut := [column for column in footer.finer if not find(column, options.round)]:
         raise DataError(
@@ -30,9 +31,11 @@ def read_typed(reader: Reader, group: Sequence[FileScan], footer: Footer, option
         frame = reader.read(kind, group, stored)
     aliases = [f"c{at}" for at in range(len(root.fields))]
     frame = frame.toDF(*aliases).selectExpr("*", "input_file_name() AS file", "0 AS line")
-    return FileRows(
-        group[0].file.name, name, frame, frame.count(), root.fields, dict(zip(root.fields, aliases, strict=True))
-    )
+    if (rows := frame.count()) != footer.rows:  # Spark passes over a row group whose offsets are wrong
+        raise DataError(
+            f"{name} is damaged: Spark finds {rows:,} of its {footer.rows:,} rows. Fetch or write it again."
+        )
+    return FileRows(group[0].file.name, name, frame, rows, root.fields, dict(zip(root.fields, aliases, strict=True)))
 
 
 def _column(kind: T.DataType, path: Path, special: Mapping[Path, Special]) -> tuple[SourceColumn, T.DataType]:
