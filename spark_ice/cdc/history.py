@@ -64,7 +64,7 @@ def timeline(
     known = [f"SELECT *, true AS fresh FROM {events} WHERE {changes}"] if events else []
     if memory:
         semi = f"LEFT SEMI JOIN {keys} k ON {layout.same_key('m', 'k')}"
-        known.append(f"SELECT m.*, false AS fresh FROM {memory} m {semi} WHERE {changes}")
+        known.append(_still_shown(layout, f"SELECT m.* FROM {memory} m {semi} WHERE {changes}", stored))
     parts = [_stand_ins(layout, stored)]
     if known:
         checked = layout.untied(" UNION ALL ".join(known))
@@ -87,6 +87,30 @@ def timeline(
     distinct = f"SELECT * FROM (SELECT *, {listed(marks)} FROM ({' UNION ALL '.join(parts)})) WHERE copy = 1"
     lives = f"SELECT *, {listed(counts)} FROM ({distinct})"
     return f"SELECT {listed([layout.key, *filled])}, kind, seq FROM ({lives})"
+
+
+def _still_shown(layout: Layout, remembered: str, stored: str) -> str:
+    """The remembered events, less the upserts of each key whose versions something else has deleted or changed.
+
+    That shows as an upsert which lies in no version, or which is a version's last event and has other values than it.
+    The versions that are there then stand in for all of the key's upserts.
+    """
+    columns, key, moment = listed(layout.columns), layout.key, f"OVER (PARTITION BY {layout.key}, seq)"
+    version = f"struct({listed(['seq', *map(str, layout.values)])})"
+    points = f"""
+        SELECT {columns}, kind, seq, unset, move, NULL AS version FROM ({remembered}) UNION ALL
+        SELECT {columns}, {TRUNCATE}, since, {NONE_UNSET}, NULL, {version} FROM ({stored})"""
+    placed = f"SELECT *, last(version, true) {_so_far(key)} AS shown FROM ({points})"
+    same = [
+        f"(array_contains(unset, {c.id}) OR {comparable(str(c), c.type)} <=> {comparable(f'shown.{c}', c.type)})"
+        for c in layout.values
+    ]
+    fits = f"kind = {UPSERT} AND (seq < shown.seq OR seq = shown.seq AND {every(same)})"
+    # Of the events at one sequence, only one need show, and none if a delete is among them.
+    judged = f"SELECT *, count_if(kind = {DELETE} OR {fits}) {moment} = 0 AS is_gone FROM ({placed})"
+    marked = f"SELECT *, count_if(kind = {UPSERT} AND is_gone) OVER (PARTITION BY {key}) AS gone FROM ({judged})"
+    kept = f"kind = {DELETE} OR kind = {UPSERT} AND gone = 0"
+    return f"SELECT {columns}, kind, seq, unset, move, false AS fresh FROM ({marked}) WHERE {kept}"
 
 
 def _stand_ins(layout: Layout, stored: str) -> str:

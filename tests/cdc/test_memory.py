@@ -8,7 +8,7 @@ import pytest
 
 from spark_ice import audits
 from spark_ice.cdc import batch, memory
-from spark_ice.errors import ReceiptUnprovable
+from spark_ice.errors import PublishConflict, ReceiptUnprovable
 from spark_ice.maintenance import Policy
 from tests import support
 from tests.cdc.frames import contents, frame
@@ -49,6 +49,60 @@ def test_a_rollback_takes_the_memory_back_though_its_table_was_expired(spark, la
     assert contents(table) == [(2, 10), (3, 11), (5, 1)]
     assert sum(ref.name.startswith("ice_memory_") for ref in side_table(lake, ns).refs()) <= 4
     support.assert_sound(side_table(lake, ns))
+
+
+def test_an_undo_takes_the_memory_back_from_under_later_commits(spark, table, apply):
+    apply((1, 1, "c"), (9, 20, "d"))
+    wrong = apply((1, 20, "d"), (2, 20, "d")).snapshot_id
+    apply((3, 1, "c"))
+    table.undo(wrong)
+    apply((1, 10, "u"), (2, 10, "c"), (9, 10, "c"))
+    assert contents(table) == [(1, 10), (2, 10), (3, 1)]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("scd_type", [1, 2])
+def test_an_undo_is_refused_under_later_memory_and_works_from_the_last_batch_back(
+    spark, lake, ns, table, apply, scd_type
+):
+    apply((1, 1, "c"), (9, 20, "d"), stored_as_scd_type=scd_type)
+    first, second = (apply((key, 20, "d"), stored_as_scd_type=scd_type).snapshot_id for key in (1, 2))
+    support.compact(spark, table)
+    support.expire(spark, side_table(lake, ns))
+    with pytest.raises(PublishConflict, match="Undo the later ones first"):
+        table.undo(first)
+    table.undo(second), table.undo(first)
+    apply((1, 10, "u"), (2, 10, "c"), (9, 10, "c"), stored_as_scd_type=scd_type)
+    assert [row[:2] for row in contents(table) if scd_type == 1 or row[3] is None] == [(1, 10), (2, 10)]
+
+
+@pytest.mark.heavy
+def test_undoing_the_first_batch_forgets_all_and_undoing_that_remembers_it_again(spark, table, apply):
+    first = apply((1, 20, "d"), (5, 1, "c")).snapshot_id
+    table.append(frame(spark, "id int, lsn bigint", [(6, 1)]))
+    undone = table.undo(first).snapshot_id
+    late = apply((1, 10, "c")).snapshot_id
+    assert contents(table) == [(1, 10), (6, 1)]
+    table.undo(late), table.undo(undone)
+    apply((1, 10, "c"))
+    assert contents(table) == [(5, 1), (6, 1)]
+
+
+def test_versions_that_were_deleted_or_changed_by_hand_are_not_brought_back(spark, table):
+    def apply(*rows):
+        events = frame(spark, "id int, name string, lsn int", rows)
+        options = {"stored_as_scd_type": 2, "except_column_list": ["lsn"], "apply_as_deletes": "name IS NULL"}
+        table.apply_changes(events, keys=["id"], sequence_by="lsn", **options)
+
+    apply(*((key, name, lsn) for key in (1, 2, 3) for name, lsn in (("a", 10), ("b", 20))), (4, "a", 10), (4, "a", 20))
+    table.delete("id = 1 OR id = 2 AND name = 'a'")
+    spark.sql(f"UPDATE {table.name} SET name = 'masked' WHERE id = 3 AND name = 'a'")
+    apply((1, None, 30), (2, "c", 30), (3, None, 30), (4, "late", 15))
+    assert contents(table) == [
+        *[(2, "b", 20, 30), (2, "c", 30, None)],
+        *[(3, "b", 20, 30), (3, "masked", 10, 20)],
+        *[(4, "a", 10, 15), (4, "a", 20, None), (4, "late", 15, 20)],
+    ]
 
 
 def test_a_crash_between_the_two_commits_leaves_a_delete_that_never_happened(table, apply, monkeypatch):
