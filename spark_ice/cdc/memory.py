@@ -22,7 +22,7 @@ from spark_ice.common.retry import any_conflict, retrying
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.evolve import evolve
 from spark_ice.engine.jvm.scans import read_snapshot, spark_schema
-from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.loaded import Edit
 from spark_ice.engine.rowsql import type_sql
 from spark_ice.engine.session import view
 from spark_ice.errors import ReceiptUnprovable
@@ -66,26 +66,12 @@ class Memory:
     pointer: Pointer | None
 
     @cached_property
-    def loaded(self) -> LoadedTable:
-        assert self.pointer is not None
-        side = self._handle(self.pointer.table)
-        found = side.find()
-        if found is None or self.pointer.snapshot not in found.state.snapshots:
-            raise ReceiptUnprovable(
-                f"The deletes of {self.target.name} were remembered in the snapshot {self.pointer.snapshot} of"
-                f" {side.name}, which is gone, so a late event could revive a deleted row. Nothing was applied."
-                " Restore that table, or pass reset_memory=True once to go on without it.",
-                table=self.target.name,
-            )
-        return found
-
-    @cached_property
     def rows(self) -> DataFrame | None:
         """The remembered events, in the layout's columns and types, with `remembered_ms` and `level`."""
         if self.pointer is None:
             return None
         engine, layout = self.target.engine, self.layout
-        stored = read_snapshot(engine, self.loaded, self.pointer.snapshot)
+        stored = stored_events(self.target, self.pointer)
         types = {field.name: field.dataType for field in stored.schema}
         columns = [
             f"{converted(str(c), types[str(c)], c.type, repr(c.name)) if str(c) in types else c.null} AS {c}"
@@ -115,7 +101,7 @@ class Memory:
         number = old.writes + 1 if old else 1
         level = _TOP_LEVEL if due else next(level for level in range(16) if number % _FAN_IN ** (level + 1))
         rows = self._to_write(events, count, now, level, cutoff if due else None)
-        side = self._handle(old.table) if old else self._create(state, rows)
+        side = _beside(self.target, old.table) if old else self._create(state, rows)
         branch = f"{MEMORY_REF_PREFIX}{number}_{uuid.uuid4().hex[:8]}"
         snapshot = self._write(side, branch, rows, level, state)
         if level:
@@ -142,7 +128,7 @@ class Memory:
         keys = [(key.id, key.type.typeName()) for key in self.layout.keys]
         suffix = hashlib.sha256(f"{state.uuid} {keys} {self.layout.sequence_type}".encode()).hexdigest()[:8]
         name = self.target.name
-        side = self._handle((*name.namespace, f"{name.name}_ice_cdc_{suffix}"))
+        side = _beside(self.target, (*name.namespace, f"{name.name}_ice_cdc_{suffix}"))
         properties = {**_PROPERTIES, "comment": f"What apply_changes remembers for {name}"}
         properties["format-version"] = str(max(2, state.format_version))  # a variant needs 3
         definition.create(side, rows, properties=properties, if_not_exists=True)
@@ -177,8 +163,23 @@ class Memory:
 
         side.edit(plan)
 
-    def _handle(self, parts: tuple[str, ...]) -> TableHandle:
-        return TableHandle(self.target.engine, replace(self.target.name, namespace=tuple(parts[:-1]), name=parts[-1]))
+
+def stored_events(target: TableHandle, pointer: Pointer) -> DataFrame:
+    """The side table's rows in the version that a receipt names."""
+    side = _beside(target, pointer.table)
+    found = side.find()
+    if found is None or pointer.snapshot not in found.state.snapshots:
+        raise ReceiptUnprovable(
+            f"The deletes of {target.name} were remembered in the snapshot {pointer.snapshot} of"
+            f" {side.name}, which is gone, so a late event could revive a deleted row. Nothing was applied."
+            " Restore that table, or pass reset_memory=True once to go on without it.",
+            table=target.name,
+        )
+    return read_snapshot(target.engine, found, pointer.snapshot)
+
+
+def _beside(target: TableHandle, parts: tuple[str, ...]) -> TableHandle:
+    return TableHandle(target.engine, replace(target.name, namespace=tuple(parts[:-1]), name=parts[-1]))
 
 
 def remembered(layout: Layout) -> str:

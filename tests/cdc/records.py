@@ -14,7 +14,9 @@ UNCHANGED = "__debezium_unavailable_value"
 
 
 def captured(name: str) -> list[dict]:
-    return [json.loads(line) for line in (SAMPLES / f"{name}.jsonl").read_text().splitlines()]
+    """Records that were saved without their place lie in the first partition of the topic `t`."""
+    lines = (SAMPLES / f"{name}.jsonl").read_text().splitlines()
+    return [{"topic": "t", "partition": 0, "offset": at, **json.loads(line)} for at, line in enumerate(lines)]
 
 
 def as_kafka(spark, records, *, headers=True):

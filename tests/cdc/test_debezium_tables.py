@@ -10,12 +10,10 @@ from decimal import Decimal
 
 import pytest
 
-from spark_ice.cdc.debezium import Format, Route, apply_records
-from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.session import Engine
+from spark_ice.cdc.debezium import Format
 from spark_ice.errors import ConfigError, DataError
 from tests.cdc.frames import contents
-from tests.cdc.records import PUBLIC, UNCHANGED, Topic, as_kafka, captured, field
+from tests.cdc.records import PUBLIC, UNCHANGED, Topic, captured, field
 
 FIELDS = [field("id", "int32"), field("status", "string"), field("body", "string")]
 DECLARED = {
@@ -28,20 +26,6 @@ DECLARED = {
     "raw": "binary",
 }
 AS_TEXT = {**DECLARED, "amount": "decimal(10,2) as string", "ratio": "decimal(38,18) as string"}
-
-
-@pytest.fixture
-def apply(spark, ns):
-    engine = Engine(spark)
-
-    def run(records, format=Format(), *, set_aside=None, headers=True, **options):  # noqa: B008
-        def route(topic):
-            form = format[topic.split(".")[0]] if isinstance(format, dict) else format
-            return Route(TableHandle(engine, engine.resolve(f"{ns}.{topic.replace('.', '_')}")), form, options)
-
-        return apply_records(engine, as_kafka(spark, records, headers=headers), route, set_aside)
-
-    return run
 
 
 def row(key, status, body=None):
@@ -145,6 +129,36 @@ def test_a_large_value_survives_within_and_across_batches_and_a_null_clears_it(l
     assert contents(lake.table(f"{ns}.t")) == expected
 
 
+def test_a_null_that_may_be_an_unchanged_array_stops_the_topic_until_it_is_settled(lake, ns, apply):
+    records, table = captured("postgres_toast_arrays"), lake.table(f"{ns}.t")
+    with pytest.raises(DataError, match="column 'f'.*REPLICA IDENTITY FULL"):
+        apply(records, set_aside=lambda *_: None)
+    apply(records, Format(toast_nulls="unchanged"))
+    first = json.loads(records[0]["value"])["payload"]["after"]
+    amounts = [Decimal("101090.78"), Decimal("184344.76")]
+    assert contents(table) == [(1, "b", first["f"], amounts, first["i"], first["t"])]
+
+
+@pytest.mark.heavy
+def test_bits_and_unsigned_numbers_keep_the_type_that_the_table_has_for_them(lake, ns, apply):
+    table, aside = lake.create_table(f"{ns}.t", "id int, flags binary, big bigint"), []
+    flags = field("flags", "bytes", "io.debezium.data.Bits", parameters={"length": "10"})
+    big = field("big", "int64", parameters={"__debezium.source.column.type": "BIGINT UNSIGNED"})
+    topic = Topic("t", [field("id", "int32"), flags, big])
+    topic.event("c", {"id": 1, "flags": "AQI=", "big": 7}), topic.event("c", {"id": 2, "big": -1})
+    apply(topic.records, set_aside=lambda _, records: aside.extend(records.collect()))
+    assert contents(table) == [(1, b"\x01\x02", 7)]
+    assert ["'big' can't be decoded exactly" in record.reason for record in aside] == [True]
+
+
+@pytest.mark.heavy
+def test_a_column_or_key_renamed_in_case_within_a_batch_stays_one(lake, ns, apply):
+    topic = Topic("t")
+    topic.event("c", {"id": 1, "v": "a"}), topic.event("c", {"id": 2, "V": "b"}), topic.event("c", {"ID": 3, "V": "c"})
+    apply(topic.records, Format(keys="id", columns={"id": "int"}, undeclared="literal"))
+    assert contents(lake.table(f"{ns}.t")) == [(1, "a"), (2, "b"), (3, "c")]
+
+
 def test_a_truncate_in_the_middle_of_a_batch_leaves_only_what_follows(lake, ns, apply):
     topic = Topic("t", FIELDS, partitions=2)
     for key in (1, 2, 3, 5):
@@ -183,7 +197,7 @@ def test_commit_order_beats_the_lsn_and_snapshot_reads_come_first(lake, ns, appl
 
 def test_mysql_positions_order_events_past_a_rollover_of_the_log(lake, ns, apply):
     topic = Topic("t", FIELDS)
-    for status, file, place, number in (("last", 1000000, 4, 1), ("x", 1000000, 4, 0), ("x", 999999, 900, 0)):
+    for status, file, place, number in (("x", 1000000, 4, 0), ("last", 1000000, 4, 1), ("x", 999999, 900, 0)):
         topic.event("u", row(1, status), source={"file": f"bin.{file:06}", "pos": place, "row": number})
     topic.event("r", row(1, "x"), source={"file": "bin.1000000", "pos": 4, "row": 5, "snapshot": "true"})
     apply(topic.records)

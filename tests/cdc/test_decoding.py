@@ -14,7 +14,7 @@ from spark_ice.cdc.debezium import Format
 from spark_ice.cdc.debezium.decoder import read_batch
 from spark_ice.engine.session import Engine
 from spark_ice.errors import ConfigError
-from tests.cdc.records import PUBLIC, UNCHANGED, Topic, as_kafka, decimal, field, unscaled
+from tests.cdc.records import PUBLIC, UNCHANGED, Topic, as_kafka, captured, decimal, field, unscaled
 
 TIME = "io.debezium.time."
 VARIABLE = "io.debezium.data.VariableScaleDecimal"
@@ -38,6 +38,24 @@ CASES = {
         ("int64", TIME + "MicroTimestamp"),
         "timestamp_ntz",
         [(1710037800000001, "2024-03-10 02:30:00.000001"), (9223372036825200000, "9999-12-31 23:59:59.999999")],
+    ),
+    "endless milli": (
+        ("int64", TIME + "Timestamp"),
+        "timestamp_ntz",
+        [(9223372036825200, "9999-12-31 23:59:59.999999"), (-9223372036832400, "0001-01-01 00:00:00")],
+    ),
+    "endless iso": (
+        ("string", TIME + "IsoTimestamp"),
+        "timestamp_ntz",
+        [
+            ("+294247-01-10T04:00:25.2Z", "9999-12-31 23:59:59.999999"),
+            ("-292275055-05-16T23:00:00Z", "0001-01-01 00:00:00"),
+        ],
+    ),
+    "iso day": (
+        ("string", TIME + "IsoDate"),
+        "date",
+        [("2024-02-29Z", "2024-02-29"), ("-5877611-06-21Z", "9999-12-31"), ("-5877611-06-22Z", "0001-01-01")],
     ),
     "nano": (("int64", TIME + "NanoTimestamp"), "timestamp_ntz", [(-1000, "1969-12-31 23:59:59.999999"), (1, ...)]),
     "iso": (("string", TIME + "IsoTimestamp"), "timestamp_ntz", [("2024-03-10T02:30:00.5Z", "2024-03-10 02:30:00.5")]),
@@ -119,6 +137,94 @@ def test_decimals_of_any_size_and_sign_are_exact(spark):
     assert [(row.fixed, row.huge, row.free, row._ice_problem) for row in rows[:-2]] == expected
     assert "'free' can't be decoded exactly" in rows[-2]._ice_problem
     assert "'fixed' can't be decoded exactly" in rows[-1]._ice_problem
+
+
+def test_infinity_is_the_same_in_every_unit(spark):
+    names = ["t3", "t6", "z", "d"]
+    _, rows = decode(spark, captured("postgres_infinity"), text=names)
+    assert [[row[name] for name in names] for row in rows] == [
+        [*["9999-12-31 23:59:59.999999"] * 3, "9999-12-31"],
+        [*["0001-01-01 00:00:00"] * 3, "0001-01-01"],
+    ]
+
+
+def test_bits_and_unsigned_integers_are_numbers(spark):
+    _, (row,) = decode(spark, captured("mysql_types"), Format(columns={"ub": "decimal(20,0) as unsigned"}))
+    assert (row.ub, row.ui, row.b, row._ice_problem) == (2**64 - 1, 2**32 - 1, 0b10_0000_0001, None)
+    flags = field("flags", "bytes", "io.debezium.data.Bits", parameters={"length": "64"})
+    topic = Topic("t", [flags, field("big", "int64", parameters={"__debezium.source.column.type": "BIGINT UNSIGNED"})])
+    numbers = [0, 258, 2**63 - 1, 2**63, 2**64 - 1]
+    for number in numbers:
+        bits = base64.b64encode(number.to_bytes(8, "little").rstrip(b"\0")).decode()
+        topic.event("c", {"flags": bits, "big": number - 2**64 * (number >= 2**63)})
+    assert [(row.flags, row.big) for row in decode(spark, topic.records)[1]] == list(zip(numbers, numbers, strict=True))
+
+
+@pytest.mark.parametrize("has_schema", [True, False])
+def test_a_decimal_sent_as_a_number_keeps_every_digit_or_is_refused(spark, has_schema):
+    long = "12345678901234567.12345678901234567891"
+    cases = {"12.5": "12.5", "1234": "1234", "-1E+3": "-1000", long: long}
+    cases |= dict.fromkeys((f"{long}1", "1e-40", "1e30"))
+    cases['"1234"'] = "-2658824E-20" if has_schema else "1234"
+    fields = [decimal("id", 38, 20), decimal("prix €", 38, 20), field("all", "array", items=decimal("", 38, 20))]
+    topic = Topic("t", fields if has_schema else None)
+    for sent in cases:
+        topic.event("c", {"id": 0.5, "prix €": "?", "all": ["?"]})
+        topic.records[-1] |= {"key": None, "value": topic.records[-1]["value"].replace('"?"', sent)}
+    declared = dict.fromkeys(["id", "prix €"], "decimal(38,20) as number") | {"all": "array<decimal(38,20) as number>"}
+    _, rows = decode(spark, topic.records, Format(keys="id", columns={} if has_schema else declared))
+    assert [None if row._ice_problem else (row.id, row["prix €"], row.all) for row in rows] == [
+        text and (Decimal("0.5"), Decimal(text), [Decimal(text)]) for text in cases.values()
+    ]
+
+
+def test_a_null_is_in_doubt_only_for_a_type_without_a_placeholder_and_an_update_without_the_old_row(spark):
+    def array(name, physical, logical=None, **more):
+        return field(name, "array", items=field("", physical, logical), **more)
+
+    wkb = [field("wkb", "bytes")]
+    doubtful = [
+        *(array(physical, physical) for physical in ("double", "boolean", "int16")),
+        array("times", "int64", TIME + "MicroTimestamp"),
+        array("moods", "string", "io.debezium.data.Enum"),
+        array("hosts", "string", parameters={"__debezium.source.column.type": "_INET"}),
+        field("vector", "array", "io.debezium.data.DoubleVector", items={"type": "double"}),
+        field("shape", "struct", "io.debezium.data.geometry.Geometry", fields=wkb),
+    ]
+    clear = [
+        *(array(physical, physical) for physical in ("string", "int32", "int64", "bytes")),
+        field("point", "struct", "io.debezium.data.geometry.Point", fields=wkb),
+    ]
+    topic = Topic("t", [field("id", "int32"), field("v", "string"), *doubtful, *clear])
+    topic.event("u", {"id": 1})
+    topic.event("c", {"id": 2}, headers={"__debezium.oldkey": "{}"})
+    topic.event("c", {"id": 1})
+    topic.event("u", {"id": 1}, before={"id": 1, "v": "all of the old row"})
+    topic.event("u", {"id": 1}, source={"file": "bin.000001", "pos": 4})
+    names = [schema["field"] for schema in doubtful]
+    _, rows = decode(spark, topic.records, Format(toast_nulls="unchanged"))
+    assert [row._ice_unchanged for row in rows] == [names, names, [], [], []]
+    _, rows = decode(spark, topic.records, Format(toast_nulls="null"))
+    assert not any(row._ice_unchanged or row._ice_problem for row in rows)
+
+
+def test_a_placeholder_may_be_given_in_hex(spark):
+    topic = Topic("t", [field("id", "int32"), field("raw", "bytes"), field("all", "array", items={"type": "int32"})])
+    topic.event("u", {"id": 1, "raw": base64.b64encode(b"\xfe\x01").decode(), "all": [-2, 1]})
+    assert decode(spark, topic.records, Format(placeholder="hex:fe01"))[1][0]._ice_unchanged == ["raw", "all"]
+    with pytest.raises(ConfigError, match="after hex:"):
+        Format(placeholder="hex:f")
+
+
+def test_an_unwrapped_row_may_have_columns_named_as_an_envelope_s(spark):
+    row = {"id": 1, "op": "edit", "after": '{"id": 2}'}
+    topics = Topic("t", [field("id", "int32"), field("op", "string"), field("after", "string")]), Topic("t")
+    topics[0].raw(1, json.dumps({"schema": {"type": "struct", "fields": topics[0].fields}, "payload": row}))
+    topics[1].raw(1, json.dumps(row))
+    topics[1].raw(None, json.dumps({**row, "__op": "c"}))
+    options = Format(order_by="offset", columns={"id": "int"}, undeclared="literal")
+    _, rows = decode(spark, topics[0].records + topics[1].records, options)
+    assert [(one.id, one.op, one.after, one._ice_problem) for one in rows] == [(*row.values(), None)] * 3
 
 
 def test_every_spelling_of_an_unchanged_value_is_recognised(spark):

@@ -7,6 +7,7 @@ can be set aside. None depends on the session's time zone or ANSI mode.
 from __future__ import annotations
 
 import base64
+import dataclasses
 import hashlib
 import uuid
 from collections.abc import Callable, Mapping
@@ -23,26 +24,45 @@ Sql = Callable[[str], str]
 PER_SECOND = {"millis": 10**3, "micros": 10**6, "nanos": 10**9}
 _FIRST_MICROS, _LAST_MICROS = -62135596800_000000, 253402300799_999999  # the years 1 and 9999
 _FIRST_DAY, _LAST_DAY = -719162, 2932896
-_INFINITE_MILLIS = 9223372036825200000, -9223372036832400000  # PostgreSQL's driver sends these in every unit
+# PostgreSQL's driver has numbers for infinity, which Debezium's releases take for microseconds or for milliseconds.
+_INFINITE_COUNTS = f"9223372036825200000, {2**63 - 1}", f"-9223372036832400000, {-(2**63)}L"
+_INFINITE_MILLIS = ", 9223372036825200", ", -9223372036832400"
+_INFINITE_TEXTS = (
+    r"infinity|(?:\+[0-9]{9}-|\+294247-01-10T04:00:25|-5877611-06-21).*",
+    r"-infinity|(?:-[0-9]{9}-|-290308-12-21T19:59:27|-5877611-06-22).*",
+)
 _INFINITE_DAYS = "2146033979, -2147472692", "-2147472691"  # overflowed counts, all outside PostgreSQL's range
 _PLAIN_NUMBER = r"[+-]?[0-9]+(?:\.[0-9]*)?"
 _LIMB = 10**15
+NUMBER_TAG = "#"  # no character of base64
 
 
 @dataclass(frozen=True)
 class Codec:
-    """`wire` is the type in which Spark's JSON parser reads a value, and `decode` turns that into `type`."""
+    """`wire` is the type in which Spark's JSON parser reads a value, and `decode` turns that into `type`.
+
+    Attributes:
+        spelled: The codec to use where each JSON number can be had as text, behind `NUMBER_TAG`.
+        fallback: The codec to use if the table already has the column in that one's type.
+        vanishes: PostgreSQL's connector sends an unchanged TOAST value of this type as null, not as a placeholder.
+        marks_arrays: It does have a placeholder for arrays of this type.
+    """
 
     wire: T.DataType
     type: T.DataType
     decode: Sql = str
+    spelled: Codec | None = None
+    fallback: Codec | None = None
+    vanishes: bool = False
+    marks_arrays: bool = False
 
     def fails(self, value: str) -> str:
         return "false" if self.decode(value) == value else lost(value, self.decode(value))
 
     def is_placeholder(self, value: str, placeholder: str) -> str | None:
         """The condition that the database left this value out as unchanged; None for types that it never leaves out."""
-        raw, wire = placeholder.encode(), self.wire
+        raw = bytes.fromhex(placeholder[4:]) if placeholder.startswith("hex:") else placeholder.encode()
+        placeholder, wire = raw.decode(errors="replace"), self.wire
         texts = [placeholder, base64.b64encode(raw).decode(), raw.hex(), f'{{"{placeholder}":"{placeholder}"}}']
         as_uuid = uuid.UUID(bytes=hashlib.md5(raw, usedforsecurity=False).digest(), version=3)
         if isinstance(wire, T.StringType) and isinstance(self.type, T.StringType | T.BinaryType):
@@ -52,24 +72,44 @@ class Codec:
         if isinstance(wire, T.ArrayType) and isinstance(wire.elementType, T.StringType):
             return f"{value} IN ({', '.join(literal([text]) for text in (*texts, str(as_uuid)))})"
         if isinstance(wire, T.ArrayType) and isinstance(wire.elementType, T.IntegerType | T.LongType):
-            return f"{value} = CAST({literal(list(raw))} AS {wire.simpleString()})"
+            return f"{value} = CAST({literal(memoryview(raw).cast('b').tolist())} AS {wire.simpleString()})"
         return None
 
 
 def plain(kind: T.DataType) -> Codec:
-    return Codec(kind, kind)
+    return Codec(kind, kind, marks_arrays=isinstance(kind, T.StringType | T.IntegerType | T.LongType))
 
 
 def only_null(kind: T.DataType) -> Codec:
     """For a column whose encoding is not known. Its nulls must still reach the table."""
-    return Codec(T.StringType(), kind, lambda _: "NULL")
+    return Codec(T.StringType(), kind, lambda _: "NULL", vanishes=isinstance(kind, T.ArrayType | T.StructType))
 
 
 def binary(encoding: str = "base64") -> Codec:
     def decode(value: str) -> str:
         return f"try_to_binary({value}, {literal(encoding)})"
 
-    return Codec(T.StringType(), T.BinaryType(), decode)
+    return Codec(T.StringType(), T.BinaryType(), decode, marks_arrays=True)
+
+
+def bits(kind: T.DataType) -> Codec:
+    """A BIT(n) of up to 64 bits, sent with its lowest byte first, as a number."""
+
+    def number(raw: str) -> str:
+        digits = f"array_join(reverse(regexp_extract_all(hex({raw}), '..', 0)), '')"
+        return f"IF(length({raw}) <= 8, try_cast(conv(lpad({digits}, 16, '0'), 16, 10) AS {kind.simpleString()}), NULL)"
+
+    return Codec(T.StringType(), kind, lambda value: let(binary().decode(value), number))
+
+
+def unsigned() -> Codec:
+    """MySQL's BIGINT UNSIGNED, whose upper half is sent as negative numbers."""
+
+    def decode(value: str) -> str:
+        return f"CAST(CAST({value} AS decimal(20,0)) + IF({value} < 0, {2**64}BD, 0) AS decimal(20,0))"
+
+    lower_half = Codec(T.LongType(), T.LongType(), lambda value: f"IF({value} < 0, NULL, {value})")
+    return Codec(T.LongType(), T.DecimalType(20, 0), decode, fallback=lower_half)
 
 
 def date() -> Codec:
@@ -80,12 +120,16 @@ def date() -> Codec:
             f" WHEN {days} BETWEEN -2440588 AND 106751991 THEN {days} END)"
         )
 
-    return Codec(T.IntegerType(), T.DateType(), decode)
+    return Codec(T.IntegerType(), T.DateType(), decode, marks_arrays=True)
 
 
 def iso_date() -> Codec:
     def decode(text: str) -> str:
-        return f"IF({scalars.spelled_as_time(text, T.DateType(), 'wire')}, try_cast(left({text}, 10) AS DATE), NULL)"
+        return (
+            f"try_cast(CASE WHEN {matches(text, _INFINITE_TEXTS[0])} THEN '9999-12-31'"
+            f" WHEN {matches(text, _INFINITE_TEXTS[1])} THEN '0001-01-01'"
+            f" WHEN {scalars.spelled_as_time(text, T.DateType(), 'wire')} THEN left({text}, 10) END AS DATE)"
+        )
 
     return Codec(T.StringType(), T.DateType(), decode)
 
@@ -93,10 +137,12 @@ def iso_date() -> Codec:
 def timestamp(unit: str) -> Codec:
     """A wall-clock time, counted from 1970 as if in UTC."""
 
+    last, first = (_INFINITE_COUNTS[at] + (_INFINITE_MILLIS[at] if unit == "millis" else "") for at in (0, 1))
+
     def decode(count: str) -> str:
         micros = (
-            f"CASE WHEN {count} = {_INFINITE_MILLIS[0]} THEN {_LAST_MICROS}"
-            f" WHEN {count} = {_INFINITE_MILLIS[1]} THEN {_FIRST_MICROS} ELSE {_micros(count, unit)} END"
+            f"CASE WHEN {count} IN ({last}) THEN {_LAST_MICROS}"
+            f" WHEN {count} IN ({first}) THEN {_FIRST_MICROS} ELSE {_micros(count, unit)} END"
         )
         return scalars.wall_clock(micros)
 
@@ -108,8 +154,8 @@ def iso_timestamp(*, zoned: bool) -> Codec:
 
     def decode(text: str) -> str:
         return (
-            f"try_cast(CASE WHEN {text} = 'infinity' THEN '9999-12-31T23:59:59.999999Z'"
-            f" WHEN {text} = '-infinity' THEN '0001-01-01T00:00:00Z'"
+            f"try_cast(CASE WHEN {matches(text, _INFINITE_TEXTS[0])} THEN '9999-12-31T23:59:59.999999Z'"
+            f" WHEN {matches(text, _INFINITE_TEXTS[1])} THEN '0001-01-01T00:00:00Z'"
             # Java writes a whole minute without its seconds, which Spark does not read before a zone.
             f" WHEN {scalars.spelled_as_time(text, kind, 'wire')} THEN {replace(text, '(T..:..)(?!:)', '$1:00')} END"
             f" AS {kind.simpleString()})"
@@ -133,8 +179,19 @@ def time(unit: str) -> Codec:
 
 
 def scaled_decimal(kind: T.DataType, scale: int) -> Codec:
-    """Base64 of the unscaled number in two's complement. `kind` is a decimal, or text for more than 38 digits."""
-    return Codec(T.BinaryType(), kind, lambda value: _decimal(_unscaled(value), str(scale), kind))
+    """Base64 of the unscaled number in two's complement. `kind` is a decimal, or text for more than 38 digits.
+
+    With the converter's `decimal.format=NUMERIC` the same schema stands beside a JSON number.
+    """
+
+    def from_bytes(value: str) -> str:
+        return _decimal(_unscaled(value), str(scale), kind)
+
+    def from_either(text: str) -> str:
+        number, encoded = _number(f"substring({text}, 2)", kind), let(binary().decode(text), from_bytes)
+        return f"IF(startswith({text}, '{NUMBER_TAG}'), {number}, {encoded})"
+
+    return Codec(T.BinaryType(), kind, from_bytes, spelled=Codec(T.StringType(), kind, from_either))
 
 
 def variable_decimal(kind: T.DataType) -> Codec:
@@ -143,19 +200,19 @@ def variable_decimal(kind: T.DataType) -> Codec:
 
 
 def text_decimal(kind: T.DecimalType) -> Codec:
-    def decode(text: str) -> str:
-        return f"IF({matches(text, _PLAIN_NUMBER)}, {scalars.fixed_point(text, kind, 'wire')}, NULL)"
-
-    return Codec(T.StringType(), kind, decode)
+    """Digits, as a JSON string or number."""
+    spelled = Codec(T.StringType(), kind, lambda text: _number(replace(text, f"^{NUMBER_TAG}"), kind))
+    return dataclasses.replace(spelled, spelled=spelled)
 
 
 def array(element: Codec) -> Codec:
-    codec = Codec(T.ArrayType(element.wire), T.ArrayType(element.type))
+    spelled, vanishes = element.spelled and array(element.spelled), not element.marks_arrays
+    codec = Codec(T.ArrayType(element.wire), T.ArrayType(element.type), spelled=spelled, vanishes=vanishes)
     if element.decode("e") == "e":
         return codec
     fails, decoded = element.fails("e"), element.decode("e")
-    return Codec(
-        codec.wire, codec.type, lambda all: f"IF(exists({all}, e -> {fails}), NULL, transform({all}, e -> {decoded}))"
+    return dataclasses.replace(
+        codec, decode=lambda all: f"IF(exists({all}, e -> {fails}), NULL, transform({all}, e -> {decoded}))"
     )
 
 
@@ -185,6 +242,12 @@ def _micros(count: str, unit: str) -> str:
     if unit == "nanos":
         return f"IF({count} % 1000 = 0, {count} div 1000, NULL)"
     return f"try_multiply({count}, {10**6 // PER_SECOND[unit]}L)"
+
+
+def _number(text: str, kind: T.DataType) -> str:
+    if isinstance(kind, T.DecimalType):
+        return f"IF({matches(text, scalars.NUMBER)}, {scalars.fixed_point(text, kind, 'wire')}, NULL)"
+    return f"IF({matches(text, _PLAIN_NUMBER)}, {text}, NULL)"
 
 
 def _unscaled(value: str) -> str:

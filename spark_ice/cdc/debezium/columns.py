@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import types as T
@@ -16,16 +17,17 @@ UNBOUNDED_DECIMAL = T.DecimalType(38, 18)
 DECLARATIONS = (
     "boolean, int, bigint, float, double, string, uuid, json, binary [as base64|hex], date [as days|iso],"
     " time as millis|micros|nanos, timestamp as millis|micros|nanos|iso, timestamptz,"
-    " decimal(P,S) as base64|variable|string|number, string as variable, array<...>"
+    " decimal(P,S) as base64|variable|string|number, string as variable, decimal(20,0) as unsigned|bits,"
+    " bigint as bits, array<...>"
 )
 
 _TEXT = codecs.plain(T.StringType())
 _INT, _LONG = codecs.plain(T.IntegerType()), codecs.plain(T.LongType())
 _FLOAT, _DOUBLE = codecs.plain(T.FloatType()), codecs.plain(T.DoubleType())
-_BOOLEAN = codecs.plain(T.BooleanType())
+_BOOLEAN, _SHORT = codecs.plain(T.BooleanType()), replace(_INT, marks_arrays=False)
 
 _PHYSICAL = {
-    **dict.fromkeys(("int8", "int16", "int32"), _INT),
+    **{"int8": _SHORT, "int16": _SHORT, "int32": _INT},
     **dict.fromkeys(("float", "float32"), _FLOAT),
     **dict.fromkeys(("double", "float64"), _DOUBLE),
     **{"int64": _LONG, "boolean": _BOOLEAN, "string": _TEXT, "bytes": codecs.binary()},
@@ -47,7 +49,7 @@ _LOGICAL = {
     "org.apache.kafka.connect.data.Timestamp": codecs.timestamp("millis"),
 }
 _DECLARED = {
-    **dict.fromkeys(("int", "integer", "smallint"), _INT),
+    **{"int": _INT, "integer": _INT, "smallint": _SHORT},
     **dict.fromkeys(("string", "text", "uuid", "json"), _TEXT),
     **dict.fromkeys(("binary", "binary as base64"), codecs.binary()),
     **dict.fromkeys(("date", "date as days"), codecs.date()),
@@ -57,6 +59,9 @@ _DECLARED = {
     "timestamp as iso": codecs.iso_timestamp(zoned=False),
     "timestamptz": codecs.iso_timestamp(zoned=True),
     "date as iso": codecs.iso_date(),
+    "bigint as bits": codecs.bits(T.LongType()),
+    "decimal(20,0) as bits": codecs.bits(T.DecimalType(20, 0)),
+    "decimal(20,0) as unsigned": codecs.unsigned(),
     "binary as hex": codecs.binary("hex"),
     "string as variable": codecs.variable_decimal(T.StringType()),
 }
@@ -64,27 +69,45 @@ _DECIMALS: Mapping[str, Callable[[T.DecimalType], Codec]] = {
     "base64": lambda kind: codecs.scaled_decimal(kind, kind.scale),
     "variable": codecs.variable_decimal,
     "string": codecs.text_decimal,
-    "number": codecs.plain,
+    "number": codecs.text_decimal,
 }
+_UNSIGNED = re.compile("(BIGINT|INT8) UNSIGNED.*|SERIAL")
+# The arrays that have a placeholder: by their items' logical type, and by the database's name where the schema has it.
+_MARKED_ITEMS = (None, "io.debezium.data.Json", "io.debezium.data.Uuid", "io.debezium.time.Date")
+_MARKED_ARRAYS = re.compile("_(TEXT|VARCHAR|BPCHAR|JSONB?|BYTEA|INT[48]|DATE|UUID)|")
+_SMALL_STRUCTS = ("io.debezium.data.geometry.Point", "io.debezium.time.")
 
 
 def from_schema(schema: Mapping[str, Any]) -> Codec:
     """A logical type that is not known here keeps its physical type, which loses nothing."""
-    name, physical = schema.get("name"), schema["type"]
+    name, physical, parameters = schema.get("name"), schema["type"], schema.get("parameters") or {}
+    original = parameters.get("__debezium.source.column.type", "").upper()
+    if name == "io.debezium.data.Bits" and physical == "bytes":
+        return _bits(int(parameters.get("length", 2**31)))
+    if physical == "int64" and _UNSIGNED.fullmatch(original):
+        return codecs.unsigned()
     if name == "org.apache.kafka.connect.data.Decimal":
-        parameters = schema["parameters"]
         scale = int(parameters["scale"])
         digits = max(int(parameters.get("connect.decimal.precision", 38)) - min(scale, 0), scale)
         return codecs.scaled_decimal(T.DecimalType(digits, max(scale, 0)) if digits <= 38 else T.StringType(), scale)
     if name in _LOGICAL:
         return _LOGICAL[name]
     if physical == "array":
-        return codecs.array(from_schema(schema["items"]))
+        codec = codecs.array(from_schema(schema["items"]))
+        is_marked = schema["items"].get("name") in _MARKED_ITEMS and _MARKED_ARRAYS.fullmatch(original)
+        return codec if is_marked else replace(codec, vanishes=True)
     if physical == "map":  # with other keys than text, Connect writes a list of pairs, which is kept as JSON
         return codecs.mapping(from_schema(schema["values"])) if schema["keys"]["type"] == "string" else _TEXT
     if physical == "struct":
-        return codecs.struct(members(schema)) if schema["fields"] else _TEXT
+        codec = codecs.struct(members(schema)) if schema["fields"] else _TEXT
+        return replace(codec, vanishes=not (name or "").startswith(_SMALL_STRUCTS))
     return _PHYSICAL[physical]
+
+
+def _bits(length: int) -> Codec:
+    if length > 64:
+        return replace(codecs.binary(), vanishes=True)
+    return replace(codecs.bits(T.LongType() if length < 64 else T.DecimalType(20, 0)), fallback=codecs.binary())
 
 
 def members(schema: Mapping[str, Any]) -> dict[str, Codec]:
@@ -99,6 +122,7 @@ def from_declaration(column: str, text: str) -> Codec:
         digits, scale = int(decimal[1]), int(decimal[2])
         if decimal[3] in _DECIMALS and max(scale, 1) <= digits <= 38:
             return _DECIMALS[decimal[3]](T.DecimalType(digits, scale))
+        spelled = f"decimal({digits},{scale}) as {decimal[3]}"
     if spelled not in _DECLARED:
         raise ConfigError(
             f"The column {column!r} is declared as {text!r}, which does not say how its values are encoded."

@@ -24,11 +24,15 @@ from spark_ice.operations.evolution import to_hold
 
 @dataclass(frozen=True)
 class TopicEvents:
-    """A topic's events, as `events_sql` gives them. `keys` is empty if no record of the batch names a row."""
+    """A topic's events, as `events_sql` gives them. `keys` is empty if no record of the batch names a row.
+
+    `is_keyed` says that the records of one row have one key in Kafka, and so lie in one partition.
+    """
 
     events: DataFrame
     keys: Sequence[str]
     columns: Sequence[str]
+    is_keyed: bool
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,9 @@ class KafkaRecords:
         # A stray object must not add its fields to the table, so only its problem is read.
         layouts = [_without(s, options.skip) if _is_event(s, keys, options) else _stray(s) for s in layouts]
         found = self._undeclared(topic, layouts, keys, options, table or T.StructType())
-        codecs = [_codecs(layout, keys, {**found, **options.declared}, options) for layout in layouts]
+        codecs = [_codecs(layout, keys, found, options, table or T.StructType()) for layout in layouts]
         types = _types(topic, codecs, keys, table or T.StructType())
+        keys = [find_column(key, list(types)) or key for key in keys]
         if missing := [key for key in keys if key not in types]:
             if any(layout.columns for layout in layouts):
                 raise ConfigError(
@@ -63,18 +68,20 @@ class KafkaRecords:
             keys = []
         pairs = zip(layouts, codecs, strict=True)
         text = " UNION ALL ".join(events_sql(view("records"), s, c, keys, types, options) for s, c in pairs)
-        return TopicEvents(self.engine.sql(text, {"records": self.records}), keys, list(types))
+        is_keyed = all(s.key and all(find_column(name, keys) for name in s.key) for s in layouts if s.columns)
+        return TopicEvents(self.engine.sql(text, {"records": self.records}), keys, list(types), is_keyed)
 
     def _undeclared(
         self, topic: str, layouts: Sequence[RecordLayout], keys: Sequence[str], options: Format, table: T.StructType
     ) -> dict[str, Codec]:
         """Encodings for the columns without schema or declaration. A new one that is null so far can wait."""
-        wanted = {n: None for s in layouts for n, codec in _fields(s, keys).items() if codec is None}
+        bare = {n: None for s in layouts for n, codec in _fields(s, keys).items() if codec is None}
+        wanted = [name for name in bare if _declared(name, options) is None]
         found: dict[str, Codec | None] = {}
-        for name in wanted.keys() - options.declared.keys():
+        for name in wanted:
             if (column := find_column(name, table.fieldNames())) and (codec := from_table(table[column].dataType)):
                 found[name] = codec
-        unknown = [name for name in wanted if name not in found and name not in options.declared]
+        unknown = [name for name in wanted if name not in found]
         samples = self._samples(layouts, unknown)
         for name in unknown:
             column = find_column(name, table.fieldNames())
@@ -125,7 +132,7 @@ def _keys(topic: str, layouts: Sequence[RecordLayout], options: Format, table_ke
     table_keys = [find_column(key, names) or key for key in table_keys]
     events = [layout for layout in layouts if layout.form == "envelope" or layout.added] or layouts
     keyed = [list(layout.key) for layout in events if layout.key and layout.key.keys() <= layout.columns.keys()]
-    if len({frozenset(found) for found in [*keyed, table_keys] if found}) > 1:
+    if len({frozenset(map(str.lower, found)) for found in [*keyed, table_keys] if found}) > 1:
         raise DataError(
             f"The primary key of {topic} has changed: {keyed[-1]} and {list(table_keys) or keyed[0]} both occur."
             " Nothing of this batch was applied to its table. If the old key still names one row, set"
@@ -137,7 +144,8 @@ def _keys(topic: str, layouts: Sequence[RecordLayout], options: Format, table_ke
 def _is_event(layout: RecordLayout, keys: Sequence[str], options: Format) -> bool:
     if layout.form != "unwrapped":
         return True
-    return bool(layout.added) or (options.order_by == "offset" and set(keys) <= layout.columns.keys())
+    has_keys = all(find_column(key, list(layout.columns)) for key in keys)
+    return bool(layout.added) or (options.order_by == "offset" and has_keys)
 
 
 def _without(layout: RecordLayout, skipped: Sequence[str]) -> RecordLayout:
@@ -151,20 +159,35 @@ def _stray(layout: RecordLayout) -> RecordLayout:
 
 
 def _fields(layout: RecordLayout, keys: Sequence[str]) -> dict[str, Codec | None]:
-    return {**layout.columns, **{k: codec for k, codec in layout.key.items() if k in keys and k not in layout.columns}}
+    own = {name: codec for name, codec in layout.key.items() if find_column(name, keys) and name not in layout.columns}
+    return {**layout.columns, **own}
 
 
-def _codecs(layout: RecordLayout, keys: Sequence[str], known: Mapping[str, Codec], options: Format) -> dict[str, Codec]:
-    chosen = {name: options.declared.get(name, own) or known.get(name) for name, own in _fields(layout, keys).items()}
-    return {name: codec for name, codec in chosen.items() if codec is not None}
+def _declared(name: str, options: Format) -> Codec | None:
+    return options.declared.get(find_column(name, list(options.declared)) or name)
+
+
+def _codecs(
+    layout: RecordLayout, keys: Sequence[str], known: Mapping[str, Codec], options: Format, table: T.StructType
+) -> dict[str, Codec]:
+    chosen = {}
+    for name, own in _fields(layout, keys).items():
+        if codec := _declared(name, options) or own or known.get(name):
+            column, fallback = find_column(name, table.fieldNames()), codec.fallback
+            if fallback and column and table[column].dataType == fallback.type:
+                codec = fallback
+            chosen[name] = replace(codec, vanishes=True) if own and own.vanishes else codec
+    return chosen
 
 
 def _types(
     topic: str, codecs: Sequence[Mapping[str, Codec]], keys: Sequence[str], table: T.StructType
 ) -> dict[str, T.DataType]:
-    """Each column's widest type among the batch's schemas."""
+    """Each column's widest type among the batch's schemas. One that was renamed in case keeps its first name."""
     types: dict[str, T.DataType] = {}
-    for name, codec in (item for layout in codecs for item in layout.items()):
+    for layout, spelling, codec in ((one, *item) for one in codecs for item in one.items()):
+        earlier = find_column(spelling, list(types))
+        name = earlier if earlier and earlier not in layout else spelling
         known = types.setdefault(name, codec.type)
         old, new = (T.StructType([T.StructField(name, kind)]) for kind in (known, codec.type))
         if to_hold(old, new).widen:
@@ -172,7 +195,7 @@ def _types(
         elif known != codec.type and not to_hold(new, old).widen:
             types[name] = _common(topic, name, known, codec.type)
     for key in keys:
-        if key not in types and (column := find_column(key, table.fieldNames())):
+        if not find_column(key, list(types)) and (column := find_column(key, table.fieldNames())):
             types[key] = table[column].dataType
     return types
 

@@ -80,19 +80,33 @@ class RecordLayout:
         fields = outline["fields"]
         if fields is None and not outline["empty"]:
             return cls(*known, "bad", problem="The value is not a JSON object.")
-        if fields is not None and _is_housekeeping(set(fields)):
+        is_unwrapped = any(map(_ADDED_FIELD.fullmatch, fields or ()))
+        if fields is not None and not is_unwrapped and _is_housekeeping(set(fields)):
             return cls(*known, "other")
         try:
             key = _columns(outline["key_schema"], outline["key_fields"])
             if outline["empty"]:
                 return cls(*known, "tombstone", key=key)
-            if "op" in fields and ("after" in fields or set(fields) <= _ENVELOPE):
+            if not is_unwrapped and _is_envelope(outline):
                 return cls(*known, "envelope", _columns(outline["schema"], outline["row_fields"], "after"), key)
             columns = _columns(outline["schema"], fields)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as failure:
             return cls(*known, "bad", problem=f"The schema is not one of Kafka Connect's ({failure!r}).")
         added = [name for name in columns if _ADDED_FIELD.fullmatch(name)]
         return cls(*known, "unwrapped", {k: v for k, v in columns.items() if k not in added}, key, added)
+
+
+def _is_envelope(outline: Mapping[str, Any]) -> bool:
+    """A table may have columns named `op` and `after` too, and a transform may add fields to an envelope."""
+    fields = set(outline["fields"])
+    others = fields - {"after", *_ENVELOPE}
+    if "op" not in fields or (others and "after" not in fields):
+        return False
+    if outline["schema"] is not None:
+        parts = json.loads(outline["schema"])["fields"]
+        return any(part["field"] == "after" and part["type"] == "struct" for part in parts)
+    has_row = outline["row_fields"] is not None or {"before", "source"} <= fields
+    return not others or (has_row and others.isdisjoint(outline["key_fields"] or ()))
 
 
 def _is_housekeeping(fields: set[str]) -> bool:

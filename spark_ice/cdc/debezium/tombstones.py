@@ -51,7 +51,7 @@ class SnapshotStart:
         follows = f"_ice_streamed_lsn >= {snapshot} OR _ice_floats AND ({read} IS NOT NULL OR {is_later})"
         lifted = f"greatest(_ice_position.log, {snapshot})"
         log = f"IF(_ice_streamed_lsn IS NOT NULL AND ({follows}), {lifted}, _ice_position.log)"
-        return positions.position(log, *(f"_ice_position.`{name}`" for name in ("position", "row", "offset", "time")))
+        return positions.position(log, *(f"_ice_position.`{name}`" for name in positions.MEMBERS[1:]))
 
 
 def place_tombstones(

@@ -10,7 +10,8 @@ from pyspark.sql import DataFrame
 
 from spark_ice.cdc.batch import Applied, Work, apply_batch
 from spark_ice.cdc.debezium.decoder import KafkaRecords, TopicEvents
-from spark_ice.cdc.debezium.events import TOMBSTONE
+from spark_ice.cdc.debezium.events import TOMBSTONE, VANISHED
+from spark_ice.cdc.debezium.offsets import Horizon, PartitionCheck
 from spark_ice.cdc.debezium.options import Format
 from spark_ice.cdc.debezium.tombstones import SnapshotStart, place_tombstones
 from spark_ice.cdc.result import ChangesResult
@@ -20,7 +21,7 @@ from spark_ice.common.options import public
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import spark_schema
 from spark_ice.engine.session import Engine, view
-from spark_ice.errors import ConfigError, UsageError
+from spark_ice.errors import ConfigError, DataError, UsageError
 from spark_ice.names import literal, quote
 from spark_ice.records.model import Record
 
@@ -40,6 +41,8 @@ _TOTALS = {
     "lowest_log": "min(IF(_ice_streamed_lsn IS NULL, NULL, _ice_position.log))",
     "arrivals": "count_if(_ice_arrives)",
     "snapshot_lsn": "max(_ice_snapshot_lsn)",
+    "by_offset": "count_if(_ice_by_offset)",
+    "vanished": f"min(IF(startswith(_ice_problem, {literal(VANISHED)}), _ice_problem, NULL))",
 }
 
 
@@ -50,6 +53,7 @@ class TopicNotes(Record):
     topic: str | None = None
     batches: int = 0
     snapshot: SnapshotStart | None = None
+    horizon: Horizon | None = None
 
     @classmethod
     def of(cls, applied: Applied) -> TopicNotes:
@@ -97,11 +101,18 @@ def apply_topic(
                 f"The records of {topic} have no key, as the source table has no primary key. Nothing of this batch was"
                 " applied to its table. Set `keys` to the columns that name a row."
             )
+        if totals["vanished"]:  # as dead letters, such updates would go missing one after the other
+            raise DataError(
+                f"{totals['vanished']} Nothing of this batch of {topic} was applied. Give the source table REPLICA"
+                ' IDENTITY FULL and set toast_nulls = "null"; or set it to "unchanged", if no update clears such a'
+                " column.",
+                table=route.table.name,
+            )
         if totals["bad"] or any(layout.problem for layout in batch.layouts if layout.topic == topic):
             set_aside(_bad_records(batch, topic, events))
         if not (totals["rows"] or (totals["truncates"] and decoded.keys)):
             return None
-        ready = TopicEvents(events.where("_ice_problem IS NULL"), decoded.keys, decoded.columns)
+        ready = replace(decoded, events=events.where("_ice_problem IS NULL"))
         rules = route.rules(list(decoded.keys))
         return apply_batch(
             route.table, lambda now: _work(engine, topic, route, ready, rules, totals, now), reset=rules.reset_memory
@@ -123,7 +134,7 @@ def _work(
             f"{route.table.name} follows the topic {noted.topic}, and {topic} would go there too. Nothing of it"
             " was applied. Name a table for that topic; name this one if their rows really belong together."
         )
-    events, notes = decoded.events, TopicNotes(topic, noted.batches + 1, noted.snapshot)
+    events, notes = decoded.events, replace(noted, topic=topic, batches=noted.batches + 1)
     earlier = latest = noted.snapshot or SnapshotStart()
     if totals["snapshot_lsn"] is not None:
         latest = earlier.with_reads(engine, events, totals["snapshot_lsn"])
@@ -133,9 +144,16 @@ def _work(
     if totals["arrivals"]:  # without Kafka's headers, only the shared position shows a delete to be half of a move
         paired = "_ice_op = 'd' AND (_ice_departs OR bool_or(_ice_arrives) OVER (PARTITION BY _ice_change))"
         events = _changed(engine, events, "_ice_departs", paired)
+    check, has_positions = None, route.format.order_by != "offset"
+    if totals["by_offset"]:
+        horizon = noted.horizon or Horizon.of(route.table, now)
+        events = _changed(engine, events, "_ice_position", horizon.placed(topic))
+        notes = replace(notes, horizon=horizon)
+        if not (has_positions and decoded.is_keyed):
+            check = PartitionCheck(engine, topic, events, decoded.keys, has_positions)
     if totals["tombstones"]:
         events = place_tombstones(engine, events, decoded.keys, rules, now.loaded)
-    return Work(events, rules, {name: value for name, value in notes.to_value().items() if value is not None})
+    return Work(events, rules, {name: value for name, value in notes.to_value().items() if value is not None}, check)
 
 
 def _changed(engine: Engine, events: DataFrame, column: str, value: str) -> DataFrame:

@@ -19,7 +19,7 @@ from spark_ice.runner.job import AuditSpec, Context, Duration, FilePath, Job, Na
 from spark_ice.streaming import DeadLetters, KafkaSource, Upkeep
 
 Span = Annotated[dt.timedelta | None, BeforeValidator(lambda text: None if text == "forever" else parse_duration(text))]
-_FORMAT = ("keys", "columns", "skip", "undeclared", "order_by", "placeholder")
+_FORMAT = ("keys", "columns", "skip", "undeclared", "order_by", "placeholder", "toast_nulls")
 
 
 class TopicSettings(Settings):
@@ -29,8 +29,9 @@ class TopicSettings(Settings):
     columns: dict[str, str] = Field(default_factory=dict)
     skip: Names = Field(default_factory=list)
     undeclared: Literal["ask", "literal"] = "ask"
-    order_by: Literal["position", "offset"] = "position"
+    order_by: Literal["position", "offset", "row"] = "position"
     placeholder: str = Format.placeholder
+    toast_nulls: Literal["ask", "unchanged", "null"] = "ask"
     stored_as_scd_type: Literal[1, 2] = 1
     track_history_column_list: Names | None = None
     track_history_except_column_list: Names = Field(default_factory=list)
