@@ -40,6 +40,7 @@ def layout(folder, content, known=(), **options):
         ("Orders\n\nid,name\nx,a\n", ",", 4),
         ("Orders,\nid,name\n1,a\n", ",", 3),
         ("Orders\nid,name\n1,a\n", ",", 3),
+        ("# Orders\n# March\nid,name\n1,a\n", ",", 4),
         ("Orders,\nMarch,\nid,name\n1,a\n", ",", 4),
         ("Orders\nMarch\n\nid,name\n1,a\n", ",", 5),
         ("Orders, by month\nid;name\n1;a\n2;b\n", ";", 3),

@@ -149,6 +149,8 @@ def _header(name: str, rows: list[_Row], wanted: set[str], is_spaced: Callable[[
 
 def _is_title(above: list[_Row], header: _Row, below: list[_Row], *, is_spaced: bool) -> bool:
     """Whether the lines above a header can't as well be a file of one column, whose later values hold the delimiter."""
+    if all(row.cells[0].startswith("# ") for row in above):
+        return True
     is_apart = header.line > above[-1].end + 1
     has_values = any(_VALUE.fullmatch(cell) for row in below for cell in row.filled)
     if all(len(row.cells) == len(header.cells) for row in above):  # as a spreadsheet pads a title
