@@ -13,6 +13,10 @@ from spark_ice.verify import verify
 BREAKERS = (
     "tests/publish/test_old_expiry.py",
     "tests/maintenance/test_rewrites.py::test_the_checksum_catches_a_rewrite_that_changes_a_value",
+    # Iceberg itself writes wrong bounds for text that is no UTF-8, and a wrong partition for the least int.
+    "tests/operations/test_filters.py::test_a_merge_finds_keys_that_bounds_would_hide[layout2",
+    "tests/operations/test_filters.py::test_a_merge_finds_keys_that_bounds_would_hide[layout3",
+    "tests/operations/test_filters.py::test_the_least_int_is_not_taken_for_its_partition",
 )
 _PASSED = pytest.StashKey[bool]()
 
