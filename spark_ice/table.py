@@ -344,7 +344,7 @@ class Table:
     def undo(self, publish: int | str, *, target: str = MAIN) -> PublishResult:
         """Take back a publish, named by its snapshot id or token, in one commit, and free its token.
 
-        Later commits stay.
+        Later commits stay. If there are none, the branch moves back one snapshot, and the result has no `snapshot_id`.
         """
         return undo.undo(self.handle, publish, target)
 

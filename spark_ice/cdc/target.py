@@ -20,16 +20,7 @@ from spark_ice.iceberg.state import TableState
 from spark_ice.names import find_column, pick_columns, quote
 from spark_ice.operations import definition, evolution
 from spark_ice.records.keys import CDC
-from spark_ice.records.model import Record
-
-
-@dataclass(frozen=True)
-class CdcRecord(Record):
-    """The settings with which a target was begun. Columns go by field id."""
-
-    keys: tuple[int, ...]
-    tracked: tuple[int, ...]
-    deleted_flag: str | None
+from spark_ice.records.model import CdcRecord
 
 
 @dataclass(frozen=True)

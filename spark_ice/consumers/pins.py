@@ -41,7 +41,8 @@ class Consumer(Result):
 class ConsumerRecord(Record):
     """What a source knows of a consumer: the `snapshot` of `ref` that it has seen, and when it did.
 
-    `target` is a derived table's UUID. It keys the record, since each session may have its own name for a catalog.
+    `target` keys the record. For a derived table it is the UUID, since each session may have its own name for a
+    catalog. For a function it is the name, marked if the function writes into a table.
     """
 
     name: str

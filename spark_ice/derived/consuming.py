@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypedDict
 
@@ -62,9 +62,12 @@ def consume(
         raise UsageError("A consumer needs a name. Without into=, its position lives in the source, and is pinned.")
     key = CONSUME_POSITION_PREFIX + name
     receipt = Receipts(into.load(), stage_options.get("target", MAIN)).position(key) if into else None
-    loaded, holder = source.load(), Pin(source, name, FUNCTION, pin_age(pin_for, pin))
+    loaded, holder = source.load(), Pin(source, name, FUNCTION, pin_age(pin_for, pin), target=name)
     state, head = loaded.state, loaded.state.head()
-    record = None if into else ConsumerRecord.find(state.properties, holder.key)
+    record = ConsumerRecord.find(state.properties, holder.key)
+    if into:  # it must not move the position of a consumer without `into`, with which it once shared its key
+        is_own = receipt is not None and record is not None and record.target is None
+        holder, record = replace(holder, target=f"into: {name}", former=(name,) if is_own else ()), None
     stored = receipt.position(key, ConsumedPosition) if receipt else None
     stored = ConsumedPosition(state.uuid, record.snapshot) if record else stored
     start = None if restart or stored is None else _usable(loaded, name, stored)

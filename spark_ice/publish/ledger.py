@@ -74,11 +74,23 @@ class Place:
     unknown_to: int | None = None
 
 
+class Origin(NamedTuple):
+    """The last publish of another branch that a history descends from. Without a `line`, any up to `sequence`."""
+
+    ref: str
+    line: str | None
+    number: int
+    sequence: int
+
+
 @dataclass(frozen=True)
 class Line:
+    """It has `origins` if the branch was made from another, or moved up to one, just before it began."""
+
     after: Place
     first_sequence: int
     last: int
+    origins: tuple[Origin, ...] = ()
 
 
 class Bundle(NamedTuple):
@@ -140,6 +152,7 @@ class Ledger(Record):
     def _to_fields(self) -> Json:
         rows = [[getattr(receipt, key) for key in _ROW] for receipt in self.receipts]
         lines = {name: {**vars(line), "after": vars(line.after)} for name, line in self.lines.items()}
+        lines = {name: {key: item for key, item in line.items() if item != ()} for name, line in lines.items()}
         moved = {"side": self.side, "bundles": self.bundles} if self.bundles else {}
         return {"table": self.table, "lines": lines, "receipts": rows, "trimmed": self.trimmed, **moved}
 
@@ -150,6 +163,14 @@ class Ledger(Record):
             if place.line in self.lines:
                 place = self.lines[place.line].after
         return Path(numbers, place)
+
+    def origins(self, path: Path) -> list[Origin]:
+        """Those of the lines on the path. One of a line that only may be on it does not say where."""
+        found: list[Origin] = []
+        for name, line in self.lines.items():
+            if line.origins and (stands := path.has(Receipt("", name, 1, sequence=line.first_sequence))) is not False:
+                found += (origin if stands else origin._replace(line=None) for origin in line.origins)
+        return found
 
     def knows(self, receipt: Receipt) -> bool:
         """Whether that publish was entered here."""
@@ -165,10 +186,11 @@ class Ledger(Record):
             return after.line, after.number + 1
         return new_line, 1
 
-    def adding(self, receipt: Receipt, after: Place) -> Ledger:
+    def adding(self, receipt: Receipt, after: Place, origins: tuple[Origin, ...] = ()) -> Ledger:
         """The ledger with one more receipt, and without the tokens and positions that are no longer needed."""
         bundles = tuple(bundle for bundle in self.bundles if bundle.until > receipt.timestamp_ms)
-        receipts = _with_live_tokens((*self.receipts, receipt), receipt.timestamp_ms, after_live=bool(bundles))
+        has_older = bool(bundles or origins or self.origins(self.path(after)))
+        receipts = _with_live_tokens((*self.receipts, receipt), receipt.timestamp_ms, after_live=has_older)
         seen: Counter[str] = Counter()
         trimmed = dict(self.trimmed)
         for at, old in reversed([item for item in enumerate(receipts) if item[1].positions]):
@@ -178,9 +200,9 @@ class Ledger(Record):
             for name in old.positions.keys() - positions.keys():
                 trimmed[name] = min(old.sequence, trimmed.get(name, old.sequence))
             receipts[at] = replace(old, positions=positions)
-        line = self.lines.get(receipt.line) or Line(after, receipt.sequence, 0)
+        line = self.lines.get(receipt.line) or Line(after, receipt.sequence, 0, origins)
         # Old tokens stand only by the lines that lead to them, however many rollbacks ago those began.
-        has_tokens = bundles or any(old.tokens for old in receipts)
+        has_tokens = has_older or any(old.tokens for old in receipts)
         needed = {*list(self.lines)[-_KEPT_LINES:], *(self.path(after).numbers if has_tokens else ())} - {receipt.line}
         lines = {name: old for name, old in self.lines.items() if name in needed}
         lines[receipt.line] = replace(line, last=receipt.number)

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from spark_ice.errors import ReceiptUnprovable
 from spark_ice.iceberg.state import MAIN, Snapshot, TableState, now_ms
 from spark_ice.publish.archive import Owner, archived, relieved
-from spark_ice.publish.ledger import Ledger, Path, Place, Receipt
+from spark_ice.publish.ledger import Ledger, Origin, Path, Place, Receipt
 from spark_ice.records import keys
 from spark_ice.records.model import digest
 
@@ -61,17 +61,15 @@ class Receipts:
 
     def position(self, name: str) -> Receipt | None:
         """The latest standing publish that recorded this position; the value is `receipt.positions[name]`."""
-        found = self._newest_position(name)
-        if found is None and name in self.ledger.trimmed:
-            place, anchor, _ = self._located
-            if anchor is not None and name in anchor.positions:
-                found = anchor
-            never = place == Place() or (anchor is not None and anchor.sequence < self.ledger.trimmed[name])
-            if found is None and not never:
-                raise self._unprovable(position=name)
-        return (
-            found if found and found.positions[name] is not None else None
-        )  # None is what an undo leaves of a first value
+        receipts = map(Receipt.of, self.state.ancestors(self._head))
+        if (found := next((one for one in receipts if one and name in one.positions), None)) is None:
+            found = self._entered_position(name)
+            for origin, other in self._inherited.items():
+                if found is None or found.sequence < origin.sequence:
+                    both = filter(None, (found, other._entered_position(name)))
+                    found = max(both, key=lambda receipt: receipt.sequence, default=None)
+        # None is what an undo leaves of a first value.
+        return found if found and found.positions[name] is not None else None
 
     def position_names(self) -> list[str]:
         return sorted({name for receipt in self.ledger.receipts for name in receipt.positions})
@@ -85,22 +83,23 @@ class Receipts:
 
     def next(self, tokens: Mapping[str, int], positions: Mapping[str, Any]) -> Receipt:
         """The receipt for a commit on top of the branch's head."""
-        line, number = self.ledger.next_place(self._located[0], uuid.uuid4().hex[:8])
+        after = Place() if self._new_origins else self._located[0]
+        line, number = self.ledger.next_place(after, uuid.uuid4().hex[:8])
         return Receipt(self.ref, line, number, tokens, positions)
 
     def properties(self, receipt: Receipt, snapshot: Snapshot) -> dict[str, str]:
         """What must be committed together with the snapshot that carries `receipt`. May write to the side table."""
-        ledger = self.ledger.adding(receipt.at(snapshot), self._located[0])
+        ledger = self.ledger.adding(receipt.at(snapshot), self._located[0], self._new_origins)
         return {keys.LEDGER_PREFIX + self.ref: relieved(self._table, ledger).text()}
 
     def _uses(self, names: Mapping[str, str]) -> dict[str, Receipt]:
         """`names` has each digest that is sought, and what errors call it."""
         now, newest = now_ms(), dict[str, Receipt]()
         try:
-            for receipt, is_ancestor in self._mentions(names.keys()) if names else ():
+            for receipt, vouching in self._mentions(names.keys()) if names else ():
                 live = (key for key, until in receipt.tokens.items() if key in names and not 0 < until <= now)
                 if undecided := [key for key in live if key not in newest]:
-                    if (stands := is_ancestor or self._path.has(receipt)) is None:
+                    if (stands := vouching is None or vouching._path.has(receipt)) is None:
                         raise self._unprovable(token=names[undecided[0]])
                     newest |= dict.fromkeys(undecided if stands else (), receipt)
                 if len(newest) == len(names):
@@ -110,8 +109,11 @@ class Receipts:
             raise
         return {key: receipt for key, receipt in newest.items() if receipt.tokens[key]}
 
-    def _mentions(self, digests: Collection[str]) -> Iterator[tuple[Receipt, bool]]:
-        """The receipts that may have these tokens, newest first, and whether each is among the retained ancestors."""
+    def _mentions(self, digests: Collection[str]) -> Iterator[tuple[Receipt, Receipts | None]]:
+        """The receipts that may have these tokens, newest first, each with whose path says if it stands.
+
+        A retained ancestor needs none.
+        """
         entered: dict[str, dict[int, Receipt]] = {}
 
         def entries(ledger: Ledger, ref: str) -> dict[int, Receipt]:
@@ -127,9 +129,10 @@ class Receipts:
                 if receipt and receipt.unlisted:
                     receipt = entries(self._ledger_of(receipt), receipt.ref).get(snapshot.id)
                 if receipt:
-                    yield receipt, True
-        for receipt in reversed(entries(self.ledger, self.ref).values()):
-            yield receipt, False
+                    yield receipt, None
+        owners = (self, *self._inherited.values())
+        listed = [(receipt, one) for one in owners for receipt in reversed(entries(one.ledger, one.ref).values())]
+        yield from sorted(listed, key=lambda entry: -entry[0].sequence)
 
     def _ledger_of(self, receipt: Receipt) -> Ledger:
         """The one that has the tokens which this receipt does not list. A branch may have begun on another."""
@@ -142,16 +145,19 @@ class Receipts:
             )
         return ledger
 
-    def _newest_position(self, name: str) -> Receipt | None:
-        for snapshot in self.state.ancestors(self._head):
-            if (receipt := Receipt.of(snapshot)) and name in receipt.positions:
-                return receipt
+    def _entered_position(self, name: str) -> Receipt | None:
         for receipt in reversed(self.ledger.receipts):
             if name in receipt.positions:
                 if (stands := self._path.has(receipt)) is None:
                     raise self._unprovable(position=name)
                 if stands:
                     return receipt
+        if name in self.ledger.trimmed:
+            place, anchor, _ = self._located
+            if anchor is not None and name in anchor.positions:
+                return anchor
+            if place != Place() and (anchor is None or anchor.sequence >= self.ledger.trimmed[name]):
+                raise self._unprovable(position=name)
         return None
 
     def _unprovable(self, token: str | None = None, position: str | None = None) -> ReceiptUnprovable:
@@ -163,6 +169,45 @@ class Receipts:
             token=token,
             position=position,
         )
+
+    @cached_property
+    def _new_origins(self) -> tuple[Origin, ...]:
+        """What the head has come to descend from on other branches since this branch's own last publish."""
+        _, anchor, commits = self._located
+        for snapshot in self.state.ancestors(self._head) if commits is None else reversed(commits):
+            if receipt := Receipt.of(snapshot):
+                return (Origin(receipt.ref, receipt.line, receipt.number, receipt.sequence),)
+        found = []
+        for ref in self._other_refs if anchor is None else ():
+            other = Receipts(self._table, ref)
+            other._head = self._head
+            place, last, _ = other._located
+            if last is not None:
+                found.append(Origin(ref, last.line, last.number, last.sequence))
+            elif place.unknown_to is not None and self.ref != MAIN:  # main seldom comes from a branch
+                found.append(Origin(ref, None, 0, place.unknown_to))
+        return tuple(found)
+
+    @cached_property
+    def _other_refs(self) -> list[str]:
+        ledgers = (key for key in self.state.properties if key.startswith(keys.LEDGER_PREFIX))
+        return sorted({key.removeprefix(keys.LEDGER_PREFIX) for key in ledgers} - {self.ref})
+
+    @cached_property
+    def _inherited(self) -> dict[Origin, Receipts]:
+        """The other branches' receipts as they stood where this history left them, newest first."""
+        found: dict[Origin, Receipts] = {}
+        origins = [*self._new_origins, *self.ledger.origins(self._path)] if self._other_refs else []
+        while origins:
+            if (origin := origins.pop()) not in found:
+                other = found[origin] = Receipts(self._table, origin.ref)
+                if origin.line is None:
+                    other._located = Place(unknown_to=origin.sequence), None, None
+                else:
+                    anchor = Receipt(origin.ref, origin.line, origin.number, sequence=origin.sequence)
+                    other._located = Place(origin.line, origin.number), anchor, None
+                origins += other.ledger.origins(other._path)
+        return dict(sorted(found.items(), key=lambda item: -item[0].sequence))
 
     @cached_property
     def _path(self) -> Path:

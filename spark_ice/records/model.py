@@ -110,6 +110,15 @@ class Ownership(Record):
     """Says only that the kit made a side table."""
 
 
+@dataclasses.dataclass(frozen=True)
+class CdcRecord(Record):
+    """The settings with which a target of CDC was begun. Columns go by field id."""
+
+    keys: tuple[int, ...]
+    tracked: tuple[int, ...]
+    deleted_flag: str | None
+
+
 def validated(model: type[Model], fields: Mapping[str, object]) -> Model:
     """A dataclass from its JSON, with the types that it declares. Keys that it does not know are passed over."""
     kind: type = model

@@ -142,6 +142,8 @@ class Publisher:
         snapshot = edit.draft.snapshot.id if edit.draft else loaded.state.head(self.record.branch.target)
         written = self.record.written_ms
         delay = None if written is None else dt.timedelta(milliseconds=now_ms() - written)
+        if self.side and edit.draft:
+            self.side.settle(edit.draft.snapshot)
         return self.result(published=True, snapshot_id=snapshot, delay=delay)
 
     def discard(self) -> None:
@@ -247,7 +249,7 @@ class Publisher:
             self._refuse(f"a ref named {record.tag!r} was made meanwhile")
         who = (record.branch.id, record.name, record.owner, record.tokens[:20])
         restored = record.restores or Restored(dict.fromkeys(record.revokes, 0), {})
-        filed = self.side.filed() if self.side and record.quarantined else restored.quarantine
+        filed = self.side.filed(sum(record.quarantined)) if self.side else restored.quarantine
         note = PublishNote(*who, record.written_ms, record.report, sum(record.quarantined), filed)
         tokens = {digest(token): min(FOREVER_MS, now_ms() + record.token_span_ms) for token in record.tokens}
         positions = {record.position.name: record.position.value} if record.position else restored.positions

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -16,7 +17,7 @@ from spark_ice.changes import SIGN
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.session import view
 from spark_ice.errors import UsageError
-from spark_ice.iceberg.state import now_ms
+from spark_ice.iceberg.state import Snapshot, now_ms
 from spark_ice.names import expression, literal, same_keys
 from spark_ice.operations import definition, writes
 from spark_ice.operations.writes import Destination
@@ -24,7 +25,7 @@ from spark_ice.publish.branch import Branch
 from spark_ice.records.keys import QUARANTINE
 from spark_ice.records.model import Ownership, digest
 from spark_ice.wap.options import Quarantine
-from spark_ice.wap.record import Quarantined, StageRecord
+from spark_ice.wap.record import PublishNote, Quarantined, StageRecord
 from spark_ice.wap.row_delta import apply_rows
 from spark_ice.wap.workspace import Workspace
 
@@ -43,6 +44,20 @@ def quarantine_table(table: TableHandle, name: str | None) -> TableHandle:
 def batch_name(table: TableHandle, target: str, work: str) -> str:
     """Each filed row and the publish's snapshot repeat it, so the text of many tokens is cut short."""
     return f"{table.name} {target}: {work if len(work) <= _LONGEST_WORK else f'{work[:100]}... {digest(work)}'}"
+
+
+def clear_replaced(side: TableHandle, filed: Quarantined, open_stage: OpenStage) -> None:
+    """A consumer that starts over judges every row anew, so once it has published, its earlier rejects go."""
+    if filed.replaces is not None:
+        earlier = f"startswith({BATCH}, {literal(filed.replaces)}) AND {BATCH} <> {literal(filed.batch)}"
+        where = f"{earlier} AND _ice_at < timestamp_millis({filed.until_ms})"
+        _delete(side, where, partial(open_stage, token=filed.replacing_token))
+
+
+def _delete(side: TableHandle, where: str, open_stage: OpenStage) -> None:
+    if side.find() and side.engine.rows(f"SELECT 1 FROM {side.name.sql} WHERE {where} LIMIT 1"):
+        with open_stage(side) as stage:
+            stage.delete(where)
 
 
 class SideTable:
@@ -74,31 +89,28 @@ class SideTable:
             stage.delete(self._from(round_number))
             stage.append(filed, evolve=True)
 
-    def filed(self) -> Quarantined:
-        return Quarantined(self.policy.table, self._batch, self._since_ms(), now_ms() + 1)
+    def filed(self, rows: int) -> Quarantined | None:
+        """None if the publish changes nothing in the side table."""
+        position, replaces = self._record.position, None
+        if position and position.starts_over:
+            replaces = batch_name(self._source, self._record.branch.target, f"{position.name} after ")
+        span, place = (self._since_ms(), now_ms() + 1), self.table.name.parts[1:]
+        filed = Quarantined(self.policy.table, self._batch, *span, place=place, replaces=replaces)
+        return filed if rows or replaces else None
 
     def withdraw(self) -> None:
         """Remove the rows of a stage that is gone unpublished. Those filed under a token wait for its rerun."""
         record = self._record
         if not (record.tokens or record.position or record.published_as(self._source.load().state)):
-            self._delete(self._from(0))
+            self.clear_from(0)
 
     def clear_from(self, round_number: int) -> None:
-        """Remove what an earlier run of this batch quarantined and this run did not.
+        """Remove what an earlier run of this batch quarantined and this run did not."""
+        _delete(self.table, self._from(round_number), self._open)
 
-        A consumer that starts over judges every row anew, so what its earlier batches quarantined goes too.
-        """
-        stale, position = self._from(round_number), self._record.position
-        if position and position.starts_over:
-            earlier = literal(batch_name(self._source, self._record.branch.target, f"{position.name} after "))
-            stale = f"({stale}) OR (startswith({BATCH}, {earlier}) AND {BATCH} <> {literal(self._batch)})"
-        self._delete(stale)
-
-    def _delete(self, stale: str) -> None:
-        found = self.table.find()
-        if found and self.table.engine.rows(f"SELECT 1 FROM {self.table.name.sql} WHERE {stale} LIMIT 1"):
-            with self._open(self.table) as stage:
-                stage.delete(stale)
+    def settle(self, published: Snapshot) -> None:
+        if (note := PublishNote.of(published)) and note.quarantine:
+            clear_replaced(self.table, note.quarantine, self._open)
 
     def _from(self, round_number: int) -> str:
         since = f"timestamp_millis({self._since_ms()})"

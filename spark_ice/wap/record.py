@@ -54,7 +54,8 @@ def settings_digest(settings: Mapping[str, str]) -> str:
 class Quarantined:
     """Where a publish's rejected rows lie: under `batch`, within that time, in `table` (None: the default one).
 
-    On the undo of a publish, `withdrawn` is that publish's snapshot.
+    On the undo of a publish, `withdrawn` is that publish's snapshot. `place` is the namespace and name that the side
+    table had. A consumer that starts over `replaces` the rows of earlier batches whose names begin so.
     """
 
     table: str | None
@@ -62,6 +63,12 @@ class Quarantined:
     since_ms: int
     until_ms: int
     withdrawn: int | None = None
+    place: tuple[str, ...] = ()
+    replaces: str | None = None
+
+    @property
+    def replacing_token(self) -> str:
+        return f"replace {digest(self.batch)} {self.until_ms}"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -9,16 +10,18 @@ from spark_ice.changes import SIGN, ChangeSet
 from spark_ice.common.retry import lost_race, retrying
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.engine.rowsql import row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import CommitConflict, PublishConflict, SnapshotNotFound, SparkIceError, UsageError
-from spark_ice.iceberg.state import MAIN, Snapshot
-from spark_ice.names import literal, quote_all
+from spark_ice.iceberg.state import MAIN, Snapshot, TableState
+from spark_ice.names import TableName, literal, quote_all, same_keys
 from spark_ice.operations.writes import Destination
 from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
 from spark_ice.records import keys
+from spark_ice.records.model import CdcRecord
 from spark_ice.wap.once import write_once
-from spark_ice.wap.quarantine import BATCH, batch_name, quarantine_table
+from spark_ice.wap.quarantine import BATCH, batch_name, clear_replaced, quarantine_table
 from spark_ice.wap.record import PublishNote, Quarantined, Restored, Step
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.row_delta import apply_rows
@@ -63,9 +66,9 @@ def _undo(table: TableHandle, loaded: LoadedTable, snapshot: Snapshot, target: s
     if snapshot.id == state.head(target) and snapshot.parent is not None:
         loaded.commit(Edit(refs={target: replace(state.refs[target], snapshot_id=snapshot.parent)}))
         table.engine.refresh_cached(table.name)
-        return PublishResult(str(table.name), target, True, snapshot.parent)
-    if done := Receipts(loaded, target).token(token):
-        return PublishResult(str(table.name), target, False, done.snapshot_id, already_published=True)
+        return PublishResult(str(table.name), target, True)  # the parent's id would name another publish
+    if done := _standing_undos(state, snapshot, target).get(snapshot.id):
+        return PublishResult(str(table.name), target, False, done, already_published=True)
     filed = _filed(table, snapshot, target)
     filed = filed and replace(filed, withdrawn=snapshot.id if filed.withdrawn is None else None)
     restored = Restored(_tokens(loaded, snapshot, target), _positions(loaded, snapshot, target), filed)
@@ -73,6 +76,8 @@ def _undo(table: TableHandle, loaded: LoadedTable, snapshot: Snapshot, target: s
 
         def revert(to: Destination) -> None:
             inverse = f"SELECT {quote_all(state.columns)}, -{SIGN} AS {SIGN} FROM {view('rows')}"
+            if not changes.files.only_adds:
+                _refuse_taken_keys(to, changes, snapshot)
             apply_rows(to, table.engine.sql(inverse, {"rows": changes.net()}))
 
         def write(stage: Stage) -> None:
@@ -86,6 +91,40 @@ def _undo(table: TableHandle, loaded: LoadedTable, snapshot: Snapshot, target: s
         # What is put back was decided on this head, so a position that moves meanwhile means planning again.
         follows: Literal["retry", "fail"] = "fail" if restored.positions else "retry"
         return write_once(table, write, target=target, token=token, on_failure="discard", on_conflict=follows)
+
+
+def _undone_by(snapshot: Snapshot) -> int | None:
+    note = PublishNote.of(snapshot)
+    found = note and len(note.tokens) == 1 and re.fullmatch(r"undo (-?\d+)", note.tokens[0])
+    return int(found[1]) if found else None
+
+
+def _standing_undos(state: TableState, since: Snapshot, target: str) -> dict[int, int]:
+    """Each undone snapshot and its undo, unless that was undone in turn. History tells this for longer than a token."""
+    undos: dict[int, int] = {}
+    for later in reversed(state.between(since.id, state.head(target)) or []):
+        if later.id not in undos and (undone := _undone_by(later)) is not None:
+            undos[undone] = later.id
+    return undos
+
+
+def _refuse_taken_keys(to: Destination, undone: ChangeSet, snapshot: Snapshot) -> None:
+    """A row that comes back must not meet a later one with its key."""
+    state = to.table.state
+    captured = CdcRecord.find(state.properties, keys.CDC)
+    columns = [f["name"] for f in state.fields if f["id"] in captured.keys] if captured else state.identifier_columns
+    if not columns:
+        return
+    with ChangeSet(to.engine, to.table, snapshot.id, state.head(to.branch)) as later:
+        back, new = (f"(SELECT * FROM {view(name)} WHERE {SIGN} {test})" for name, test in (("a", "< 0"), ("b", "> 0")))
+        both = f"{back} back LEFT SEMI JOIN {new} later ON {same_keys(columns, 'back', 'later')}"
+        taken = to.engine.rows(f"SELECT {row_text(columns)} FROM {both} LIMIT 1", {"a": undone.net(), "b": later.net()})
+    if taken:
+        raise PublishConflict(
+            f"Undoing snapshot {snapshot.id} of {to.table.name} would bring back a row with the key {taken[0][0]},"
+            " which a later commit has written anew. Nothing was changed. Undo the later one first.",
+            table=to.table.name,
+        )
 
 
 def _tokens(loaded: LoadedTable, snapshot: Snapshot, target: str) -> dict[str, int]:
@@ -124,6 +163,12 @@ def _positions(loaded: LoadedTable, snapshot: Snapshot, target: str) -> dict[str
                 " or roll the table back and apply the right events again.",
                 table=loaded.name,
             )
+        elif before != value and _undone_by(snapshot) is not None:
+            raise PublishConflict(
+                f"Snapshot {snapshot.id} of {loaded.name} took back the position {name!r}, which has moved on since, so"
+                " undoing it would give that work twice. Nothing was changed. Undo the later ones first.",
+                table=loaded.name,
+            )
     return positions
 
 
@@ -142,12 +187,17 @@ def _filed(table: TableHandle, snapshot: Snapshot, target: str) -> Quarantined |
 
 def _undo_quarantine(table: TableHandle, filed: Quarantined, undone: Snapshot) -> None:
     """This follows the table's own commit, so a crash between the two leaves rows too many there, and loses none."""
-    side = quarantine_table(table, filed.table)
-    if (found := side.find()) is None:
+    places = [quarantine_table(table, filed.table)]
+    if filed.table is None and filed.place:  # the table may have been renamed, with its quarantine or without
+        places.insert(0, TableHandle(table.engine, TableName(table.name.catalog, filed.place[:-1], filed.place[-1])))
+    if (side := next((place for place in places if place.find()), None)) is None:
         return
     if filed.withdrawn is None:
         when = f"_ice_at BETWEEN timestamp_millis({filed.since_ms}) AND timestamp_millis({filed.until_ms})"
         where = f"{BATCH} = {literal(filed.batch)} AND {when}"
         write_once(side, lambda stage: stage.delete(where), token=f"withdraw {undone.id}")
-    elif Receipts(found).token(token := f"withdraw {filed.withdrawn}"):
+    else:
+        clear_replaced(side, filed, Stage)
+    token = filed.replacing_token if filed.withdrawn is None else f"withdraw {filed.withdrawn}"
+    if Receipts(side.load()).token(token):
         undo(side, token)

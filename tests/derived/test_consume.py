@@ -47,3 +47,14 @@ def test_what_a_function_writes_into_a_table_lands_once_or_it_stops(lake, spark,
         run()
     log.delete("true")
     assert run(restart=True).mode == "full" and ids(log) == [1, 2, 3, 4]
+
+
+def test_one_name_with_and_without_into_is_two_consumers(lake, spark, ns):
+    source, copy, seen = lake.create_table(f"{ns}.source", "id long"), lake.create_table(f"{ns}.copy", "id long"), []
+    for key in (1, 2):
+        source.append(spark.range(key, key + 1))
+        source.consume("etl", lambda new, stage: stage.append(new.select("id")), into=copy)
+        source.consume("etl", lambda new: seen.extend(row.id for row in new.collect()))
+    assert seen == ids(copy) == [1, 2] and len(source.consumers()) == 2
+    source.release("etl")
+    assert source.consumers() == []

@@ -32,12 +32,15 @@ class Table:
     def __init__(self, keeps_old_metadata):
         self.keeps_old_metadata = keeps_old_metadata
         self.snapshots, self.properties, self.head, self.files, self.count = [], {}, None, {}, 0
+        self.ref, self.others = "main", {}
         self.truth, self.side, self.now = {None: {}}, Side(), now_ms()
         self.save()
 
     def save(self):
         log = [{"metadata-file": name} for name in self.files]
-        raw = {"table-uuid": "u", "location": "l", "format-version": 2, "current-snapshot-id": self.head}
+        heads = {**self.others, self.ref: self.head}
+        raw = {"table-uuid": "u", "location": "l", "format-version": 2, "current-snapshot-id": heads["main"]}
+        raw |= {"refs": {name: {"snapshot-id": at, "type": "branch"} for name, at in heads.items() if at}}
         raw |= {"snapshots": list(self.snapshots), "properties": dict(self.properties), "metadata-log": log}
         self.state = self.files[f"v{len(log)}"] = TableState(raw, f"v{len(log)}")
 
@@ -53,6 +56,11 @@ class Table:
     def side_table(self, parts, columns):
         return self.side
 
+    def switch(self, ref):
+        self.others[self.ref] = self.head
+        self.ref, self.head = ref, self.others.pop(ref, self.others["main"])
+        self.save()
+
     def commit(self, token=None, position=None, *, tokens=None, lands=True):
         """`tokens` gives each its end, or 0 to revoke it."""
         self.count += 1
@@ -60,7 +68,7 @@ class Table:
         raw |= {"timestamp-ms": self.now, "summary": {}}
         ends, properties = {token: 2**62} if token else tokens or {}, {}
         if ends or position:
-            receipts, positions = Receipts(self), {position: self.count} if position else {}
+            receipts, positions = Receipts(self, self.ref), {position: self.count} if position else {}
             receipt = receipts.next({digest(name): end for name, end in ends.items()}, positions)
             raw["summary"] = receipt.summary()
             properties = receipts.properties(receipt, Snapshot.parse(raw))
@@ -104,6 +112,40 @@ def test_an_answer_is_right_or_refused_never_guessed(keeps_old_metadata):
                     assert (found and found.snapshot_id) == table.truth[table.head].get(name), (seed, name)
     assert refused < answered * (0.02 if keeps_old_metadata else 0.25)
     assert refused or keeps_old_metadata
+
+
+@pytest.mark.parametrize("keeps_old_metadata", [True, False])
+def test_a_branch_keeps_what_it_inherited_when_the_snapshots_expire(keeps_old_metadata):
+    answered = refused = 0
+    for seed in range(100):
+        chance, table = random.Random(seed), Table(keeps_old_metadata)
+        table.commit()
+        for _ in range(40):
+            table.switch(chance.choice(["main", "main", "qa", "dev"]))
+            step = chance.choice(["token", "token", "revoke", "position", "foreign", "move", "expire"])
+            if step in ("token", "revoke"):
+                table.commit(tokens={f"token{chance.randrange(4)}": 2**62 * (step == "token")})
+            elif step == "move":  # a branch is made anew from another, and then published to
+                table.head = chance.choice([table.head, *table.others.values()])
+                table.save()
+                table.commit(position="other")
+            elif step == "expire":
+                heads = {table.head, *table.others.values()}
+                table.snapshots = [s for s in table.snapshots if s["snapshot-id"] in heads or chance.random() < 0.2]
+                table.save()
+            else:
+                table.commit(position="position" if step == "position" else None)
+            receipts, truth = Receipts(table, table.ref), table.truth[table.head]
+            for name in ("token0", "token1", "token2", "position"):
+                try:
+                    found = receipts.position(name) if name == "position" else receipts.token(name)
+                except ice.ReceiptUnprovable:
+                    refused += 1
+                else:
+                    answered += 1
+                    at, end = (truth.get(name), 1) if name == "position" else truth.get(name, (None, 0))
+                    assert (found and found.snapshot_id) == (at if end else None), (seed, name)
+    assert refused < answered * (0.02 if keeps_old_metadata else 0.25)
 
 
 @pytest.mark.parametrize("keeps_old_metadata", [True, False])

@@ -167,7 +167,8 @@ def undo(
         raise UsageError("Pass --snapshot or --token.")
     with _table(table, profile, warehouse, as_json) as found:
         result = found.undo(str(token) if snapshot is None else snapshot, target=target)
-    print_json(result) if as_json else _print_lines(f"Undone. {result.table} is at snapshot {result.snapshot_id}.")
+        head = found.handle.load().state.head(target)
+    print_json(result) if as_json else _print_lines(f"Undone. {result.table} is at snapshot {head}.")
 
 
 def _stages(table: str, profile: str | None, warehouse: Path | None) -> list[StageInfo]:
