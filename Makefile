@@ -9,9 +9,11 @@ TOGETHER := --no-print-directory --keep-going --jobs=2 --output-sync=target
 SCALE ?= 1
 FAULTS ?= 100
 FENCE ?= on
+SEED ?= 1
+OPERATIONS ?= 1200
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test test-all test-fast test-stack test-local lint docs bench soak
+.PHONY: help setup demo test test-all test-fast test-stack test-local generate lint docs bench soak
 .PRECIOUS: .venv/has-% .venv/spark-%
 
 help: ## List the targets
@@ -40,6 +42,9 @@ test-local: .venv/has-dev
 
 test-spark-%: .venv/has-dev .venv/spark-%
 	PYTHONPATH=$(CURDIR)/.venv/spark-$* $(PYTEST) -m "core and not process" --ignore tests/stack
+
+generate: .venv/has-dev ## Run each generator of random calls at length (SEED=1 OPERATIONS=1200)
+	SPARK_ICE_SEED=$(SEED) SPARK_ICE_OPERATIONS=$(OPERATIONS) $(BIN)/python -m pytest -q -s --timeout=0 tests/generators
 
 lint: .venv/has-dev ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check

@@ -160,18 +160,29 @@ class Machine:
         before, version = self.history[standing[token] - 1], self.history[standing[token]]
         added, is_head = version.rows - before.rows, version.snapshot == self.now.snapshot and before.snapshot
         try:
-            self.table.undo(token)
+            undone = self.table.undo(token).snapshot_id
         except ice.SnapshotNotFound:
             assert self.has_expired
         except ice.PublishConflict:
             assert added - self.now.rows
         else:
             assert not added - self.now.rows
-            self.rejects.pop(token, None)
+            rejects = {token: self.rejects.pop(token)} if token in self.rejects else {}
             if is_head and self.table.snapshot_id == before.snapshot:
                 del self.history[standing[token] :]
             else:
                 self.note(self.now.rows - added + (before.rows - version.rows), freed=token)
+                if self.chance.random() < 0.3:
+                    self.redo(undone, token, version.rows, before.rows)
+                    self.rejects |= rejects
+
+    def redo(self, undone, token, after, before):
+        """Undo an undo, from behind another writer's row."""
+        self.log.append(("redo", row := (next(self.numbers), 0)))
+        self.spark.sql(f"INSERT INTO {self.name} (id, {self.column}) VALUES {row}")
+        self.note(self.now.rows + Counter([row]))
+        self.table.undo(undone)
+        self.note(self.now.rows - (before - after) + (after - before), token)
 
     def rollback(self):
         at = max(0, len(self.history) - self.chance.randint(2, 4))
