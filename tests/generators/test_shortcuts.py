@@ -3,123 +3,30 @@
 The model knows a value only by its rank. Tables are read whole and without a filter, so no shortcut judges another.
 """
 
-import itertools
-import operator
 import os
-import random
 from collections import Counter, defaultdict
-from typing import NamedTuple
 
 from spark_ice import audits
-from tests.generators.column_types import TYPES
-from tests.support import MODES, bag, compact, java_table
+from tests.generators.typed_table import TypedTable
+from tests.support import compact
 
 SEED, OPERATIONS = int(os.environ.get("SPARK_ICE_SEED", 1)), int(os.environ.get("SPARK_ICE_OPERATIONS", 20))
 CALLS = Counter(merge=2, audit=3, delete=2, update=1, overwrite=1, replay=1, undo=1)
 CALLS += Counter(changes=1, replicate=3, summarize=3, capture=2)
-COMPARISONS = {"=": operator.eq, "<>": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
 
 
-class Value(NamedTuple):
-    rank: int | None
-    sql: str
-    shown: str | None
-
-
-class Game:
-    """One table of (id, v, k), where `k` has the type under test. `rows` maps each id to its (v, k)."""
-
+class Game(TypedTable):
     def __init__(self, lake, ns, seed):
-        self.lake, self.spark, self.chance, self.name = lake, lake.spark, random.Random(seed), f"{ns}.t{seed}"
-        # Any 60 seeds in a row give each of the 20 types in each format. The first is text in ORC.
-        self.label = list(TYPES)[(seed + 9) % len(TYPES)]
-        self.type = kind = TYPES[self.label]
-        self.layout = {
-            "file_format": kind.formats[seed % len(kind.formats)],
-            **self.chance.choice(list(MODES.values())),
-            **({"format_version": 3} if kind.sql == "variant" else {}),
-        }
-        self.partition = self.chance.choice([(), *kind.partitions]) if self.chance.random() < 0.6 else ()
-        self.keys = ["k", "id"] if kind.is_ordered else ["id"]
-        ranked = [(rank, sql) for rank, level in enumerate(kind.levels) for sql in level]
-        shown = self.spark.sql(f"SELECT {', '.join(kind.shown.format(sql) for _, sql in ranked)}").first()
-        self.constants = [Value(rank, sql, text) for (rank, sql), text in zip(ranked, shown, strict=True)]
-        self.values = [*self.constants, Value(None, f"CAST(NULL AS {kind.sql})", None)]
-        self.ranks = {value.shown: value.rank for value in self.values}
-        self.ids, self.rows, self.events, self.log = itertools.count(), {}, {}, []
+        super().__init__(lake, ns, seed)
+        self.events, self.keys = {}, ["k", "id"] if self.type.is_ordered else ["id"]
         self.filters = [self.condition() if self.chance.random() < 0.7 else (None, lambda *_: True) for _ in range(2)]
-        self.by_value = kind.is_ordered and self.chance.random() < 0.6
+        self.by_value = self.type.is_ordered and self.chance.random() < 0.6
 
     def begin(self):
         self.table = self.create(self.name, self.partition)
         self.insert()
         self.insert()
         self.versions = [(self.table.snapshot_id, self.shown(self.rows))]
-
-    def create(self, name, partition=()):
-        own = "" if self.type.iceberg else f", k {self.type.sql}"
-        table = self.lake.create_table(name, f"id int, v int{own}", partition_by=partition, **self.layout)
-        if self.type.iceberg:
-            kind = self.type.iceberg(self.spark._jvm.org.apache.iceberg.types.Types)
-            java_table(self.spark, table).updateSchema().addColumn("k", kind).commit()
-        return table
-
-    def new_rows(self, most=3):
-        return {next(self.ids): self.cells() for _ in range(self.chance.randint(1, most))}
-
-    def cells(self):
-        return self.chance.randrange(5), self.chance.choice(self.values)
-
-    def query(self, rows):
-        text = ", ".join(f"({id}, {v}, {k.sql})" for id, (v, k) in rows.items())
-        self.log.append(str({id: (v, k.sql[:60]) for id, (v, k) in rows.items()}))
-        return f"SELECT /*+ COALESCE(1) */ * FROM VALUES {text} t(id, v, k)"
-
-    def condition(self, depth=2):
-        """SQL, and a function of (v, k) that gives its value: True, False or None."""
-        shape = self.chance.choice(["NOT", "AND", "OR", "k", "k", "k", "k", "list", "null", "v"][0 if depth else 3 :])
-        if shape == "NOT":
-            text, test = self.condition(depth - 1)
-            return f"NOT ({text})", lambda *row: {True: False, False: True}.get(test(*row))
-        if shape in ("AND", "OR"):
-            (one, first), (other, second), wins = self.condition(depth - 1), self.condition(depth - 1), shape == "OR"
-
-            def both(*row):
-                found = (first(*row), second(*row))
-                return wins if wins in found else None if None in found else not wins
-
-            return f"({one}) {shape} ({other})", both
-        if shape == "null":
-            return "k IS NULL", lambda v, k: k.rank is None
-        if shape == "v" or not self.type.is_ordered:
-            limit = self.chance.randrange(4)
-            return f"v > {limit}", lambda v, k: v > limit
-        if shape == "list":
-            listed = self.chance.choices(self.constants, k=2)
-            ranks = {value.rank for value in listed}
-            text = f"k IN ({', '.join(value.sql for value in listed)})"
-            return text, lambda v, k: None if k.rank is None else k.rank in ranks
-        sign, value = self.chance.choice([*COMPARISONS, "<=>"]), self.chance.choice(self.constants)
-        if sign == "<=>":
-            return f"k <=> {value.sql}", lambda v, k: k.rank == value.rank
-        return f"k {sign} {value.sql}", lambda v, k: None if k.rank is None else COMPARISONS[sign](k.rank, value.rank)
-
-    def where(self):
-        text, test = self.condition()
-        self.log.append(text[:300])
-        return text, test
-
-    def shown(self, rows):
-        return Counter((id, v, k.shown) for id, (v, k) in rows.items())
-
-    def read(self, rows, *more):
-        return bag(rows.selectExpr("id", "v", self.type.shown.format("k"), *more))
-
-    def insert(self):
-        """Another writer's."""
-        rows = self.new_rows(4)
-        self.spark.sql(f"INSERT INTO {self.name} {self.query(rows)}")
-        self.rows |= rows
 
     def upserts(self):
         known = self.chance.sample(sorted(self.rows), min(len(self.rows), self.chance.randint(1, 2)))
@@ -252,15 +159,13 @@ class Game:
 def test_every_shortcut_gives_what_the_model_does(lake, ns):
     failures, done, each = [], 0, CALLS.total()
     for first in range(0, OPERATIONS, each):
-        game = Game(lake, ns, seed := SEED + first // each)
+        game = Game(lake, ns, SEED + first // each)
         try:
             game.begin()
             for call in game.chance.sample(list(CALLS.elements()), each)[: OPERATIONS - first]:
                 done += 1
                 game.play(call)
         except Exception as failure:  # the other tables still tell whether it is the type, the format or the call
-            steps = "\n  ".join(game.log[-8:])
-            table = f"{game.label}, {game.layout}, partitioned by {game.partition}"
-            failures.append(f"SPARK_ICE_SEED={seed} ({table})\n  {steps}\n{type(failure).__name__}: {failure}"[:4000])
+            failures.append(game.describe(failure))
     print(f"{done} operations")
     assert not failures, "\n\n".join(failures)
