@@ -43,6 +43,8 @@ def layout(folder, content, known=(), **options):
         ("# Orders\n# March\nid,name\n1,a\n", ",", 4),
         ("Orders,\nMarch,\nid,name\n1,a\n", ",", 4),
         ("Orders\nMarch\n\nid,name\n1,a\n", ",", 5),
+        ("Sales report\nMade 2026-01-01\nid,name\n1,a\n2,b\n", ",", 4),
+        ("Sales report\n\nid, name\n1, a\n2, b\n", ",", 4),
         ("Orders, by month\nid;name\n1;a\n2;b\n", ";", 3),
         ("id,name\n1,a\n".encode("utf-16"), ",", 2),
     ],
@@ -50,6 +52,35 @@ def layout(folder, content, known=(), **options):
 def test_finds_the_delimiter_and_the_header(tmp_path, content, delimiter, first_line):
     found = layout(tmp_path, content)
     assert (found.delimiter, found.names, found.first_line) == (delimiter, ("id", "name"), first_line)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("Stock\nMarch\nPart,Count\nBolt,12\nNut,\n", {}),
+        ("Stock\n\npart, count\nbolt, 12\nnut, NA\nall, many\n", {"null_markers": ["NA"], "footer_lines": 1}),
+        ("stock\nmarch\nDay, count\n2026-03-01, 12\n", {}),
+    ],
+)
+def test_typed_columns_show_the_header_below_a_title(tmp_path, content, options):
+    assert layout(tmp_path, content, **options).first_line == 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# of items\nnuts, bolts\nscrews, nails\nhooks, eyes\n",
+        "address\nMain St,north\nHigh St,12\nLow St,14\n",
+        "Address\nMain St,north\nHigh St,12\nLow St,14\n",
+        "Address\nMain St,North\nHigh St,12\nLow St,South\n",
+        "Address\nThe Mill, Main St\n12, High St\n14, Low St\n",
+        "name\n\nSmith,John\nDoe,Jane\nRoe,Rick\n",
+        "Full name\n\nSmith,John\nDoe,Jane\nRoe,Rick\n",
+    ],
+)
+def test_one_column_whose_values_hold_commas_is_not_split_below_its_name(tmp_path, content):
+    with pytest.raises(DataError, match="line 1 or line [23].*--header-line"):
+        layout(tmp_path, content)
 
 
 def test_the_tables_columns_settle_the_header(tmp_path):

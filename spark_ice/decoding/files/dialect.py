@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from spark_ice.decoding.files.scan import Text
 from spark_ice.decoding.matching import loose
@@ -15,6 +16,7 @@ from spark_ice.decoding.options import ReadOptions
 from spark_ice.errors import DataError
 
 _VALUE = re.compile(r"[+-]?[0-9][0-9.,:/ TZ+-]*|true|false", re.IGNORECASE)
+_COMMON_NAME = re.compile(r"(?i:(^|[ _])(id|name))$|[a-z](Id|ID|Name)$")
 _SURE_POINT = re.compile(r"-?(0\.[0-9]+|[0-9]{4,}\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))")
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|sum|summe|gesamt):?|\(?[0-9]+ rows?( affected| selected)?\)?", re.IGNORECASE
@@ -64,7 +66,7 @@ def sniff(name: str, text: Text, options: ReadOptions, known: Collection[str], n
     if options.header_line == 0:
         header, data = _Row(skip, skip, []), rows
     else:
-        header = rows[0] if options.header_line else _header(name, rows, wanted, is_spaced)
+        header = rows[0] if options.header_line else _header(name, rows, wanted, options, is_spaced)
         data = rows[rows.index(header) + 1 :]
         if header is not rows[0]:
             notes.append(f"{name}: the header is on line {header.line}; the lines above it were left out.")
@@ -124,7 +126,9 @@ def _delimiter(name: str, lines: list[str], skip: int, options: ReadOptions, wan
     return best[0] if best else ","
 
 
-def _header(name: str, rows: list[_Row], wanted: set[str], is_spaced: Callable[[_Row], bool]) -> _Row:
+def _header(
+    name: str, rows: list[_Row], wanted: set[str], options: ReadOptions, is_spaced: Callable[[_Row], bool]
+) -> _Row:
     width = _width(rows)[0]
     named = max(rows[:30], key=lambda row: sum(loose(cell) in wanted for cell in row.filled))
     if 2 * sum(loose(cell) in wanted for cell in named.filled) > len(named.filled):
@@ -140,23 +144,30 @@ def _header(name: str, rows: list[_Row], wanted: set[str], is_spaced: Callable[[
             "with --header-line, or pass --header-line 0 and --columns if there is none.",
             line=header.line,
         )
-    if titles and not _is_title(rows[:titles], header, below, is_spaced=is_spaced(header)):
+    if titles and not _is_title(rows[:titles], header, _typed_columns(below, options), is_spaced=is_spaced(header)):
         raise DataError(
             f"{name}: the header may be line {rows[0].line} or line {header.line}. Choose one with --header-line."
         )
     return header
 
 
-def _is_title(above: list[_Row], header: _Row, below: list[_Row], *, is_spaced: bool) -> bool:
+def _is_title(above: list[_Row], header: _Row, typed: int, *, is_spaced: bool) -> bool:
     """Whether the lines above a header can't as well be a file of one column, whose later values hold the delimiter."""
-    if all(row.cells[0].startswith("# ") for row in above):
-        return True
     is_apart = header.line > above[-1].end + 1
-    has_values = any(_VALUE.fullmatch(cell) for row in below for cell in row.filled)
-    if all(len(row.cells) == len(header.cells) for row in above):  # as a spreadsheet pads a title
-        return is_apart or has_values
-    # A space after each delimiter is how prose is written.
-    return not is_spaced and (is_apart or (has_values and len(above) == 1))
+    is_padded = all(len(row.cells) == len(header.cells) for row in above)  # as a spreadsheet writes a title
+    if is_padded or any(_COMMON_NAME.search(cell) for cell in header.filled):
+        return is_apart or typed > 0
+    # One typed column may be no more than the house numbers of addresses, so the text must not point that way.
+    is_prose = (is_spaced and not is_apart) or len({cell[0].islower() for cell in header.filled}) > 1
+    starts_with_name = re.fullmatch(r"[a-z_]+", above[0].filled[0])
+    return typed > (1 if is_prose or starts_with_name else 0)
+
+
+def _typed_columns(rows: list[_Row], options: ReadOptions) -> int:
+    """How many columns hold nothing but numbers, times or truth values."""
+    columns = zip_longest(*(row.cells for row in rows[: -(options.footer_lines or 0) or None]), fillvalue="")
+    filled = ({cell.strip() for cell in column} - {"", *options.null_markers} for column in columns)
+    return sum(bool(cells) and all(map(_VALUE.fullmatch, cells)) for cells in filled)
 
 
 def _names(name: str, cells: tuple[str, ...], data: list[_Row], line: int) -> tuple[str, ...]:
