@@ -24,7 +24,7 @@ def parsed_columns(schema: T.StructType) -> str:
     """What to select from records with a `value`, for `reason` to look at."""
     text = "CAST(value AS STRING)"
     members = json_text.record(text, "lenient", keep_digits="decimal(" in schema.simpleString())
-    return f"{json_text.typed(text, schema)} AS typed, {members} AS members"
+    return f"{json_text.typed_as_spelled(text, schema)} AS typed, {members} AS members"
 
 
 def reason(schema: T.StructType, extra: Extra) -> str:

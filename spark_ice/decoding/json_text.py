@@ -14,14 +14,17 @@ from collections.abc import Sequence
 from pyspark.sql import types as T
 
 from spark_ice.decoding.options import Strictness
-from spark_ice.decoding.sql import let, replace
+from spark_ice.decoding.sql import let, replace, variable
 from spark_ice.engine.rowsql import type_sql
-from spark_ice.names import literal
+from spark_ice.names import literal, quote
 
 CORRUPT = "_ice_corrupt"
 _BODY = r'(?:[^"\\]++|\\.)*+'
 _NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+|NaN|-?Infinity"
 _WHOLE_ESCAPES = r"(?i)\\ud[89ab]..\\ud[c-f]..|\\[^u]"
+_SPELLED = "_ice_number:"
+# How Spark begins the text of a double, or of an object or array that holds one.
+_RESPELLED = r'(?s)^(?:[\[{].*|-?[0-9]*)(?:[0-9]\.[0-9]|"NaN"|"-?Infinity")'
 
 
 def record(text: str, strictness: Strictness, *, keep_digits: bool = False) -> str:
@@ -55,6 +58,73 @@ def typed(text: str, schema: T.StructType) -> str:
     """An object as Spark's parser reads it into a schema. Its field `CORRUPT` is set if a value does not fit."""
     fields = type_sql(T.StructType([*schema, T.StructField(CORRUPT, T.StringType())]))
     return f"from_json({text}, {literal(fields)}, map('columnNameOfCorruptRecord', '{CORRUPT}'))"
+
+
+def typed_as_spelled(text: str, schema: T.StructType) -> str:
+    """Like `typed`, but a number that goes into a string keeps its spelling. Only such a record is parsed twice."""
+    if not (strings := _strings(schema)):
+        return typed(text, schema)
+    again = f"from_json({quote_numbers(text, _SPELLED)}, {literal(type_sql(strings))})"
+    whole = T.StructType([*schema, T.StructField(CORRUPT, T.NullType())])
+    minus_zero = literal(r"-0[\s,}\]]")
+
+    def mended(value: str) -> str:
+        doubt = f"{_may_be_respelled(value, strings)} OR {text} RLIKE {minus_zero}"
+        return f"IF({doubt}, {let(again, lambda spelled: _as_spelled(value, spelled, whole))}, {value})"
+
+    return let(typed(text, schema), mended)
+
+
+def member_as_spelled(text: str, name: str) -> str:
+    """The JSON of an object's member, whose numbers `get_json_object` alone would pass through a double."""
+    return _unquote_numbers(f"get_json_object({quote_numbers(text, _SPELLED)}, {literal('$.' + name)})")
+
+
+def _unquote_numbers(text: str) -> str:
+    return replace(text, f'^{_SPELLED}|"{_SPELLED}([^"]*+)"', "$1")
+
+
+def _strings(kind: T.DataType) -> T.DataType | None:
+    """The part of a type that leads to strings."""
+    if isinstance(kind, T.StructType):
+        fields = [T.StructField(field.name, part) for field in kind if (part := _strings(field.dataType))]
+        return T.StructType(fields) if fields else None
+    if isinstance(kind, T.ArrayType):
+        return (part := _strings(kind.elementType)) and T.ArrayType(part)
+    if isinstance(kind, T.MapType):
+        return (part := _strings(kind.valueType)) and T.MapType(kind.keyType, part)
+    return kind if isinstance(kind, T.StringType) else None
+
+
+def _may_be_respelled(value: str, strings: T.DataType) -> str:
+    item = variable()
+    if isinstance(strings, T.StructType):
+        tests = (_may_be_respelled(f"{value}.{quote(field.name)}", field.dataType) for field in strings)
+        return f"array_contains(array({', '.join(tests)}), true)"
+    if isinstance(strings, T.ArrayType):
+        return f"exists({value}, {item} -> {_may_be_respelled(item, strings.elementType)})"
+    if isinstance(strings, T.MapType):
+        return _may_be_respelled(f"map_values({value})", T.ArrayType(strings.valueType))
+    return f"{value} RLIKE {literal(_RESPELLED)}"
+
+
+def _as_spelled(value: str, spelled: str, kind: T.DataType) -> str:
+    """`value`, with each string that was or held a number taken from the same place in `spelled`."""
+    item, at = variable(), variable()
+    if not _strings(kind):
+        return value
+    if isinstance(kind, T.StructType):
+        members = (
+            f"{literal(f.name)}, {_as_spelled(f'{value}.{quote(f.name)}', f'{spelled}.{quote(f.name)}', f.dataType)}"
+            for f in kind
+        )
+        return f"IF({value} IS NULL, NULL, named_struct({', '.join(members)}))"
+    if isinstance(kind, T.ArrayType):
+        return f"transform({value}, ({item}, {at}) -> {_as_spelled(item, f'get({spelled}, {at})', kind.elementType)})"
+    if isinstance(kind, T.MapType):
+        mended = _as_spelled(item, f"try_element_at({spelled}, {at})", kind.valueType)
+        return f"transform_values({value}, ({at}, {item}) -> {mended})"
+    return f"IF({value} <> {spelled}, {_unquote_numbers(spelled)}, {value})"
 
 
 def has_lone_surrogate(text: str) -> str:

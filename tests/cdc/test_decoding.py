@@ -178,6 +178,20 @@ def test_a_decimal_sent_as_a_number_keeps_every_digit_or_is_refused(spark, has_s
     ]
 
 
+def test_a_number_keeps_its_digits_as_a_string_and_in_an_indented_record(spark):
+    long = "12345678901234567.12345678901234567890"
+    fields = [field("id", "string"), field("all", "array", items=field("", "string")), decimal("m", 38, 20)]
+    topic = Topic("t", fields)
+    for indent in (None, 1):
+        topic.event("c", {"id": "?", "all": ["?", "1.5"], "m": "?"})
+        for part in ("key", "value"):
+            text = json.dumps(json.loads(topic.records[-1][part]), indent=indent, separators=(",", ":"))
+            topic.records[-1][part] = text.replace('"?"', long)
+    assert [(row.id, row.all, row.m) for row in decode(spark, topic.records)[1]] == [
+        (long, [long, "1.5"], Decimal(long))
+    ] * 2
+
+
 def test_a_null_is_in_doubt_only_for_a_type_without_a_placeholder_and_an_update_without_the_old_row(spark):
     def array(name, physical, logical=None, **more):
         return field(name, "array", items=field("", physical, logical), **more)

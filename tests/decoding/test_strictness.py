@@ -76,6 +76,24 @@ def test_a_stream_takes_a_decimal_with_all_its_digits_or_not_at_all(spark):
     assert {value: reason or number for value, reason, number in spark.sql(text).collect()} == expected
 
 
+def test_a_number_that_a_stream_takes_as_a_string_keeps_its_spelling(spark):
+    text = T.StringType()
+    inner = T.StructType().add("x", T.DoubleType()).add("s", text)
+    schema = T.StructType().add("s", text).add("all", T.ArrayType(inner)).add("by", T.MapType(text, text))
+    expected = {}
+    for value in ("12345678901234567890.123", "1.10", "1e2", "-0", "1E400", "7", '{"k":[1e-400,"1.10"]}', '"1.10"'):
+        kept = value.strip('"')
+        expected[f'{{"s": {value}}}'] = (kept, None, None)
+        expected[f'{{"all": [null, {{"x": 1.50, "s": {value}}}]}}'] = (None, [None, (1.5, kept)], None)
+        expected[f'{{"s": "a", "by": {{"k": {value}, "n": null}}}}'] = ("a", None, {"k": kept, "n": None})
+    records = f"SELECT explode({literal(list(expected))}) AS value"
+    query = f"""
+        SELECT value, typed.s, typed.all, typed.by
+        FROM (SELECT value, {json_records.parsed_columns(schema)} FROM ({records}))
+        WHERE {json_records.reason(schema, "error")} IS NULL"""
+    assert {row.value: row[1:] for row in spark.sql(query).collect()} == expected
+
+
 def test_a_stream_takes_the_rounded_double_that_the_loader_refuses(spark):
     schema = T.StructType([T.StructField("x", T.DoubleType())])
     records = spark.range(1).selectExpr("""'{"x": 9007199254740993}' AS value""")

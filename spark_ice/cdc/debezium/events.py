@@ -134,8 +134,8 @@ def _parsed(
         op, sources = _unwrapped(layout)
     by_offset = options.order_by == "offset" or layout.form == "tombstone"
     placed = positions.select(lambda name: sources.get(name, "CAST(NULL AS STRING)"), op, by_offset=by_offset)
-    key_image = json_text.typed("key_payload", wire_struct(key)) if key else "NULL"
-    parts = {"event": json_text.typed("payload", members), "key_image": key_image}
+    key_image = json_text.typed_as_spelled("key_payload", wire_struct(key)) if key else "NULL"
+    parts = {"event": json_text.typed_as_spelled("payload", members), "key_image": key_image}
     parts["spelled"] = _spelled("payload", {name: codecs[name] for name in row}, in_envelope=layout.form == "envelope")
     parts["key_image_spelled"] = _spelled("key_payload", {name: codecs[name] for name in key}, in_envelope=False)
     # inline() parses once; in a plain projection Spark would repeat the parse for each field, and lose the errors.

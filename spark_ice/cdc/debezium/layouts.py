@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from spark_ice.cdc.debezium.codecs import Codec
 from spark_ice.cdc.debezium.columns import members
+from spark_ice.decoding import json_text
 from spark_ice.names import literal
 
 Form = Literal["envelope", "unwrapped", "tombstone", "other", "bad"]
@@ -55,7 +56,7 @@ def _parts(text: str) -> str:
     start = f"{at} + {len(_PAYLOAD)}"
     cut = f"substring({text}, 11, {at} - 11)", f"substring({text}, {start}, length({text}) - ({start}))"
     wrapped = f"contains({text}, '\"payload\"') AND sort_array(json_object_keys({text})) = array('payload', 'schema')"
-    parsed = f"get_json_object({text}, '$.schema')", f"get_json_object({text}, '$.payload')"
+    parsed = f"get_json_object({text}, '$.schema')", json_text.member_as_spelled(text, "payload")
     both = "named_struct('schema', {}, 'payload', nullif({}, 'null'))".format
     return f"CASE WHEN {compact} THEN {both(*cut)} WHEN {wrapped} THEN {both(*parsed)} ELSE {both('NULL', text)} END"
 
