@@ -75,9 +75,47 @@ def test_offsets_of_two_partitions_are_never_compared(table, apply):
     assert contents(table) == [(1, "new"), (5, "new")]
 
 
-def test_a_key_that_one_statement_changes_in_two_partitions_is_refused(apply):
+@pytest.mark.parametrize("key", [None, '{"id": 1}'])
+def test_a_key_that_one_statement_changes_in_two_partitions_is_refused(apply, key):
+    records = [binlog(5000, 1, None, partition=1), binlog(3, 1, "taken over", row=1)]
     with pytest.raises(DataError, match='two partitions.*order_by = "row"'):
-        apply([binlog(5000, 1, None), binlog(3, 1, "taken over", row=1, partition=1)], BY_POSITION)
+        apply([{**record, "key": key} for record in records], BY_POSITION)
+
+
+@pytest.mark.heavy
+def test_a_key_whose_stored_change_came_from_another_partition_is_refused(apply):
+    first, second = ({**binlog(0, 1, v, row=row, partition=1 - row), "key": '{"id": 1}'} for row, v in enumerate("ab"))
+    apply([first], BY_POSITION)
+    with pytest.raises(DataError, match="two partitions"):
+        apply([second], BY_POSITION)
+
+
+@pytest.mark.heavy
+def test_a_binlog_event_that_comes_again_adds_no_versions(table, apply):
+    # Each change is a value, or "-" for a delete, and its row number. The bar ends the first batch.
+    expected = {
+        "a0 b1 | a0 b1": "ab",
+        "| a0 b1 a0 b1 a0 b1": "ab",
+        "a0 b1 a0 b1 | a0 b1 c2": "abc",
+        "a0 b1 c2 | b1 c2": "abc",
+        "-0 a1 | -0 a1": "a",
+        "a0 b1 a0 | b1": "abab",  # a resend that the batches cut in two
+        "a0 b0 | a0 b0": "abab",  # the rest are compressed transactions
+        "a0 b1 | a0": "aba",
+        "a0 b1 | a0 c1": "abac",
+        "a0 b1 | c0 b1": "abcb",
+    }
+    batches = [], []
+    for key, changes in enumerate(expected):
+        for at, change in enumerate(changes.split()):
+            if change != "|":
+                record = binlog(100 * key + at, key, change[0].strip("-"), row=int(change[1]))
+                batches[at > changes.split().index("|")].append(record)
+    for batch in batches:
+        apply(batch, BY_POSITION, stored_as_scd_type=2)
+    versions = table.read().orderBy("__START_AT").collect()
+    found = {changes: "".join(row.v for row in versions if row.id == key) for key, changes in enumerate(expected)}
+    assert found == expected
 
 
 @pytest.mark.heavy

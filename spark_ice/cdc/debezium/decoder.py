@@ -24,15 +24,11 @@ from spark_ice.operations.evolution import to_hold
 
 @dataclass(frozen=True)
 class TopicEvents:
-    """A topic's events, as `events_sql` gives them. `keys` is empty if no record of the batch names a row.
-
-    `is_keyed` says that the records of one row have one key in Kafka, and so lie in one partition.
-    """
+    """A topic's events, as `events_sql` gives them. `keys` is empty if no record of the batch names a row."""
 
     events: DataFrame
     keys: Sequence[str]
     columns: Sequence[str]
-    is_keyed: bool
 
 
 @dataclass(frozen=True)
@@ -68,8 +64,7 @@ class KafkaRecords:
             keys = []
         pairs = zip(layouts, codecs, strict=True)
         text = " UNION ALL ".join(events_sql(view("records"), s, c, keys, types, options) for s, c in pairs)
-        is_keyed = all(s.key and all(find_column(name, keys) for name in s.key) for s in layouts if s.columns)
-        return TopicEvents(self.engine.sql(text, {"records": self.records}), keys, list(types), is_keyed)
+        return TopicEvents(self.engine.sql(text, {"records": self.records}), keys, list(types))
 
     def _undeclared(
         self, topic: str, layouts: Sequence[RecordLayout], keys: Sequence[str], options: Format, table: T.StructType

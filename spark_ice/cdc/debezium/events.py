@@ -76,7 +76,7 @@ def events_sql(
             op = 'd' AND departs AS _ice_departs, {arrives} AS _ice_arrives,
             floats AS _ice_floats, streamed_lsn AS _ice_streamed_lsn, snapshot_lsn AS _ice_snapshot_lsn,
             `partition` AS _ice_partition, `offset` AS _ice_offset, {by_offset} AS _ice_by_offset,
-            {problem} AS _ice_problem
+            position.`row` AS _ice_row_number, {problem} AS _ice_problem
         FROM ({parsed})"""
 
 

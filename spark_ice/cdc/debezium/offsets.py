@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 
 from spark_ice.cdc.batch import Applied
 from spark_ice.cdc.debezium import positions
-from spark_ice.cdc.layout import DELETE, SEQUENCE, UPSERT, digest, listed
+from spark_ice.cdc.layout import DELETE, SEQUENCE, UPSERT, Layout, digest, listed
 from spark_ice.cdc.memory import Memory, stored_events
 from spark_ice.cdc.target import ReadyTarget
 from spark_ice.engine.handle import TableHandle
@@ -62,8 +62,8 @@ class Horizon:
 
 
 @dataclass(frozen=True)
-class PartitionCheck:
-    """A `Work.refine` that changes no event. `decoded` are the batch's events with their partitions."""
+class OffsetOrder:
+    """A `Work.refine` for events that offsets order. `decoded` are the batch's, with partitions and row numbers."""
 
     engine: Engine
     topic: str
@@ -72,12 +72,21 @@ class PartitionCheck:
     has_positions: bool
 
     def __call__(self, events: DataFrame, ready: ReadyTarget, memory: Memory) -> DataFrame:
+        self._check_partitions(ready, memory)
+        if ready.layout.history and self.has_positions:
+            return self._without_resent(events, ready.layout, memory)
+        return events
+
+    def _check_partitions(self, ready: ReadyTarget, memory: Memory) -> None:
         """Refuses a key's different changes at one position in two partitions. Copies of one change need no order."""
         engine, layout, state = self.engine, ready.layout, ready.loaded.state
         span = KeyRange.of(self.keys, self.decoded.schema, state.fields)
         views = {"events": self.decoded, "target": read_snapshot(engine, ready.loaded, state.head())}
-        survey = engine.rows(f"SELECT {listed(['count(*)', *span.aggregates()])} FROM {view('events')}", views)[0]
-        target = f"(SELECT * FROM {view('target')} WHERE {span.condition(survey.asDict())})"
+        earliest = "min(IF(_ice_by_offset, array(_ice_position.log, _ice_position.position), NULL)) AS earliest"
+        survey = engine.rows(f"SELECT {listed([earliest, *span.aggregates()])} FROM {view('events')}", views)[0]
+        log, start = survey["earliest"] or (0, 0)  # files with only older positions are not read
+        recent = f"{SEQUENCE}.log > {log} OR {SEQUENCE}.log = {log} AND {SEQUENCE}.position >= {start}"
+        target = f"(SELECT * FROM {view('target')} WHERE ({span.condition(survey.asDict())}) AND ({recent}))"
         given = [c for c in layout.columns if c.name in ready.given]
         columns = listed(given)
         known = f"SELECT {columns}, {UPSERT} AS kind, seq FROM ({layout.stored(target, f'target.{SEQUENCE} AS seq')})"
@@ -102,7 +111,42 @@ class PartitionCheck:
             LIMIT 1"""
         for key, had_position in engine.rows(query, views):
             raise self._refusal(layout.table, key, had_position)
-        return events
+
+    def _without_resent(self, events: DataFrame, layout: Layout, memory: Memory) -> DataFrame:
+        """Leaves out the changes of a binlog event that came again, which would add their versions a second time.
+
+        A `run` is a key's changes at one position with rising row numbers. It came again as far as it repeats earlier
+        changes and so arrives where it began. That arrival stays, so a wrong guess can't alter the current row.
+        """
+        remembered = memory.events()
+        views = {"events": events, "decoded": self.decoded}
+        views["memory"] = events.limit(0) if remembered is None else remembered
+        place = f"{layout.key}, seq.log, seq.position"
+        values = (f"IF(kind = {UPSERT}, {digest(str(c), c.type)}, 0)" for c in layout.values)
+        change = f"xxhash64({listed(['kind', 'move', *values])}) AS change, size(unset) = 0 AS is_whole"
+        both = f"""
+            SELECT {layout.key}, seq, {change}, _ice_row_number AS number
+            FROM {view("events")} LEFT JOIN (SELECT _ice_position, _ice_row_number FROM {view("decoded")})
+                ON seq = _ice_position AND seq.`row` >= {_FIRST_ORIGIN}
+            UNION ALL SELECT {layout.key}, seq, {change}, NULL
+            FROM {view("memory")} m LEFT SEMI JOIN {view("events")} e
+                ON {layout.same_key("m", "e")} AND m.seq.log = e.seq.log AND m.seq.position = e.seq.position"""
+        order, run = f"OVER (PARTITION BY {place} ORDER BY seq)", f"OVER (PARTITION BY {place}, run ORDER BY seq)"
+        steps = f"""
+            SELECT *, lag(change) {order} AS previous, (number > lag(number) {order}) <=> true AS rises,
+                min(seq) OVER (PARTITION BY {place}, change) AS first_seen
+            FROM (
+                SELECT {layout.key}, seq, min(change) AS change, min(is_whole) AS is_whole, max(number) AS number
+                FROM ({both}) GROUP BY {layout.key}, seq)"""
+        runs = f"SELECT *, max(IF(rises, NULL, seq)) {order} AS run FROM ({steps})"
+        returns = f"is_whole AND change = first(previous) {run} AND max(first_seen) {run} < run"
+        ends = f"""
+            SELECT *, max(IF(returns, seq, NULL)) OVER (PARTITION BY {place}, run) AS arrival
+            FROM (SELECT *, {returns} AS returns FROM ({runs}))"""
+        query = f"""
+            SELECT e.* FROM {view("events")} e LEFT ANTI JOIN (SELECT * FROM ({ends}) WHERE seq < arrival) r
+                ON {layout.same_key("e", "r")} AND e.seq = r.seq"""
+        return self.engine.sql(query, views)
 
     def _refusal(self, table: str, key: str, had_position: bool) -> ConfigError | DataError:
         stopped = f"Nothing of this batch of {self.topic} was applied."
@@ -113,7 +157,10 @@ class PartitionCheck:
             )
         cure = 'with positions in its events and order_by = "position"; or take a new snapshot into a new topic'
         if self.has_positions:
-            cure = 'with order_by = "row" if MySQL compresses no transactions; else set message.key.columns to the keys'
+            cure = (
+                'with order_by = "row" if MySQL compresses no transactions; or take a new snapshot into a new topic'
+                " whose records have the keys as their key (message.key.columns)"
+            )
         return DataError(
             f"The key {key} has events in two partitions or topics, whose offsets say nothing of their order."
             f" {stopped} Load the topic into a new table, {cure}.",

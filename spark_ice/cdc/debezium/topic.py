@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from spark_ice.cdc.batch import Applied, Work, apply_batch
 from spark_ice.cdc.debezium.decoder import KafkaRecords, TopicEvents
 from spark_ice.cdc.debezium.events import TOMBSTONE, VANISHED
-from spark_ice.cdc.debezium.offsets import Horizon, PartitionCheck
+from spark_ice.cdc.debezium.offsets import Horizon, OffsetOrder
 from spark_ice.cdc.debezium.options import Format
 from spark_ice.cdc.debezium.tombstones import SnapshotStart, place_tombstones
 from spark_ice.cdc.result import ChangesResult
@@ -144,16 +144,15 @@ def _work(
     if totals["arrivals"]:  # without Kafka's headers, only the shared position shows a delete to be half of a move
         paired = "_ice_op = 'd' AND (_ice_departs OR bool_or(_ice_arrives) OVER (PARTITION BY _ice_change))"
         events = _changed(engine, events, "_ice_departs", paired)
-    check, has_positions = None, route.format.order_by != "offset"
+    order = None
     if totals["by_offset"]:
         horizon = noted.horizon or Horizon.of(route.table, now)
         events = _changed(engine, events, "_ice_position", horizon.placed(topic))
         notes = replace(notes, horizon=horizon)
-        if not (has_positions and decoded.is_keyed):
-            check = PartitionCheck(engine, topic, events, decoded.keys, has_positions)
+        order = OffsetOrder(engine, topic, events, decoded.keys, has_positions=route.format.order_by != "offset")
     if totals["tombstones"]:
         events = place_tombstones(engine, events, decoded.keys, rules, now.loaded)
-    return Work(events, rules, {name: value for name, value in notes.to_value().items() if value is not None}, check)
+    return Work(events, rules, {name: value for name, value in notes.to_value().items() if value is not None}, order)
 
 
 def _changed(engine: Engine, events: DataFrame, column: str, value: str) -> DataFrame:
