@@ -174,6 +174,10 @@ def code_and_strings(sql: str) -> tuple[str, str]:
     return _PLACE.sub("?", sql), " ".join(strings)
 
 
+def without_comments(sql: str) -> str:
+    return _PLACE.sub(lambda found: " " if found[0].startswith(("--", "/*")) else found[0], sql)
+
+
 def split_statements(script: str) -> list[str]:
     """A script's statements. A semicolon in a string, a quoted name or a comment ends none."""
     masked = _PLACE.sub(lambda found: (" " if found[0].startswith(("--", "/*")) else "x") * len(found[0]), script)

@@ -41,11 +41,11 @@ class InheritedViews:
             copy.dropTempView(name)
         self._inherited = {name: copy.getRawTempView(name) for name in _names(copy)}
 
-    def renew(self, text: str | None = None) -> None:
-        """With `text`, only if that names a view."""
+    def renew(self, text: str) -> None:
+        """Only if the text names a view."""
         with self._lock:
             names = {*self._inherited, *_names(self._original)}
-            if text is None or any(mentions(text, name) for name in names):
+            if any(mentions(text, name) for name in names):
                 for name in names:
                     self._renew(name)
 

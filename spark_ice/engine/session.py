@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import copy
 from typing import Any
 
 from pyspark.sql import DataFrame, Row, SparkSession
 
 from spark_ice.config import io_properties_from_spark
 from spark_ice.engine import dialect
+from spark_ice.engine.batch_views import BatchViews
 from spark_ice.engine.bridge import Jvm
 from spark_ice.engine.copies import OWN_VIEWS, InheritedViews, copy_session
 from spark_ice.engine.failures import translated
@@ -52,6 +54,17 @@ class Engine:
         self._plugins: dict[str, Any] = {}
         self._states: Recent[TableName, TableState] = Recent(_REMEMBERED_TABLES)
         self._written_for: Mapping[str, str] | None = None
+        self._batch_views: BatchViews | None = None
+
+    def for_stream(self) -> Engine:
+        """An engine on the same session, for a stream that runs each of its batches within `batch`."""
+        engine = copy(self)
+        engine._batch_views = BatchViews(self._views)
+        return engine
+
+    def batch(self) -> AbstractContextManager[None]:
+        """In this block, no other stream's temporary view takes the place of one that the block has made."""
+        return self._batch_views.batch() if self._batch_views else nullcontext()
 
     def fork(self) -> Engine:
         """An engine on a session of its own, with the settings and functions of this moment.
@@ -75,12 +88,6 @@ class Engine:
         plain._written_for = settings
         return plain
 
-    def renew_views(self, text: str | None = None) -> None:
-        """In a fork, take up the original's temporary views; with `text`, only if that names one."""
-        if self._inherited:
-            with translated():
-                self._inherited.renew(text)
-
     def require_same_reading(self, text: str) -> None:
         """For a user's SQL that goes into `sql`, and so is not read under the parser settings of their session."""
         dialect.require_same_reading(text, self._written_for or self.settings.all())
@@ -90,8 +97,7 @@ class Engine:
 
         The text means the same whatever the session's parser settings are. The result has the session's own again.
         """
-        self.renew_views(text)
-        with translated(), cancellable(self._context):
+        with translated(), self._own_views(text), cancellable(self._context):
             try:
                 for name, rows in (views or {}).items():
                     self.adopt(rows).createOrReplaceTempView(view(name))
@@ -129,8 +135,7 @@ class Engine:
 
     def analyzed(self, text: str) -> Any:
         """The plan that `sql` would run, without running it."""
-        self.renew_views(text)
-        with translated():
+        with translated(), self._own_views(text):
             session = self._session(self._to_fix(text))._jsparkSession
             skip = self.jvm.cls("org.apache.spark.sql.execution.CommandExecutionMode").SKIP()
             with self._active(session):
@@ -286,6 +291,12 @@ class Engine:
             finally:
                 sessions.setActiveSession(before.get()) if before.isDefined() else sessions.clearActiveSession()
 
+    def _own_views(self, text: str) -> AbstractContextManager[None]:
+        """A fork takes up its original's views. A stream's statement reads its batch's, on whatever thread."""
+        if self._inherited:
+            self._inherited.renew(text)
+        return self._batch_views.watching() if self._batch_views else nullcontext()
+
     def _is_catalog(self, name: str) -> bool:
         return name == "spark_catalog" or self.setting(f"spark.sql.catalog.{name}") is not None
 
@@ -311,9 +322,9 @@ class Engine:
     def _copy(self, settings: Mapping[str, str | None]) -> SparkSession:
         current, *namespace = self.namespace(None)
         with self._active():
-            copy = copy_session(self.jvm, self.spark, settings)
-            catalogs = copy._jsparkSession.sessionState().catalogManager()
+            session = copy_session(self.jvm, self.spark, settings)
+            catalogs = session._jsparkSession.sessionState().catalogManager()
             catalogs.setCurrentCatalog(current)
             if current != "spark_catalog" and namespace:
                 catalogs.setCurrentNamespace(self.jvm.array("java.lang.String", namespace))
-        return copy
+        return session

@@ -59,7 +59,7 @@ def append_stream(
     Each batch is one commit.
     """
     chosen, records = StreamSettings(**options), _records(table, stream)
-    table = _in_own_session(table)
+    table = _for_stream(table)
     decoder = _decoder(table, chosen, stream, is_append=True)
     guard = Guard(table, chosen.name, chosen.take_over)
     launch = _Launch.checked(table, guard, stream, checkpoint, trigger)
@@ -133,15 +133,14 @@ def run_batches(
     the batch's mark is committed to `keeper`, any existing table, so that a checkpoint which does not fit is refused.
     """
     keeper.load()
-    own = _in_own_session(keeper)
+    own = _for_stream(keeper)
     sink = Tracking(own, Guard(own, name, take_over), StreamSettings(upkeep=upkeep).policy, on_batch, function)
     launch = _Launch.checked(keeper, sink.guard, stream, checkpoint, trigger)
     return launch.start(_records(keeper, stream), sink, "append")
 
 
-def _in_own_session(table: TableHandle) -> TableHandle:
-    """In one session, two streams that each name their batch as a temporary view would write each other's rows."""
-    return TableHandle(table.engine.fork(), table.name)
+def _for_stream(table: TableHandle) -> TableHandle:
+    return TableHandle(table.engine.for_stream(), table.name)
 
 
 def _records(table: TableHandle, stream: Stream) -> DataFrame:
@@ -172,14 +171,14 @@ def _decoder(table: TableHandle, options: StreamSettings, stream: Stream | None,
         extra = "error"  # a function's records keep to their own schema, and the function evolves the table
     schema = None if follows_table or options.schema is None else definition.as_struct(engine, options.schema)
     folder = stream if isinstance(stream, FolderSource) else None
-    plain = TableHandle(engine.plain(PARSING), table.name)
+    plain = TableHandle(engine.fork().plain(PARSING), table.name)  # no later setting changes how it parses
     return Decoder(plain, None if kind == "raw" else kind, folder, schema, extra, letters)
 
 
 def _function_sink(table: TableHandle, function: StageFunction, options: StreamSettings, stream: Stream | None) -> Sink:
     if not callable(function):
         raise UsageError(f"Expected a function of a batch's rows and a stage, not {function!r}.")
-    table = _in_own_session(table)
+    table = _for_stream(table)
     table.load()
     decoder = _decoder(table, options, stream, is_append=False)
     return _sink(table, Guard(table, options.name, options.take_over), options, decoder, function)

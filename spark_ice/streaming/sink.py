@@ -49,8 +49,11 @@ class Sink:
     on_batch: OnBatch | None
 
     def __call__(self, records: DataFrame, batch_id: int) -> None:
+        with self.table.engine.batch():
+            self._take(records, batch_id)
+
+    def _take(self, records: DataFrame, batch_id: int) -> None:
         plan = streams.planned(self.table.engine)
-        self.table.engine.renew_views()
         loaded = self.table.load()
         receipts = Receipts(loaded)
         batch = Batch.of(plan, batch_id, self.guard.name(receipts, plan.query, plan.checkpoint))

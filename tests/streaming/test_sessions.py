@@ -1,11 +1,12 @@
-"""Each stream has a session of its own."""
+"""Streams share the lake's session, but not the views that their batches make."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from spark_ice.streaming import exactly_once
-from tests.support import bag, settings
+from tests.support import bag, ids, settings
 
 
 @pytest.mark.core
@@ -17,8 +18,12 @@ def test_two_streams_name_their_batches_alike_and_share_the_lakes_views(lake, sp
 
     def insert(batch, stage):
         batch.createOrReplaceTempView("batch")
+        spark.sql(f"CREATE OR REPLACE TEMP VIEW /* by SQL */ `Loud` AS SELECT upper('{batch.first().v}') AS v")
         both.wait()
-        stage.sql("INSERT INTO {table} SELECT v || ' ' || suffix FROM batch, suffixes")
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(stage.sql, "INSERT INTO {table} SELECT v || ' ' || suffix FROM batch, suffixes").result()
+        stage.append(spark.table("batch").union(spark.sql("TABLE loud")))
+        assert spark.catalog.dropTempView("batch")
 
     def stream(name):
         (tmp_path / name).mkdir()
@@ -34,9 +39,26 @@ def test_two_streams_name_their_batches_alike_and_share_the_lakes_views(lake, sp
         by_hand.option("checkpointLocation", str(tmp_path / "kb")).start(),
     ):
         query.awaitTermination()
-    assert (bag(a.read()), bag(b.read())) == (bag([("a new",)]), bag([("b new",)]))
-    assert spark.table("batch").first().v == "the lake"
-    assert all(map(spark.catalog.dropTempView, ("batch", "suffixes")))
+    assert (bag(a.read()), bag(b.read())) == tuple(bag([(f"{v} new",), (v,), (v.upper(),)]) for v in "ab")
+    assert all(map(spark.catalog.dropTempView, ("loud", "suffixes")))
+
+
+def test_a_function_sees_the_same_views_by_every_way(lake, spark, ns, feed):
+    table, other = (lake.create_table(f"{ns}.{name}", "id bigint") for name in ("events", "other"))
+    for name in ("batch", "lookup"):
+        spark.range(99, 100).createOrReplaceTempView(name)
+
+    def write(rows, stage):
+        rows.select("id").createOrReplaceTempView("batch")
+        spark.sql("SELECT -id AS id FROM batch").createOrReplaceTempView("lookup")
+        stage.append(rows.sparkSession.table("lookup"))
+        with other.wap() as second:
+            second.sql("INSERT INTO {table} SELECT * FROM batch")
+
+    feed.add(1, 2)
+    table.write_stream(feed.frame(), write, checkpoint=feed.checkpoint, trigger="available_now").awaitTermination()
+    assert (ids(table), ids(other)) == ([-2, -1], [1, 2])
+    assert all(map(spark.catalog.dropTempView, ("batch", "lookup")))
 
 
 def test_the_legacy_time_parser_reads_the_users_columns_but_not_the_records(feed, spark):
