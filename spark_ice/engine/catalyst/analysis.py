@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from spark_ice.engine.catalyst.row_only import Node, outside
+from spark_ice.engine.catalyst.trees import plan_json
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
@@ -90,9 +91,11 @@ def facts(engine: Engine, rows: DataFrame, texts: Sequence[str]) -> Facts:
     with translated():
         plan: Any = projected._jdf.queryExecution().analyzed()
         columns = frozenset(attribute.name() for attribute in engine.jvm.items(plan.references().toSeq()))
-        parsed = [Node.of(engine.parsed("parseExpression", text)) for text in texts]
+        parsed = [Node.of(engine, engine.parsed("parseExpression", text)) for text in texts]
         beyond = _beyond_the_row(engine, plan, texts, parsed, columns)
-        tree = plan.toJSON().split('"class":"org.apache.spark.sql.catalyst.plans.logical.SubqueryAlias"')[0]
+        tree = plan_json(engine.jvm, plan).split('"class":"org.apache.spark.sql.catalyst.plans.logical.SubqueryAlias"')[
+            0
+        ]
         # Every cast carries the zone, so look for the types and the functions that really depend on it.
         called = (node.name for root in parsed for node in root.walk() if node.kind == "UnresolvedFunction")
         zoned = any(mark in tree for mark in _ZONED) or any("timestamp" in name for name in called)
@@ -108,7 +111,7 @@ def _beyond_the_row(
             return what
     if not plan.deterministic():
         return "chance, or where the row lies"
-    resolved = map(Node.of, engine.jvm.items(plan.expressions()))
+    resolved = (Node.of(engine, tree) for tree in engine.jvm.items(plan.expressions()))
     found = (outside(engine, *forms, columns) for forms in zip(texts, parsed, resolved, strict=True))
     return next(filter(None, found), None)
 

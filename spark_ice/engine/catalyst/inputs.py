@@ -9,6 +9,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice.engine.catalyst.relations import Relation, leaves
+from spark_ice.engine.catalyst.trees import plan_json
 from spark_ice.engine.failures import translated
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
@@ -112,7 +113,8 @@ class Analysis:
         """Nothing is run. The name of `branch` is no part of the meaning."""
         with translated():
             plan = engine.analyzed(text)
-            inputs, tree = Inputs.of_plan(engine, plan, table, hashed=True), plan.toJSON().replace(branch, "")
+            inputs = Inputs.of_plan(engine, plan, table, hashed=True)
+            tree = plan_json(engine.jvm, plan).replace(branch, "")
         numbers: dict[str, int] = {}
         tree = _EXPRESSION_ID.sub(lambda found: f"#{numbers.setdefault(found[1], len(numbers))}", tree)
         sources = (inputs.held, [(read.uuid, read.branch) for read in inputs.tables], sorted(inputs.files))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from spark_ice.engine.catalyst.trees import expression_json
 from spark_ice.engine.session import Engine
 
 _CATALYST = "org.apache.spark.sql.catalyst."
@@ -78,8 +79,8 @@ class Node:
     children: list[Node]
 
     @classmethod
-    def of(cls, java: Any) -> Node:
-        return cls._read(iter(json.loads(java.toJSON())))
+    def of(cls, engine: Engine, java: Any) -> Node:
+        return cls._read(iter(json.loads(expression_json(engine.jvm, java))))
 
     @classmethod
     def _read(cls, nodes: Iterator[dict[str, Any]]) -> Node:
