@@ -1,11 +1,32 @@
-"""Finds the values that Spark would round or cut, without a word, as it stores them in a column."""
+"""What becomes of a value as Spark stores it in a column. It may round or cut one without a word."""
 
 from __future__ import annotations
 
 from pyspark.sql import types as T
 
 from spark_ice.engine.rowsql import type_sql
-from spark_ice.names import find_column, quote
+from spark_ice.names import find_column, literal, quote
+
+
+def as_stored(value: str, given: T.DataType, stored: T.DataType, depth: int = 0) -> str:
+    """SQL for the value in the column's type, or null if it does not fit. A cast would take fields by position."""
+    if given.simpleString() == stored.simpleString():
+        return value
+    key, item = f"_ice_key{depth}", f"_ice_item{depth}"
+    if isinstance(given, T.StructType) and isinstance(stored, T.StructType):
+        members = []
+        for field in stored:
+            name = find_column(field.name, given.names)
+            member = (f"{value}.{quote(name)}", given[name].dataType) if name else ("NULL", T.NullType())
+            members.append(f"{literal(field.name)}, {as_stored(*member, field.dataType, depth)}")
+        return f"IF({value} IS NULL, NULL, named_struct({', '.join(members)}))"
+    if isinstance(given, T.MapType) and isinstance(stored, T.MapType):
+        keys = f"transform_keys({value}, ({key}, {item}) -> {as_stored(key, given.keyType, stored.keyType, depth + 1)})"
+        entry = as_stored(item, given.valueType, stored.valueType, depth + 1)
+        return f"transform_values({keys}, ({key}, {item}) -> {entry})"
+    if isinstance(given, T.ArrayType) and isinstance(stored, T.ArrayType):
+        return f"transform({value}, {item} -> {as_stored(item, given.elementType, stored.elementType, depth + 1)})"
+    return f"try_cast({value} AS {type_sql(stored)})"
 
 
 def loses(value: str, given: T.DataType, stored: T.DataType, depth: int = 0) -> str | None:

@@ -19,8 +19,8 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.rowsql import row_text, type_sql
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import DataError, UsageError
-from spark_ice.names import find_column, literal, quote, split
-from spark_ice.operations.exactness import loses, orc_moves
+from spark_ice.names import find_column, literal, quote, quote_all, split
+from spark_ice.operations.exactness import as_stored, loses, orc_moves
 from spark_ice.operations.local_periods import require_written_periods
 
 
@@ -108,20 +108,29 @@ def overwrite(to: Destination, rows: DataFrame, where: str | None) -> None:
     if where is None:
         _insert(to, "OVERWRITE", rows, mode="static")
         return
-    condition = checked(to.engine, where)
-    stray = raise_sql(
-        DataError,
-        literal(f"A new row lies outside {where}: "),
-        row_text(rows.columns),
-        table=literal(str(to.table.name)),
-    )
-    inside = to.engine.sql(f"SELECT * FROM {view('rows')} WHERE IF({condition}, true, {stray})", {"rows": rows})
+    inside = _inside(to, rows, where)
     with ExitStack() as cleanup:
         if reads(to.engine, rows, to.table):  # they may be read from the very rows that are about to go
             inside = cleanup.enter_context(to.engine.materialize(inside))
             to.engine.rows(f"SELECT count(*) FROM {view('rows')}", {"rows": inside})
         delete(to, where)
         _insert(to, "INTO", inside)
+
+
+def _inside(to: Destination, rows: DataFrame, where: str) -> DataFrame:
+    """The rows, failing at one that will not match the condition once it is stored."""
+    stray = raise_sql(
+        DataError,
+        literal(f"A new row lies outside {where}: "),
+        row_text(rows.columns, "_ice_given"),
+        table=literal(str(to.table.name)),
+    )
+    stored = (
+        f"{as_stored(quote(f.name), f.dataType, to.schema[f.name].dataType)} AS {quote(f.name)}" for f in rows.schema
+    )
+    both = f"SELECT {', '.join(stored)}, struct({quote_all(rows.columns)}) AS _ice_given FROM {view('rows')}"
+    tested = f"SELECT _ice_given.* FROM ({both}) WHERE IF({checked(to.engine, where)}, true, {stray})"
+    return to.engine.sql(tested, {"rows": rows})
 
 
 def overwrite_partitions(to: Destination, rows: DataFrame) -> None:

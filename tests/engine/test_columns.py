@@ -75,3 +75,24 @@ def test_a_change_feed_takes_the_columns_of_its_own_frame(lake, spark, ns):
     table = lake.table(f"{ns}.t")
     table.apply_changes(events, keys="id", sequence_by=events["seq"], apply_as_deletes=gone)
     assert ids(table) == [1]
+
+
+def test_an_overwrite_judges_its_rows_as_they_will_be_stored(lake, spark, ns):
+    table = lake.create_table(f"{ns}.t", "id bigint, s array<struct<a: string, b: string>>, x float")
+    held = F.udf(lambda a: a == ["x"], "boolean")(F.col("s.a"))
+    rows = values(spark, "(1, array(named_struct('b', 'x', 'a', 'y')), 0.1D)", "id, s, x")
+    for where in (held, "x = 0.1D"):
+        with pytest.raises(ice.DataError, match="lies outside"):
+            table.overwrite(rows, where)
+    table.overwrite(rows, ~held)
+    assert table.read().first().s == [("y", "x")]
+
+
+def test_a_held_column_is_not_run_again_on_fields_that_have_moved(lake, spark, ns):
+    rows = values(spark, "(1, named_struct('a', 'x', 'b', 'y')), (2, named_struct('a', 'y', 'b', 'x'))", "id, s")
+    table = lake.create_table(f"{ns}.t", rows)
+    with pytest.raises(ice.PublishConflict, match="A Column was made for 's'"), table.wap() as stage:
+        stage.overwrite(rows.limit(0), F.to_json(F.struct(F.col("s.a").alias("k"))) == '{"k":"x"}')
+        table.evolve(move={"s.a": "s.b"})
+        spark.sql(f"INSERT INTO {table.name} VALUES (3, NULL)")
+    assert ids(table) == [1, 2, 3]

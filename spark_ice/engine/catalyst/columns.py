@@ -9,11 +9,12 @@ from typing import Any
 from py4j.protocol import Py4JError
 from pyspark.sql import Column, DataFrame
 
-from spark_ice.engine.failures import translated
+from spark_ice.engine.catalyst.trees import swaps
+from spark_ice.engine.failures import raise_sql, translated
 from spark_ice.engine.resources import Recent
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import QueryError, UsageError
-from spark_ice.names import expression
+from spark_ice.names import expression, literal, quote
 
 _CATALYST = "org.apache.spark.sql.catalyst."
 _MOST_HELD = 1000
@@ -51,7 +52,7 @@ def _selected(engine: Engine, projected: DataFrame) -> Any:
 def _proved_text(engine: Engine, rows: DataFrame, tree: Any, leaves: list[Any]) -> str | None:
     with suppress(UsageError, QueryError), translated():
         nil = engine.jvm.scala("scala.collection.immutable.Nil")
-        text = str(_swapped(engine, tree, [(leaf, leaf.withQualifier(nil)) for leaf in leaves]).sql())
+        text = str(tree.transformUp(swaps(engine.jvm, [(leaf, leaf.withQualifier(nil)) for leaf in leaves])).sql())
         engine.require_same_reading(text)
         again = _selected(engine, engine.sql(f"SELECT {expression(text)} AS value FROM {view('rows')}", {"rows": rows}))
         if again is not None and again.semanticEquals(tree) and again.dataType().equals(tree.dataType()):
@@ -62,8 +63,7 @@ def _proved_text(engine: Engine, rows: DataFrame, tree: Any, leaves: list[Any]) 
 def _hold(engine: Engine, tree: Any, leaves: list[Any]) -> str:
     name, jvm = f"_ice_column_{uuid.uuid4().hex}", engine.jvm
     with translated():
-        by_name = jvm.scala(_CATALYST + "analysis.UnresolvedAttribute")
-        free = _swapped(engine, tree, [(leaf, by_name.quoted(leaf.name())) for leaf in leaves])
+        free = tree.transformUp(swaps(jvm, [(leaf, _by_name(engine, leaf)) for leaf in leaves]))
         registry = engine.session_state.functionRegistry()
         builder = jvm.scala("scala.collection.immutable.Map").empty().withDefaultValue(free)  # a constant function
         registry.createOrReplaceTempFunction(name, builder, "scala_udf")
@@ -73,8 +73,9 @@ def _hold(engine: Engine, tree: Any, leaves: list[Any]) -> str:
     return f"{name}()"
 
 
-def _swapped(engine: Engine, tree: Any, pairs: list[tuple[Any, Any]]) -> Any:
-    swaps = engine.jvm.scala("scala.collection.immutable.Map").empty()
-    for old, new in pairs:
-        swaps = swaps.updated(old, new)
-    return tree.transformUp(swaps)
+def _by_name(engine: Engine, leaf: Any) -> Any:
+    """The column, failing if its type has changed: a resolved expression reads a struct's fields by their position."""
+    name, then = leaf.name(), leaf.dataType().catalogString()
+    now, made = f"typeof({quote(name)})", literal(f"A Column was made for {name!r} as {then}, but that is now ")
+    refusal = raise_sql(UsageError, made, now, literal(". Nothing was written. Write with that Column again."))
+    return engine.parsed("parseExpression", f"IF({now} = {literal(then)}, {quote(name)}, {refusal})")
