@@ -14,7 +14,10 @@ from spark_ice.errors import UsageError
 
 _PART = re.compile(r"\s*(?:`((?:[^`]|``)+)`|([^.`\s]+))\s*")
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_PLACE = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|--[^\n]*|/\*.*?\*/|\{(\w+)\}""", re.DOTALL)
+_PLACE = re.compile(
+    r"""(?<=\b[rR])(?:'[^']*'|"[^"]*")|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|--[^\n]*|/\*.*?\*/|\{(\w+)\}""",
+    re.DOTALL,
+)
 # "$" is spelled as an escape because Spark substitutes ${...} before it parses, even inside literals.
 _ESCAPES = {ord("\\"): "\\\\", ord("'"): "\\'", ord("$"): "\\u0024", ord("\n"): "\\n", ord("\r"): "\\r", 0: "\\u0000"}
 
@@ -180,5 +183,20 @@ def without_comments(sql: str) -> str:
 
 def split_statements(script: str) -> list[str]:
     """A script's statements. A semicolon in a string, a quoted name or a comment ends none."""
-    masked = _PLACE.sub(lambda found: (" " if found[0].startswith(("--", "/*")) else "x") * len(found[0]), script)
-    return [script[part.start() : part.end()].strip() for part in re.finditer("[^;]+", masked) if part[0].strip()]
+    return [
+        script[part.start() : part.end()].strip() for part in re.finditer("[^;]+", _masked(script)) if part[0].strip()
+    ]
+
+
+def outermost(sql: str) -> str:
+    """The text with `?` over its strings and quoted names, and blanks over comments and within brackets."""
+    depth, pieces = 0, []
+    for piece in re.split(r"([()\[\]])", _masked(sql)):
+        depth -= piece in (")", "]")
+        pieces.append(" " * len(piece) if depth else piece)
+        depth += piece in ("(", "[")
+    return "".join(pieces)
+
+
+def _masked(sql: str) -> str:
+    return _PLACE.sub(lambda found: (" " if found[0].startswith(("--", "/*")) else "?") * len(found[0]), sql)

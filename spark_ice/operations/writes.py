@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from spark_ice.engine.catalyst.analysis import checked
-from spark_ice.engine.catalyst.filters import exact_filter
+from spark_ice.engine.catalyst.filters import exact_filter, exact_statement
 from spark_ice.engine.catalyst.relations import reads
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.jvm.scans import read_snapshot, spark_schema
@@ -156,6 +156,11 @@ def update(to: Destination, values: Mapping[str, str], where: str | None) -> Non
     to.require_row_level()
     condition = "true" if where is None else exact_filter(to.engine, to.table.state, to.empty, where)
     to.engine.sql(f"UPDATE {to.sql} SET {assignments(to, values)} WHERE {condition}")
+
+
+def run(to: Destination, statement: str) -> None:
+    """A user's own INSERT, UPDATE, DELETE or MERGE on this branch."""
+    to.engine.sql(exact_statement(to.engine, to.table.state, to.schema, to.sql, statement))
 
 
 def assignments(to: Destination, values: Mapping[str, str]) -> str:

@@ -21,7 +21,7 @@ def action_of(call: Mapping[str, Any]) -> Action:
     def run(to: Destination) -> None:
         if verb == "sql":
             _require_resolvable(arguments, to)
-            to.engine.sql(fill(arguments, table=to.sql))
+            writes.run(to, fill(arguments, table=to.sql))
         elif verb == "delete":
             writes.delete(to, arguments["where"])
         else:

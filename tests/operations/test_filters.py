@@ -4,6 +4,9 @@ import pytest
 
 import spark_ice as ice
 from spark_ice import audits
+from spark_ice.engine.catalyst.analysis import facts
+from spark_ice.engine.catalyst.conditions import and_parts
+from spark_ice.engine.catalyst.row_only import Node
 from tests.support import bag, counting_jobs, data_files, hidden, ids, values
 
 
@@ -80,3 +83,46 @@ def test_a_time_that_orc_would_move_is_refused(lake, spark, ns, kind):
     with pytest.raises(ice.DataError, match="a second later"):
         table.append(rows[2])
     assert bag(table.read().selectExpr("CAST(at AS string)")) == bag((text,) for text in texts[:2])
+
+
+@pytest.mark.parametrize("mode", ["copy-on-write", "merge-on-read"])
+def test_a_subquery_leaves_the_other_parts_guarded_and_pruning(lake, spark, ns, mode):
+    rows = values(spark, "(1, 1, 1D), (2, NULL, 1D), (3, 7, 1D), (4, 7, double('NaN')), (5, 9, 9D)", "id, p, x")
+    table = lake.create_table(f"{ns}.t", rows, partition_by="p", mode=mode)
+    with hidden(path for path in data_files(spark, table) if "p=9" in path):
+        table.delete("(x > 5 AND id IN (SELECT id FROM range(9))) AND p BETWEEN 6 AND 8")
+    table.delete("p < (SELECT 5)")
+    assert ids(table) == [2, 3, 5]
+
+
+@pytest.mark.core
+def test_a_stages_own_statements_are_guarded_and_prune(lake, spark, ns):
+    rows = values(spark, "(1, 1, 1D), (2, NULL, 1D), (3, 7, 1D), (4, 7, double('NaN')), (5, 9, 9D)", "id, p, x")
+    table = lake.create_table(f"{ns}.t", rows, partition_by="p")
+    with hidden(path for path in data_files(spark, table) if "p=9" in path), table.wap() as stage:
+        with counting_jobs(spark) as jobs:
+            stage.sql("DELETE FROM {table} /* where */ WHERE p < 5; -- but not null")
+        stage.sql(
+            "WITH k AS (SELECT 4 WHERE true) UPDATE {table} t SET id = 40 WHERE t.x > 5 AND p = 7 AND id IN (TABLE k)"
+        )
+        stage.sql(
+            "MERGE INTO {table} t USING (SELECT 40 AS id, 7 AS p) s ON t.id = s.id AND x > 5 AND t.p = 7"
+            " WHEN MATCHED THEN UPDATE SET id = 400"
+        )
+        with pytest.raises(ice.UsageError, match="where this statement's condition is"):
+            stage.sql("DELETE FROM {table} /* /* */ WHERE id = 1 OR */ WHERE p < 5")
+    assert ids(table) == [2, 3, 5, 400] and jobs == []
+
+
+def test_a_condition_is_taken_apart_only_at_its_own_ands(lake):
+    parts = ["a BETWEEN 1 AND 2", "CASE WHEN a AND b THEN c END", r"v = r'\'", "v = ' AND '", "(a OR b AND c)", "t.end"]
+    assert [text.strip() for text, _ in and_parts(lake.engine, f"({' AND '.join(parts)})")] == parts
+    for whole in ("a AND b OR c", "CASE WHEN end AND b THEN c END AND d"):
+        assert [text for text, _ in and_parts(lake.engine, whole)] == [whole]
+
+
+def test_a_long_list_is_read_in_groups_and_to_its_end(lake, spark):
+    listed = f"id IN ({', '.join(map(str, range(1000)))}, length(version()))"
+    tree = Node.of(lake.engine, lake.engine.parsed("parseExpression", listed))
+    assert max(len(node.children) for node in tree.walk()) <= 200
+    assert "version" in facts(lake.engine, spark.range(1), [listed]).outside

@@ -7,7 +7,7 @@ Iceberg a null is less than 5 and differs from it, and `ordering` tells which bo
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,17 +16,28 @@ from pyspark.sql import types as T
 
 from spark_ice.engine.bridge import Jvm
 from spark_ice.engine.catalyst.analysis import checked
+from spark_ice.engine.catalyst.conditions import Condition, and_parts
+from spark_ice.engine.catalyst.row_only import Node
+from spark_ice.engine.catalyst.trees import has_subquery, kinds, swaps
 from spark_ice.engine.failures import translated
 from spark_ice.engine.ordering import LEAST_IN_ORDER, is_one_per_file, may_bound, orders_alike, transforms
 from spark_ice.engine.rowsql import between, decoded
-from spark_ice.engine.session import Engine, view
+from spark_ice.engine.session import Engine, Views, view
 from spark_ice.iceberg.fields import Field, shape
 from spark_ice.iceberg.state import TableState
-from spark_ice.names import quote
+from spark_ice.names import expression, quote, split
 
 _ORDERS = {"LessThan": "<", "LessThanOrEqual": "<=", "GreaterThan": ">", "GreaterThanOrEqual": ">="}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_REFERENCES = (
+    "UnresolvedAttribute",
+    "UnresolvedNamedLambdaVariable",
+    "UnresolvedStar",
+    "ExpressionWithUnresolvedIdentifier",
+)
+_KEYS = ("UnresolvedAttribute", "EqualTo", "IsNull", "And", "Or")  # Spark 4 joins by `a = b OR a IS NULL AND b IS NULL`
+_CLOCKS = {"current_date", "current_timestamp"}  # without brackets, these are parsed as columns
 _SEPARATOR = "\x1f\x1e"
 
 
@@ -42,24 +53,100 @@ def exact_filter(
     engine: Engine, table: TableState, rows: DataFrame, where: str, columns: Mapping[str, Field] | None = None
 ) -> str:
     """The condition in a form of which Iceberg sees only what is safe. `columns` are those of `rows`, if renamed."""
-    condition = checked(engine, where)
-    projected = engine.sql(f"SELECT {condition} AS _ice_keeps FROM {view('rows')}", {"rows": rows})
-    named = {field["name"]: field for field in table.fields} if columns is None else columns
+    checked(engine, where)
+    parts = _SafeParts(table, columns, rows.schema)
     with translated():
-        execution: Any = projected._jdf.queryExecution()
-        subquery = engine.jvm.cls("org.apache.spark.sql.catalyst.trees.TreePattern").PLAN_EXPRESSION()
-        if projected.schema[0].dataType != T.BooleanType() or execution.analyzed().containsPattern(subquery):
-            return condition  # Spark refuses the one, and can make a join of the other only as it stands
-        plan = execution.optimizedPlan()  # with its constants worked out
-        parts = _SafeParts(table, named, rows.schema)
-        safe = parts.of(plan.expressions().head().child(), True) if plan.nodeName() == "Project" else _Safe()
-    return safe.sql if safe.is_exact else f"{safe.sql} AND array_contains(array({condition}), true)"
+        return _Guard(engine, parts, view("rows"), {"rows": rows}).where(where)
+
+
+def exact_statement(engine: Engine, table: TableState, schema: T.StructType, target: str, text: str) -> str:
+    """A statement that writes to `target`, with the same done to its WHERE, or to the ON of a MERGE."""
+    with translated():
+        if (found := Condition.of(engine, text)) is None:
+            return text
+        name = target if found.alias is None else quote(found.alias)
+        source = target if found.alias is None else f"{target} AS {name}"
+        guard = _Guard(engine, _SafeParts(table, None, schema, f"{name}."), source, {})
+        condition = text[found.start : found.end]
+        own = {column.lower() for column in schema.names}
+        exact = guard.on(condition, split(name), own) if found.is_merge else guard.where(condition)
+    return f"{text[: found.start]} {exact} {text[found.end :]}"
+
+
+@dataclass(frozen=True)
+class _Guard:
+    """`source` is the SQL for the rows that the conditions are about."""
+
+    engine: Engine
+    parts: _SafeParts
+    source: str
+    views: Views
+
+    def where(self, text: str) -> str:
+        jvm = self.engine.jvm
+        if not has_subquery(jvm, self.engine.parsed("parseExpression", text)):
+            return self._exact([text])
+        plain, others = [], []
+        for part, parsed in and_parts(self.engine, text):
+            if not has_subquery(jvm, parsed):
+                plain.append(part)
+            else:  # Spark makes its best join of IN and EXISTS only as they stand, and Iceberg sees nothing of a join
+                is_join = next(kind for kind in kinds(jvm, parsed) if kind != "Not") in ("InSubquery", "Exists")
+                others.append(expression(part) if is_join else _hidden(expression(part)))
+        return " AND ".join([self._exact(plain), *others])
+
+    def on(self, text: str, target: Sequence[str], columns: Collection[str]) -> str:
+        """Spark hands Iceberg the parts that are about the target alone, and what it can derive from the others."""
+        plain, others = [], []
+        prefixes = tuple(", ".join([*target[at:], ""]).lower() for at in range(len(target)))
+        for part, parsed in and_parts(self.engine, text):
+            nodes = list(Node.of(self.engine, parsed).walk())
+            names = {node.name for node in nodes if node.kind in _REFERENCES}
+            own = {name for name in names if name in columns or name.startswith(prefixes)}
+            if own and names <= own | _CLOCKS:
+                plain.append(part)
+            else:
+                is_key = nodes[0].kind in ("EqualTo", "EqualNullSafe") or all(node.kind in _KEYS for node in nodes)
+                reads_target = own or any(name.partition(", ")[0] in columns for name in names)
+                others.append(_hidden(expression(part)) if reads_target and not is_key else expression(part))
+        return " AND ".join([*others, self._exact(plain)])
+
+    def _exact(self, texts: Sequence[str]) -> str:
+        if not (condition := " AND ".join(map(expression, texts))):
+            return "true"
+        projected = self.engine.sql(f"SELECT {condition} AS _ice_keeps FROM {self.source}", self.views)
+        if projected.schema[0].dataType != T.BooleanType():
+            return condition  # for Spark to refuse
+        jvm, plan = self.engine.jvm, projected._jdf.queryExecution().analyzed()
+        if hiding := _with_subqueries(jvm, plan.expressions().head()):  # in a Column or a function
+            true = self.engine.parsed("parseExpression", "true")
+            projected = self.engine.frame(plan.transformExpressionsDown(swaps(jvm, ((part, true) for part in hiding))))
+        plan = projected._jdf.queryExecution().optimizedPlan()  # with its constants worked out
+        safe = self.parts.of(plan.expressions().head().child(), True) if plan.nodeName() == "Project" else _Safe()
+        return safe.sql if safe.is_exact and not hiding else f"{safe.sql} AND {_hidden(condition)}"
+
+
+def _hidden(condition: str) -> str:
+    """True where the condition is, in a form that Spark hands to no source."""
+    return f"array_contains(array({condition}), true)"
+
+
+def _with_subqueries(jvm: Jvm, node: Any) -> list[Any]:
+    """Those of the AND-ed parts that have one."""
+    if not has_subquery(jvm, node):
+        return []
+    if node.nodeName() not in ("Alias", "And"):
+        return [node]
+    return [part for child in jvm.items(node.children()) for part in _with_subqueries(jvm, child)]
 
 
 class _SafeParts:
-    def __init__(self, table: TableState, columns: Mapping[str, Field], schema: T.StructType) -> None:
+    def __init__(
+        self, table: TableState, columns: Mapping[str, Field] | None, schema: T.StructType, prefix: str = ""
+    ) -> None:
+        named = {field["name"]: field for field in table.fields} if columns is None else columns
         self._table = table
-        self._columns = {field["name"]: (quote(name), field, schema[name].dataType) for name, field in columns.items()}
+        self._columns = {f["name"]: (prefix + quote(name), f, schema[name].dataType) for name, f in named.items()}
 
     def of(self, node: Any, wanted: bool) -> _Safe:
         """For the rows on which the expression is `wanted`, and so not null."""
