@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import Literal
 
@@ -18,6 +19,7 @@ from spark_ice.changes import ChangeSet, handed_out
 from spark_ice.common.durations import Age
 from spark_ice.common.options import public, require_choice
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.interrupts import StillRunning
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import SparkIceError, UsageError
 from spark_ice.iceberg.state import MAIN, now_ms
@@ -92,10 +94,11 @@ class Stage(Verbs):
         if self.publisher.side:
             self.publisher.side.check()
         self._workspace.update(audits=[to_spec(audit) or {"name": audit.name} for audit in audits])
-        record, receipt = open_stage(table, loaded, self._workspace.record, replace)
-        self._workspace.opened(record)
-        if not receipt and (old := StageRecord.named(loaded.state, record.name)) and old.quarantine is not None:
-            SideTable(table, old, Stage).withdraw()
+        with self._abandoned_if_interrupted():
+            record, receipt = open_stage(table, loaded, self._workspace.record, replace)
+            self._workspace.opened(record)
+            if not receipt and (old := StageRecord.named(loaded.state, record.name)) and old.quarantine is not None:
+                SideTable(table, old, Stage).withdraw()
         if receipt:
             self._result = self.publisher.result(
                 published=False, already_published=True, snapshot_id=receipt.snapshot_id
@@ -230,8 +233,9 @@ class Stage(Verbs):
         if error is not None:
             self._abandon()
             return
-        self.seal()
-        self.publish() if self._publishes else self._workspace.save()
+        with self._abandoned_if_interrupted():
+            self.seal()
+            self.publish() if self._publishes else self._workspace.save()
 
     def seal(self) -> None:
         """Note that the block's writes are complete. It commits nothing."""
@@ -243,6 +247,19 @@ class Stage(Verbs):
     def close(self, result: PublishResult) -> None:
         """Note that a `StageGroup` has published this stage. It commits nothing."""
         self._result = result
+
+    @contextmanager
+    def _abandoned_if_interrupted(self) -> Iterator[None]:
+        """For the commits that open and end a block. One that was already sent has landed, so the catalog is asked."""
+        try:
+            yield
+        except StillRunning:
+            raise
+        except (KeyboardInterrupt, SystemExit):
+            with suppress(SparkIceError):
+                if self._workspace.is_open(self._workspace.table.load().state):
+                    self._abandon()
+            raise
 
     def _abandon(self) -> None:
         """Undo a block that raised: a new stage goes, and a reopened one is put back as it was."""

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -85,6 +85,16 @@ def test_an_interrupted_write_is_cancelled_and_taken_back(table, spark):
         wait_until_idle(spark)
     assert signal.getsignal(signal.SIGINT) is handler
     assert_goes_on(table, spark, table.stage("n"))
+
+
+def test_a_block_interrupted_as_it_opens_or_ends_leaves_no_stage(lake, spark, ns):
+    table = lake.create_table(f"{ns}.t", spark.range(1))
+    with pytest.raises(KeyboardInterrupt), signalled(signal.SIGINT, "\ncommit\n"):
+        table.wap()
+    with pytest.raises(KeyboardInterrupt), ExitStack() as later, table.wap() as stage:
+        stage.append(spark.range(1, 2))
+        later.enter_context(signalled(signal.SIGINT, "\nloadTable\n"))
+    assert not table.stages() and ids(table) == [0]
 
 
 def test_another_handlers_exception_waits_too_and_a_quiet_one_cancels_nothing(table, spark):
