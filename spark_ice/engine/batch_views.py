@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from py4j.clientserver import JavaClient
 from py4j.protocol import CALL_COMMAND_NAME, unescape_new_line
 
 from spark_ice.engine.copies import OWN_VIEWS
@@ -60,8 +61,10 @@ class BatchViews:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Take this thread's calls for the batch's."""
-        connection = self._catalog._gateway_client._get_connection()
-        if "send_command" in vars(connection):
+        self._catalog.hashCode()  # a thread has no connection before its first call
+        client = self._catalog._gateway_client  # with PYSPARK_PIN_THREAD off it is another, and the batch is refused
+        connection = client.get_thread_connection() if isinstance(client, JavaClient) else None
+        if connection is None or "send_command" in vars(connection):
             yield
             return
         send = connection.send_command
