@@ -73,6 +73,8 @@ class Machine:
         def from_landing(stage):
             self.spark.sql(f"INSERT OVERWRITE {self.landing.name} VALUES {', '.join(map(str, fresh))}")
             stage.sql(f"INSERT INTO {{table}} (id, {column}) SELECT * FROM {self.landing.name}")
+            if key % 2:
+                self.spark.sql(f"TRUNCATE TABLE {self.landing.name}")
 
         writes = {
             f"append {fresh}": (lambda to, **o: to.append(self.frame(fresh), **o), lambda old: old + Counter(fresh)),
