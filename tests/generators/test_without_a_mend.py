@@ -39,7 +39,7 @@ def test_a_nan_that_a_filter_skips(lake, ns, monkeypatch, draws):
 
 def test_a_rerun_that_reads_a_changed_table(lake, ns, monkeypatch, draws):
     monkeypatch.setattr(Inputs, "change", lambda *_: None)
-    draws(test_state_machine, 1, 200)
+    draws(test_state_machine, 4, 40)
     with pytest.raises(AssertionError, match="from landing") as found:
         test_state_machine.test_the_tables_always_equal_the_model(lake, ns)
     assert isinstance(found.value.__cause__, AssertionError)
