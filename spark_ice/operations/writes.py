@@ -11,7 +11,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from spark_ice.engine.catalyst.analysis import checked
-from spark_ice.engine.catalyst.filters import exact_filter, exact_statement
+from spark_ice.engine.catalyst.filters import exact_filter, exact_statements
+from spark_ice.engine.catalyst.inputs import Analysis
 from spark_ice.engine.catalyst.relations import reads
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.jvm.scans import read_snapshot, spark_schema
@@ -160,7 +161,14 @@ def update(to: Destination, values: Mapping[str, str], where: str | None) -> Non
 
 def run(to: Destination, statement: str) -> None:
     """A user's own INSERT, UPDATE, DELETE or MERGE on this branch."""
-    to.engine.sql(exact_statement(to.engine, to.table.state, to.schema, to.sql, statement))
+    steps = exact_statements(to.engine, to.table.state, to.schema, to.sql, statement)
+    if len(steps) > 1 and to.branch in Analysis.of(to.engine, steps[-1], to.table, to.branch).inputs.branches:
+        raise UsageError(
+            "Iceberg could replace the wrong rows by this condition, and the new rows are read from the table itself."
+            f" The statement was not run. Use stage.overwrite(rows, where): {statement.strip()[:200]}"
+        )
+    for step in steps:
+        to.engine.sql(step)
 
 
 def assignments(to: Destination, values: Mapping[str, str]) -> str:

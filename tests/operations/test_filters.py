@@ -6,8 +6,10 @@ import spark_ice as ice
 from spark_ice import audits
 from spark_ice.engine.catalyst.analysis import facts
 from spark_ice.engine.catalyst.conditions import and_parts
+from spark_ice.engine.catalyst.filters import exact_statements
 from spark_ice.engine.catalyst.row_only import Node
-from tests.support import bag, counting_jobs, data_files, hidden, ids, values
+from spark_ice.operations.writes import Destination
+from tests.support import bag, counting_jobs, data_files, hidden, ids, settings, values
 
 
 @pytest.mark.core
@@ -112,6 +114,54 @@ def test_a_stages_own_statements_are_guarded_and_prune(lake, spark, ns):
         with pytest.raises(ice.UsageError, match="where this statement's condition is"):
             stage.sql("DELETE FROM {table} /* /* */ WHERE id = 1 OR */ WHERE p < 5")
     assert ids(table) == [2, 3, 5, 400] and jobs == []
+
+
+@pytest.mark.core
+def test_replace_where_spares_the_rows_that_spark_would(lake, spark, ns):
+    rows = values(spark, "(1, 'eu', 1D), (2, NULL, 1D), (3, 'us', 1D), (4, 'us', double('NaN'))", "id, p, x")
+    table = lake.create_table(f"{ns}.t", rows, partition_by="p")
+    with table.wap() as stage:
+        stage.sql("INSERT INTO {table} REPLACE WHERE p NOT IN ('us') (SELECT 10, 'eu', 1D)")
+        stage.sql("WITH new AS (SELECT 40, 'us', 9D) INSERT INTO {table} REPLACE WHERE x > 5 TABLE new")
+        with pytest.raises(ice.UsageError, match="stage.overwrite"):
+            stage.sql("INSERT INTO {table} REPLACE WHERE x > 5 SELECT * FROM {table} WHERE id = 40")
+    assert ids(table) == [2, 3, 10, 40]
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "file_format"),
+    [
+        ("(1, 1D), (2, double('NaN'))", "FROM {nan} SELECT * WHERE x > 5", "parquet"),
+        ("(1, -1D), (2, double('-0.0'))", "SELECT 20 id, 0D x", "parquet"),
+        ("(1, DATE'1499-12-31'), (2, DATE'1500-01-01')", "SELECT 20 id, DATE'1500-01-01' x", "orc"),
+        ("(1, '\uff21'), (2, '\U0001f600')", "SELECT 20 id, '\U0001f600' x", "orc"),
+    ],
+    ids=["nan", "zero", "date", "text"],
+)
+def test_nothing_of_a_merges_source_skips_a_matching_row(lake, spark, ns, stored, given, file_format):
+    table = lake.create_table(f"{ns}.t", values(spark, stored, "id, x").coalesce(1), file_format=file_format)
+    given = given.format(nan="(SELECT 20 id, explode(array(double('NaN'), 2D)) x)")
+    with table.wap() as stage:
+        stage.sql(
+            f"MERGE INTO {{table}} t USING ({given}) s ON /* \U0001f600 */ t.x = (s.`x`)"
+            " WHEN MATCHED THEN UPDATE SET id = s.id WHEN NOT MATCHED THEN INSERT *"
+        )
+    assert ids(table) == [1, 20]
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("on", ["t.id = s.id", "equal_null(t.id, s.id)", "t.v = s.v", "t.v <=> upper(s.v)", "id = ID"])
+def test_a_merge_still_joins_by_its_keys(lake, spark, ns, on):
+    table = lake.create_table(f"{ns}.t", values(spark, "(1, 'A'), (2, 'B')"))
+    to = Destination(lake.engine, table.handle.load(), "main")
+    source = f"SELECT {'id AS ID' if 'ID' in on else 'id, char(64 + id) AS v'}, id < 9 AS matched FROM range(2)"
+    on += " AND CASE WHEN matched THEN true END"
+    text = f"MERGE INTO {to.sql} t USING ({source}) s ON {on} WHEN MATCHED THEN DELETE"
+    with settings(spark, {"spark.sql.caseSensitive": "true"}):
+        (guarded,) = exact_statements(lake.engine, to.table.state, to.schema, to.sql, text)
+        assert "NestedLoop" not in (plan := spark.sql(f"EXPLAIN {guarded}").first()[0]) and "Join" in plan
+        spark.sql(guarded)
+    assert ids(table) == [2]
 
 
 def test_a_condition_is_taken_apart_only_at_its_own_ands(lake):

@@ -16,7 +16,7 @@ from pyspark.sql import types as T
 
 from spark_ice.engine.bridge import Jvm
 from spark_ice.engine.catalyst.analysis import checked
-from spark_ice.engine.catalyst.conditions import Condition, and_parts
+from spark_ice.engine.catalyst.conditions import Condition, and_parts, columns_in
 from spark_ice.engine.catalyst.row_only import Node
 from spark_ice.engine.catalyst.trees import has_subquery, kinds, swaps
 from spark_ice.engine.failures import translated
@@ -36,7 +36,9 @@ _REFERENCES = (
     "UnresolvedStar",
     "ExpressionWithUnresolvedIdentifier",
 )
-_KEYS = ("UnresolvedAttribute", "EqualTo", "IsNull", "And", "Or")  # Spark 4 joins by `a = b OR a IS NULL AND b IS NULL`
+_KEYS = ("UnresolvedAttribute", "EqualTo", "IsNull", "And", "Or")
+_HIDING = "array_contains(array("
+_CASE_SENSITIVE = "spark.sql.caseSensitive"
 _CLOCKS = {"current_date", "current_timestamp"}  # without brackets, these are parsed as columns
 _SEPARATOR = "\x1f\x1e"
 
@@ -59,18 +61,23 @@ def exact_filter(
         return _Guard(engine, parts, view("rows"), {"rows": rows}).where(where)
 
 
-def exact_statement(engine: Engine, table: TableState, schema: T.StructType, target: str, text: str) -> str:
-    """A statement that writes to `target`, with the same done to its WHERE, or to the ON of a MERGE."""
+def exact_statements(engine: Engine, table: TableState, schema: T.StructType, target: str, text: str) -> list[str]:
+    """A statement that writes to `target`, with the same done to its WHERE, or to the ON of a MERGE.
+
+    Iceberg alone judges a REPLACE WHERE. One that it can't be trusted with becomes a DELETE and an INSERT.
+    """
     with translated():
         if (found := Condition.of(engine, text)) is None:
-            return text
+            return [text]
         name = target if found.alias is None else quote(found.alias)
         source = target if found.alias is None else f"{target} AS {name}"
-        guard = _Guard(engine, _SafeParts(table, None, schema, f"{name}."), source, {})
+        is_replace = found.kind == "OverwriteByExpression"
+        guard = _Guard(engine, _SafeParts(table, None, schema, "" if is_replace else f"{name}."), source, {})
         condition = text[found.start : found.end]
-        own = {column.lower() for column in schema.names}
-        exact = guard.on(condition, split(name), own) if found.is_merge else guard.where(condition)
-    return f"{text[: found.start]} {exact} {text[found.end :]}"
+        exact = guard.on(condition, split(name)) if found.kind == "MergeIntoTable" else guard.where(condition)
+    if is_replace and _HIDING in exact:
+        return [f"DELETE FROM {target} WHERE {exact}", f"{text[: found.clause]} {text[found.end :]}"]
+    return [f"{text[: found.start]} {exact} {text[found.end :]}"]
 
 
 @dataclass(frozen=True)
@@ -95,21 +102,40 @@ class _Guard:
                 others.append(expression(part) if is_join else _hidden(expression(part)))
         return " AND ".join([self._exact(plain), *others])
 
-    def on(self, text: str, target: Sequence[str], columns: Collection[str]) -> str:
+    def on(self, text: str, target: Sequence[str]) -> str:
         """Spark hands Iceberg the parts that are about the target alone, and what it can derive from the others."""
         plain, others = [], []
-        prefixes = tuple(", ".join([*target[at:], ""]).lower() for at in range(len(target)))
         for part, parsed in and_parts(self.engine, text):
             nodes = list(Node.of(self.engine, parsed).walk())
-            names = {node.name for node in nodes if node.kind in _REFERENCES}
-            own = {name for name in names if name in columns or name.startswith(prefixes)}
-            if own and names <= own | _CLOCKS:
+            names = {node.spelling for node in nodes if node.kind in _REFERENCES}
+            own = {name: column for name in names if (column := self._own(name.split(", "), target)) is not None}
+            if own and all(name in own or name.lower() in _CLOCKS for name in names):
                 plain.append(part)
+            elif not own and not any(self._own(name.split(", ")[:1], target) for name in names):
+                others.append(expression(part))
+            elif not _is_key(nodes):
+                others.append(_hidden(expression(part)))
+            elif own and all(map(self.parts.takes_any_constant, own.values())):
+                others.append(expression(part))
             else:
-                is_key = nodes[0].kind in ("EqualTo", "EqualNullSafe") or all(node.kind in _KEYS for node in nodes)
-                reads_target = own or any(name.partition(", ")[0] in columns for name in names)
-                others.append(_hidden(expression(part)) if reads_target and not is_key else expression(part))
+                others.append(expression(self._with_opaque_source(part, parsed, target)))
         return " AND ".join([*others, self._exact(plain)])
+
+    def _own(self, name: Sequence[str], target: Sequence[str]) -> str | None:
+        """The target's column that a name stands for. It is empty for what else lies under the target's name."""
+        fold = str if (self.engine.setting(_CASE_SENSITIVE) or "").strip().lower() == "true" else str.lower
+        columns, parts = {fold(column): column for column in self.parts.names}, list(map(fold, name))
+        for prefix in (list(map(fold, target[at:])) for at in range(len(target))):
+            if parts[: len(prefix)] == prefix and (rest := parts[len(prefix) :]):
+                return columns.get(", ".join(rest), "")
+        return columns.get(", ".join(parts))
+
+    def _with_opaque_source(self, text: str, parsed: Any, target: Sequence[str]) -> str:
+        """The same join, across which Spark carries neither a constant of the source nor a filter on it."""
+        spans = {(start, end) for name, start, end in columns_in(self.engine, parsed) if not self._own(name, target)}
+        for start, end in sorted(spans, reverse=True):
+            text = f"{text[:start]} transform(array({text[start:end]}), _ice_same -> _ice_same)[0] {text[end:]}"
+        return text
 
     def _exact(self, texts: Sequence[str]) -> str:
         if not (condition := " AND ".join(map(expression, texts))):
@@ -128,7 +154,13 @@ class _Guard:
 
 def _hidden(condition: str) -> str:
     """True where the condition is, in a form that Spark hands to no source."""
-    return f"array_contains(array({condition}), true)"
+    return f"{_HIDING}{condition}), true)"
+
+
+def _is_key(nodes: Sequence[Node]) -> bool:
+    """Whether Spark joins by this part. It also does by `a = b OR a IS NULL AND b IS NULL`."""
+    is_equality = nodes[0].kind in ("EqualTo", "EqualNullSafe") or nodes[0].name == "equal_null"
+    return is_equality or all(node.kind in _KEYS for node in nodes)
 
 
 def _with_subqueries(jvm: Jvm, node: Any) -> list[Any]:
@@ -147,6 +179,20 @@ class _SafeParts:
         named = {field["name"]: field for field in table.fields} if columns is None else columns
         self._table = table
         self._columns = {f["name"]: (prefix + quote(name), f, schema[name].dataType) for name, f in named.items()}
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._columns.keys()
+
+    def takes_any_constant(self, name: str) -> bool:
+        """Whether no filter on the column makes Iceberg skip a row that it holds for."""
+        if name not in self._columns:
+            return False
+        _, field, kind = self._columns[name]
+        return isinstance(kind, T.NumericType) and may_bound(field, kind) and not self._is_truncated(field)
+
+    def _is_truncated(self, field: Field) -> bool:
+        return any(made.startswith("truncate") for spec in transforms(self._table, field) for made in spec)
 
     def of(self, node: Any, wanted: bool) -> _Safe:
         """For the rows on which the expression is `wanted`, and so not null."""
@@ -199,8 +245,7 @@ class _SafeParts:
         if isinstance(kind, T.BooleanType) or (constant := _constant(value, kind)) is None:
             return _Safe()
         test = f"({column} IS NOT NULL AND {column} {operator} {constant})"
-        is_truncated = any(made.startswith("truncate") for spec in transforms(self._table, field) for made in spec)
-        if not (is_truncated and isinstance(kind, T.IntegralType)):
+        if not (self._is_truncated(field) and isinstance(kind, T.IntegralType)):
             return _Safe(test, True)
         if int(value) < LEAST_IN_ORDER:
             return _Safe()

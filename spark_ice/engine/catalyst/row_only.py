@@ -92,9 +92,13 @@ class Node:
         return str(self.fields["class"]).rpartition(".")[2]
 
     @property
+    def spelling(self) -> str:
+        """The name of a column or a function, with `, ` between its parts."""
+        return str(self.fields.get("nameParts", "[]"))[1:-1]
+
+    @property
     def name(self) -> str:
-        """Of a column or a function, in lower case, with `, ` between its parts."""
-        return str(self.fields.get("nameParts", "[]"))[1:-1].lower()
+        return self.spelling.lower()
 
     def walk(self) -> Iterator[Node]:
         yield self

@@ -25,6 +25,11 @@ def kinds(jvm: Jvm, tree: Any) -> list[str]:
     return jvm.texts(_nodes(jvm, tree), (_TREE, "nodeName"))
 
 
+def nodes_of_kind(jvm: Jvm, tree: Any, kind: str) -> list[Any]:
+    nodes = _nodes(jvm, tree)
+    return [nodes.get(at) for at, name in enumerate(jvm.texts(nodes, (_TREE, "nodeName"))) if name == kind]
+
+
 def has_subquery(jvm: Jvm, tree: Any) -> bool:
     return bool(tree.containsPattern(jvm.cls(_CATALYST + "trees.TreePattern").PLAN_EXPRESSION()))
 
