@@ -9,22 +9,26 @@ from __future__ import annotations
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from py4j.clientserver import JavaClient
 from py4j.protocol import CALL_COMMAND_NAME, unescape_new_line
 
-from spark_ice.engine.copies import OWN_VIEWS
+from spark_ice.engine.copies import OWN_VIEWS, view_names
 from spark_ice.names import without_comments
 
 _NAMING = ("createTempView", "createOrReplaceTempView", "dropTempView")
+_NAME = r"`(?:[^`]|``)+`|\w+"
+_COMPUTED = "("
+# CACHE TABLE makes a view only with a query.
 _NAMING_SQL = re.compile(
-    r"\b(?:(?:TEMP|TEMPORARY|ALTER|DROP)\s+VIEW|CACHE\s+(?:LAZY\s+)?TABLE)\b\s*(?:IF\s+EXISTS\b\s*)?"
-    r"(?:IDENTIFIER\s*\(\s*['\"])?(`(?:[^`]|``)+`|\w+)",
-    re.IGNORECASE,
+    rf"\b(?:(?:TEMP|TEMPORARY|ALTER|DROP)\s+VIEW|CACHE\s+(?:LAZY\s+)?TABLE(?=.*\b(?:AS|SELECT|VALUES|FROM|TABLE)\b))\b"
+    rf"\s*(?:IF\s+EXISTS\b\s*)?(?:IDENTIFIER\s*(?=\())?(\(|{_NAME})",
+    re.IGNORECASE | re.DOTALL,
 )
+_NEEDS_FREE_NAME = re.compile(r"\bCREATE\s+TEMP|\bCACHE\s", re.IGNORECASE)
 _WAITS_FOR_A_STREAM = ("awaitTermination", "awaitAnyTermination", "processAllAvailable", "stop")
 
 
@@ -83,37 +87,65 @@ class BatchViews:
             del connection.send_command
 
     def _call(self, send: Callable[[str], Any], command: str) -> Any:
-        method, named = _read(command)
+        method, named, needs_free_name = _read(command)
         if not (self._made or named) or method in _WAITS_FOR_A_STREAM:
             return send(command)
-        with _lock:
-            names = {key: _in_use.setdefault(key, _Name()) for key in {*self._made, *map(str.lower, named)}}
         with ExitStack() as turns:
-            for key in sorted(names):  # in one order, so that no two streams wait for each other
-                turns.enter_context(names[key].turn)
-            for shared, name, view in list(self._made.values()):
-                if shared.holder is not self:
-                    self._put(name, view)
-                    shared.holder = self
-            answer = send(command)
+            if _COMPUTED in named:  # it may be any name, so all other streams wait
+                turns.enter_context(_lock)
+                self._take_turns(names := dict(_in_use), turns)
+                before = self._present()
+                answer = send(command)
+                after = self._present()
+                same = {name for name in before.keys() & after.keys() if before[name].equals(after[name])}
+                named = list((before.keys() | after.keys()) - same)
+                names |= _shared(named)
+            else:
+                with _lock:
+                    names = _shared([*self._made, *named])
+                self._take_turns(names, turns)
+                for name in named if needs_free_name else ():
+                    if names[name.lower()].holder not in (None, self):  # which puts its own back
+                        self._catalog.dropTempView(name)
+                answer = send(command)
             for name in named:
                 shared = names[name.lower()]
                 shared.holder = self
                 self._made[name.lower()] = (shared, name, self._catalog.getRawTempView(name))
             return answer
 
+    def _take_turns(self, names: Mapping[str, _Name], turns: ExitStack) -> None:
+        for key in sorted(names):  # in one order, so that no two streams wait for each other
+            turns.enter_context(names[key].turn)
+        for shared, name, view in list(self._made.values()):
+            if shared.holder is not self:
+                self._put(name, view)
+                shared.holder = self
+
+    def _present(self) -> dict[str, Any]:
+        return {name: self._catalog.getRawTempView(name) for name in view_names(self._catalog)}
+
     def _put(self, name: str, view: Any) -> None:
         self._catalog.createTempView(name, view.get(), True) if view.isDefined() else self._catalog.dropTempView(name)
 
 
-def _read(command: str) -> tuple[str, list[str]]:
-    """Of a py4j command: the method that it calls, and the views that this may make or drop."""
+def _shared(names: Iterable[str]) -> dict[str, _Name]:
+    """The caller holds `_lock`."""
+    return {key: _in_use.setdefault(key, _Name()) for key in map(str.lower, names)}
+
+
+def _read(command: str) -> tuple[str, list[str], bool]:
+    """Of a py4j command: the method that it calls, the views that it may make or drop, and whether they must be new."""
     if not command.startswith(CALL_COMMAND_NAME):
-        return "", []
+        return "", [], False
     _, _, method, first, *_ = command.split("\n", 4)
     if method not in (*_NAMING, "sql"):
-        return method, []
+        return method, [], False
     text = unescape_new_line(first[1:]) or ""
-    found = _NAMING_SQL.findall(without_comments(text)) if method == "sql" else [text.strip()]
+    if method == "sql":
+        text = without_comments(text)
+        found, is_new = _NAMING_SQL.findall(text), bool(_NEEDS_FREE_NAME.search(text))
+    else:
+        found, is_new = [text.strip()], method == "createTempView"
     names = [name[1:-1].replace("``", "`") if name.startswith("`") else name for name in found]
-    return method, [name for name in names if not name.startswith(OWN_VIEWS)]
+    return method, [name for name in names if not name.startswith(OWN_VIEWS)], is_new

@@ -37,14 +37,14 @@ class InheritedViews:
     def __init__(self, original: Any, copy: Any) -> None:
         self._original, self._copy = original, copy
         self._lock = threading.Lock()
-        for name in _names(copy, own=True):  # another thread was in the middle of a statement
+        for name in view_names(copy, own=True):  # another thread was in the middle of a statement
             copy.dropTempView(name)
-        self._inherited = {name: copy.getRawTempView(name) for name in _names(copy)}
+        self._inherited = {name: copy.getRawTempView(name) for name in view_names(copy)}
 
     def renew(self, text: str) -> None:
         """Only if the text names a view."""
         with self._lock:
-            names = {*self._inherited, *_names(self._original)}
+            names = {*self._inherited, *view_names(self._original)}
             if any(mentions(text, name) for name in names):
                 for name in names:
                     self._renew(name)
@@ -60,6 +60,6 @@ class InheritedViews:
             self._copy.dropTempView(name)
 
 
-def _names(catalog: Any, *, own: bool = False) -> list[str]:
+def view_names(catalog: Any, *, own: bool = False) -> list[str]:
     listed: str = catalog.getTempViewNames().mkString("\0")
     return [name for name in listed.split("\0") if name and name.startswith(OWN_VIEWS) == own]

@@ -19,10 +19,13 @@ def test_two_streams_name_their_batches_alike_and_share_the_lakes_views(lake, sp
     def insert(batch, stage):
         batch.createOrReplaceTempView("batch")
         spark.sql(f"CREATE OR REPLACE TEMP VIEW /* by SQL */ `Loud` AS SELECT upper('{batch.first().v}') AS v")
+        spark.sql(f"CREATE OR REPLACE TEMP VIEW IDENTIFIER(:n) AS SELECT '{batch.first().v}2' AS v", {"n": "computed"})
+        batch.selectExpr("v || 3").createTempView("once")
+        spark.sql("CACHE LAZY TABLE suffixes")
         both.wait()
         with ThreadPoolExecutor(1) as pool:
             pool.submit(stage.sql, "INSERT INTO {table} SELECT v || ' ' || suffix FROM batch, suffixes").result()
-        stage.append(spark.table("batch").union(spark.sql("TABLE loud")))
+        stage.append(spark.table("batch").union(spark.sql("TABLE loud UNION ALL TABLE computed UNION ALL TABLE once")))
         assert spark.catalog.dropTempView("batch")
 
     def stream(name):
@@ -39,8 +42,10 @@ def test_two_streams_name_their_batches_alike_and_share_the_lakes_views(lake, sp
         by_hand.option("checkpointLocation", str(tmp_path / "kb")).start(),
     ):
         query.awaitTermination()
-    assert (bag(a.read()), bag(b.read())) == tuple(bag([(f"{v} new",), (v,), (v.upper(),)]) for v in "ab")
-    assert all(map(spark.catalog.dropTempView, ("loud", "suffixes")))
+    for table, v in ((a, "a"), (b, "b")):
+        assert bag(table.read()) == bag((text,) for text in (f"{v} new", v, v.upper(), f"{v}2", f"{v}3"))
+    assert all(map(spark.catalog.dropTempView, ("loud", "suffixes", "computed", "once")))
+    spark.catalog.clearCache()
 
 
 def test_a_function_sees_the_same_views_by_every_way(lake, spark, ns, feed):
