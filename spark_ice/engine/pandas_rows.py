@@ -73,6 +73,10 @@ def _check_objects(values: list[Any]) -> None:
     if sorts == {list}:
         objects = numpy.dtype(object)
         dtypes = {getattr(value, "dtype", objects) for value in present}
+        if any(issubclass(kind, numpy.ma.MaskedArray) for kind in types):
+            raise ValueError("Arrow would store what a masked array hides.")
+        if len(dtypes - {objects}) > 1 and any(dtype.kind in "mM" for dtype in dtypes):  # Arrow may crash on these
+            raise ValueError(f"it mixes arrays of {' and '.join(sorted(map(str, dtypes)))}.")
         if len(dtypes) > 1 or objects in dtypes:
             _check_objects(list(chain.from_iterable(present)))
     elif sorts == {dict}:

@@ -35,6 +35,9 @@ def converted(values):
         [["a"], "bc"],
         [numpy.array([1.5]), [True]],
         [numpy.datetime64("2026-01-01"), numpy.True_],  # Arrow would end the process
+        [numpy.array(["2026-01-01"], "datetime64[D]"), numpy.array([])],  # here too
+        [numpy.array([1], "timedelta64[s]"), numpy.array([1], "timedelta64[D]")],
+        [numpy.array([1, 2]), numpy.ma.array([1, 2], mask=[0, 1])],
     ],
     ids=str,
 )
