@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,7 @@ from spark_ice.common.options import public
 from spark_ice.common.results import Result
 from spark_ice.common.retry import retrying
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.interrupts import StillRunning
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.jvm.transactions import TransactionalCatalog
 from spark_ice.engine.loaded import Edit, LoadedTable
@@ -80,6 +82,16 @@ class StageGroup:
         if kind is not None:
             self._discard()
             return
+        try:
+            self._finish()
+        except StillRunning:
+            raise
+        except (KeyboardInterrupt, SystemExit):
+            with suppress(SparkIceError):
+                self._discard()
+            raise
+
+    def _finish(self) -> None:
         for stage in self._stages.values():
             stage.seal()
         try:

@@ -94,6 +94,9 @@ def test_a_block_interrupted_as_it_opens_or_ends_leaves_no_stage(lake, spark, ns
     with pytest.raises(KeyboardInterrupt), ExitStack() as later, table.wap() as stage:
         stage.append(spark.range(1, 2))
         later.enter_context(signalled(signal.SIGINT, "\nloadTable\n"))
+    with pytest.raises(KeyboardInterrupt), ExitStack() as later, lake.wap({table.name: []}, token="t") as stages:
+        stages[table.name].append(spark.range(1, 2))
+        later.enter_context(signalled(signal.SIGINT, "\nloadTable\n"))
     assert not table.stages() and ids(table) == [0]
 
 
