@@ -15,8 +15,9 @@ from spark_ice.consumers.pins import FUNCTION, PIN_AGE, ConsumerRecord, Pin, pin
 from spark_ice.derived.following import Mode, SyncResult
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
-from spark_ice.errors import PublishConflict, SnapshotNotFound, UsageError
+from spark_ice.errors import PublishConflict, ReceiptUnprovable, SnapshotNotFound, UsageError
 from spark_ice.iceberg.state import MAIN, TableState
+from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
 from spark_ice.records.keys import CONSUME_POSITION_PREFIX
 from spark_ice.records.model import Record
@@ -61,7 +62,7 @@ def consume(
     if not name or (into is None and (stage_options or not pin)):
         raise UsageError("A consumer needs a name. Without into=, its position lives in the source, and is pinned.")
     key = CONSUME_POSITION_PREFIX + name
-    receipt = Receipts(into.load(), stage_options.get("target", MAIN)).position(key) if into else None
+    receipt, unprovable = _standing(into, stage_options.get("target", MAIN), key, restart) if into else (None, False)
     loaded, holder = source.load(), Pin(source, name, FUNCTION, pin_age(pin_for, pin), target=name)
     state, head = loaded.state, loaded.state.head()
     record = ConsumerRecord.find(state.properties, holder.key)
@@ -83,7 +84,7 @@ def consume(
             rows, files = changelog(changes, keys), len(changes.files.paths)
             if into:
                 value = ConsumedPosition(state.uuid, head).to_value()
-                position = Position(key, value, receipt.snapshot_id if receipt else None, starts_over=restart)
+                position = Position(key, value, receipt.snapshot_id if receipt else None, unprovable, restart)
                 snapshot = write_once(into, partial(function, rows), position=position, **stage_options).snapshot_id
                 pinned = pinned and holder.settle(head, holder.tags(state))
             else:
@@ -91,6 +92,16 @@ def consume(
                     function(rows)
                 source.edit(lambda now: _advancing(now, holder, record, head, holder.tags(state)))
     return SyncResult(str(source.name), target, mode, reason, head, snapshot, pinned, files)
+
+
+def _standing(into: TableHandle, target: str, key: str, restart: bool) -> tuple[Receipt | None, bool]:
+    """The receipt with the consumer's position; and whether none can be proved, which only a restart gets past."""
+    try:
+        return Receipts(into.load(), target).position(key), False
+    except ReceiptUnprovable:
+        if restart:
+            return None, True
+        raise
 
 
 def _usable(source: LoadedTable, name: str, stored: ConsumedPosition) -> int | None:

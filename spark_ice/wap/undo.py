@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from dataclasses import replace
 from typing import Any, Literal
@@ -26,6 +27,8 @@ from spark_ice.wap.record import PublishNote, Quarantined, Restored, Step
 from spark_ice.wap.result import PublishResult
 from spark_ice.wap.row_delta import apply_rows
 from spark_ice.wap.stage import Stage
+
+log = logging.getLogger(__name__)
 
 
 def undo(table: TableHandle, publish: int | str, target: str = MAIN) -> PublishResult:
@@ -192,12 +195,17 @@ def _undo_quarantine(table: TableHandle, filed: Quarantined, undone: Snapshot) -
         places.insert(0, TableHandle(table.engine, TableName(table.name.catalog, filed.place[:-1], filed.place[-1])))
     if (side := next((place for place in places if place.find()), None)) is None:
         return
+    token = filed.replacing_token if filed.withdrawn is None else f"withdraw {filed.withdrawn}"
+    try:
+        earlier = Receipts(loaded := side.load()).token(token) and _find(loaded, token, MAIN)
+    except SnapshotNotFound:
+        log.warning("%s keeps its rows, since those that the undo would put in their place have expired.", side.name)
+        return
     if filed.withdrawn is None:
         when = f"_ice_at BETWEEN timestamp_millis({filed.since_ms}) AND timestamp_millis({filed.until_ms})"
         where = f"{BATCH} = {literal(filed.batch)} AND {when}"
         write_once(side, lambda stage: stage.delete(where), token=f"withdraw {undone.id}")
     else:
         clear_replaced(side, filed, Stage)
-    token = filed.replacing_token if filed.withdrawn is None else f"withdraw {filed.withdrawn}"
-    if Receipts(side.load()).token(token):
+    if earlier:
         undo(side, token)

@@ -58,3 +58,21 @@ def test_one_name_with_and_without_into_is_two_consumers(lake, spark, ns):
     assert seen == ids(copy) == [1, 2] and len(source.consumers()) == 2
     source.release("etl")
     assert source.consumers() == []
+
+
+def test_a_restart_needs_no_proof_of_the_old_position(lake, spark, ns, source):
+    copy = lake.create_table(f"{ns}.copy", "id int")
+
+    def run(**options):
+        return source.consume("c", lambda new, stage: stage.overwrite(new.select("id")), into=copy, **options)
+
+    run()
+    copy.append(values(spark, "(100)", "id"), target="qa")
+    for number in range(3, 7):
+        spark.sql(f"INSERT INTO {source.name} VALUES ({number}, 'c')")
+        run()
+    expire(spark, copy)
+    with pytest.raises(ice.ReceiptUnprovable):
+        run(target="qa")
+    run(target="qa", restart=True)
+    assert ids(copy.read(ref="qa")) == [1, 2, 3, 4, 5, 6] and run(target="qa").mode == "noop"

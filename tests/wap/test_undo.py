@@ -78,6 +78,10 @@ def test_a_consumer_that_starts_over_has_each_reject_once(lake, spark, ns, table
     assert ids(side) == [3] and bag(side.read()) != second
     copy.undo(undone.snapshot_id)
     assert bag(side.read()) == second
+    run = table.consume("c", lambda new, stage: stage.overwrite(new.select("id", "v")), restart=True, **options)
+    expire(spark, side)
+    copy.undo(run.snapshot_id)
+    assert ids(side) == [3]
 
 
 def test_the_result_of_an_undo_never_names_another_publish(table, rows):
