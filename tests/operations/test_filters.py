@@ -6,7 +6,7 @@ import spark_ice as ice
 from spark_ice import audits
 from spark_ice.engine.catalyst.analysis import facts
 from spark_ice.engine.catalyst.conditions import and_parts
-from spark_ice.engine.catalyst.filters import exact_statements
+from spark_ice.engine.catalyst.filters import exact_filter, exact_statements
 from spark_ice.engine.catalyst.row_only import Node
 from spark_ice.operations.writes import Destination
 from tests.support import bag, counting_jobs, data_files, hidden, ids, settings, values
@@ -176,3 +176,13 @@ def test_a_long_list_is_read_in_groups_and_to_its_end(lake, spark):
     tree = Node.of(lake.engine, lake.engine.parsed("parseExpression", listed))
     assert max(len(node.children) for node in tree.walk()) <= 200
     assert "version" in facts(lake.engine, spark.range(1), [listed]).outside
+
+
+@pytest.mark.parametrize("where", ["NOT k", "k <=> false", "k IN (false, false)"])
+def test_a_null_is_not_false(lake, spark, ns, where):
+    rows = values(spark, "(1, true), (2, NULL), (3, false)", "id, k")
+    table = lake.create_table(f"{ns}.t", rows, partition_by="k")
+    either = exact_filter(lake.engine, table.handle.load().state, rows, f"{where} OR k")
+    read = ids(table.read().where(either))
+    table.delete(where)
+    assert (read, ids(table)) == ([1, 3], [1, 2])

@@ -237,6 +237,8 @@ class _SafeParts:
         if operator == "StartsWith":
             return _Safe(f"startswith({column}, {constants[0]})", True) if wanted else _Safe()
         listed = f"{column} IN ({', '.join(map(str, constants))})"
+        if wanted and isinstance(kind, T.BooleanType):  # Spark turns `= false` into NOT, which to Iceberg a null is too
+            return _Safe(f"({column} IS NOT NULL AND {listed})", True)
         nulls = "IS NULL OR" if operator == "EqualNullSafe" else "IS NOT NULL AND"
         return _Safe(listed if wanted else f"({column} {nulls} NOT {listed})", True)
 
