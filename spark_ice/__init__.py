@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from spark_ice.derived import SyncResult
     from spark_ice.lake import Lake, connect
     from spark_ice.table import Table
+    from spark_ice.views import RefreshRun
     from spark_ice.wap import PublishResult, Quarantine, Stage
     from spark_ice.wap.together import StageGroup
 
@@ -61,6 +62,7 @@ __all__ = [
     "Quarantine",
     "QueryError",
     "ReceiptUnprovable",
+    "RefreshRun",
     "ServiceError",
     "SnapshotNotFound",
     "SparkIceError",
@@ -88,6 +90,7 @@ _LAZY = {
     "SyncResult": "derived",
     "PublishResult": "wap",
     "Quarantine": "wap",
+    "RefreshRun": "views",
     "Stage": "wap",
     "StageGroup": "wap.together",
     "ChangesResult": "cdc",

@@ -9,19 +9,23 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 from typing_extensions import Unpack
 
+from spark_ice import views as materialized
 from spark_ice.audits import Audit
 from spark_ice.common.durations import Age
 from spark_ice.common.options import public
 from spark_ice.config import Profile, load_profile
+from spark_ice.derived import SyncResult
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.pandas_rows import Rows
 from spark_ice.engine.session import Engine
+from spark_ice.errors import UsageError
 from spark_ice.launch.preflight import check_session
 from spark_ice.launch.start import start_session
 from spark_ice.operations import catalog
 from spark_ice.operations.definition import CreateOptions
 from spark_ice.reflections import Explanation, accelerate, explain, run_sql
 from spark_ice.table import Table
+from spark_ice.views import MaterializeOptions, RefreshRun, commands, statements
 from spark_ice.wap.options import GroupOptions
 from spark_ice.wap.together import StageGroup
 
@@ -98,6 +102,25 @@ class Lake:
         """The logical views of a namespace, by default the current one. It commits nothing."""
         return catalog.list_views(self.engine, namespace)
 
+    def materialize(self, name: str, query: str | DataFrame, **options: Unpack[MaterializeOptions]) -> SyncResult:
+        """Bring a table that holds a query's rows up to date, in one commit to it; make it if it is missing.
+
+            lake.materialize("gold.sales", "SELECT city, sum(total) AS total FROM shop.orders GROUP BY city")
+
+        It first refreshes the derived tables that the query reads, and also commits to the view's state tables and pins
+        its sources. `strategy` is `auto`, `incremental` or `full`. `audits` guard the publish, and `on_failure` may
+        quarantine rows. The other options are those of `Table.replicate_to`.
+        """
+        return materialized.materialize(self.table(name).handle, query, **options)
+
+    def refresh(self, name: str, *, full: bool = False) -> RefreshRun:
+        """Bring a derived table, or those of a namespace, up to date from their stored definitions, upstream first.
+
+        Each table has one commit, and `full` rebuilds those that are named. A table that fails stays as it was, and
+        so do those that read it: check `ok`.
+        """
+        return materialized.refresh(self.engine, name, full=full)
+
     def sql(
         self,
         query: str,
@@ -106,11 +129,15 @@ class Lake:
         reflections: bool = True,
         max_staleness: Age | None = None,
     ) -> DataFrame:
-        """As `spark.sql`, but it also takes the reflection statements, and answers aggregates from reflections.
+        """As `spark.sql`, but it takes statements on materialized views and reflections, and answers from reflections.
 
         Answers are exact, unless `max_staleness` accepts a reflection that is so far behind. A query commits nothing.
         Any other statement commits as it does in Spark, without audits.
         """
+        if isinstance(query, str) and (statement := statements.parse(query)):
+            if args:
+                raise UsageError("A materialized view stores its query, so that can't take parameters.")
+            return commands.run(self.engine, statement)
         return run_sql(self.engine, query, args=args, reflections=reflections, max_staleness=max_staleness)
 
     def explain(

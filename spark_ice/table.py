@@ -38,6 +38,8 @@ from spark_ice.reflections import Reflections
 from spark_ice.streaming.options import AppendStreamOptions, Location, WriteStreamOptions
 from spark_ice.streaming.queries import StageFunction, Stream
 from spark_ice.verify import Depth, Report, VerifyOptions
+from spark_ice.views.states import drop
+from spark_ice.views.summaries import summarize
 from spark_ice.wap import PublishResult, Stage, StageInfo, adoption, undo
 from spark_ice.wap.history import Commit, history
 from spark_ice.wap.once import evolving, single_write
@@ -133,7 +135,7 @@ class Table:
 
     def drop(self, *, purge: bool = False, if_exists: bool = False) -> bool:
         """Remove the table, in one commit to its catalog; `purge` deletes its files. Returns whether it was there."""
-        return definition.drop(self.handle, purge=purge, if_exists=if_exists)
+        return drop(self.handle, purge=purge, if_exists=if_exists)
 
     def set_properties(self, properties: Mapping[str, object]) -> None:
         """Set table properties in one commit. A value of None removes one."""
@@ -380,7 +382,7 @@ class Table:
 
         orders.summarize_to("mart.sales", by=["region"], measures={"n": "count(*)", "revenue": "sum(total)"})
         """
-        return derived.summarize(self.handle, self._other(target), by=by, measures=measures, where=where, **options)
+        return summarize(self.handle, self._other(target), by, measures, where, **options)
 
     @overload
     def consume(

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from spark_ice.changes import ChangeSet, changelog, replaced_column
 from spark_ice.common.durations import Age
 from spark_ice.consumers.pins import FUNCTION, PIN_AGE, ConsumerRecord, Pin, pin_age
-from spark_ice.derived.following import Mode, SyncResult
+from spark_ice.derived.catch_up import Mode, SyncResult
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import PublishConflict, ReceiptUnprovable, SnapshotNotFound, UsageError

@@ -41,10 +41,14 @@ class Measure:
         return cls(name, "count_distinct" if call[2] else function, argument)
 
 
-def not_a_measure(name: str, text: object) -> UsageError:
-    return UsageError(
+class NotAMeasure(UsageError):
+    """A summary has no state columns for this aggregate."""
+
+
+def not_a_measure(name: str, text: object) -> NotAMeasure:
+    return NotAMeasure(
         f"The measure {name!r} is {text!r}, but must be one count, sum, avg, min, max or approx_count_distinct of one"
-        " expression. To combine aggregates, keep each as a measure, and combine them when you read the summary."
+        " expression."
     )
 
 

@@ -9,7 +9,8 @@ from pyspark.sql import DataFrame
 from typing_extensions import Unpack
 
 from spark_ice.changes import SIGN, ChangeSet, net
-from spark_ice.derived.following import FollowOptions, FollowSettings, SyncResult, follow
+from spark_ice.derived.catch_up import FollowSettings, SyncResult
+from spark_ice.derived.following import Call, FollowOptions, follow
 from spark_ice.derived.source import Source
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.handle import TableHandle
@@ -34,7 +35,8 @@ def replicate(
     **options: Unpack[FollowOptions],
 ) -> SyncResult:
     """See `Table.replicate_to`."""
-    return follow(source, target, lambda bound: Replica(bound, keys, where, columns), FollowSettings(**options))
+    arguments = {"keys": keys, "where": where, "columns": columns}
+    return follow(source, target, Call("replica", Replica, arguments), FollowSettings(**options))
 
 
 class Replica:
@@ -63,20 +65,21 @@ class Replica:
         self._where = expression(source.condition(where))
         self._repeats = f"Several rows of {source.table.name} have the key "
 
-    def compute(self, snapshot: int | None) -> DataFrame:
-        return self._select(self._source.at(snapshot), self._columns)
+    def compute(self, snapshots: Sequence[int | None]) -> DataFrame:
+        return self._select(self._source.at(*snapshots), self._columns)
 
-    def check(self, snapshot: int | None) -> None:
+    def check(self, snapshots: Sequence[int | None]) -> None:
         keys = quote_all(self._keys)
         repeated = f"SELECT {row_text(self._keys)} FROM {view('rows')} GROUP BY {keys} HAVING count(*) > 1"
-        self._refuse(self._engine.rows(f"SELECT min(k) FROM ({repeated}) t(k)", {"rows": self.compute(snapshot)})[0][0])
+        rows = self.compute(snapshots)
+        self._refuse(self._engine.rows(f"SELECT min(k) FROM ({repeated}) t(k)", {"rows": rows})[0][0])
 
     def cost(self, files: FileDiff) -> int:
         """A search for deleted rows is cheap beside writing a copy, so only rewritten files count."""
         return sum(scan.records for scan in (*files.added, *files.removed))
 
-    def apply(self, to: Destination, changes: ChangeSet) -> int:
-        with self._engine.materialize(self._per_key(changes)) as rows:
+    def apply(self, to: Destination, changes: Sequence[ChangeSet]) -> int:
+        with self._engine.materialize(self._per_key(*changes)) as rows:
             span = KeyRange.of(self._keys, rows.schema, to.table.state.fields)
             repeated = f"min(IF(_ice_came > 1, {row_text(self._keys)}, NULL)) AS repeated"
             items = ", ".join(["count(*) AS `rows`", repeated, *span.aggregates()])
@@ -87,7 +90,7 @@ class Replica:
                 run_merge(to, rows, on, self._clauses(), survey["rows"])
         return 0
 
-    def rewritten(self, target: LoadedTable, changes: ChangeSet) -> None:
+    def rewritten(self, target: LoadedTable, changes: Sequence[ChangeSet]) -> None:
         """It is the MERGE that notices a repeated key."""
 
     def _per_key(self, changes: ChangeSet) -> DataFrame:

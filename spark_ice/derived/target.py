@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -23,6 +23,7 @@ from spark_ice.publish.receipts import Receipts
 from spark_ice.records import keys
 from spark_ice.records.model import Ownership, Record, digest
 
+OTHER_INPUTS = "its rows were last made without its present state tables"
 _MERGE_MODE = "write.merge.mode"
 
 
@@ -41,8 +42,21 @@ class DerivedRecord(Record):
 
 
 @dataclass(frozen=True)
+class Reached:
+    """How far a target has come in one source, which `source` names by its UUID."""
+
+    source: str
+    snapshot: int | None
+    schema_id: int
+
+
+@dataclass(frozen=True)
 class SourcePosition(Record):
-    """The position's stored value. The two `last_id`s tell which columns of each side were added since."""
+    """The position's stored value. The two `last_id`s tell which columns of each side were added since.
+
+    Its own fields are about the first source, if there is one. `upstream` has the snapshot of each table, by UUID, that
+    the rows were made from, through other derived tables too.
+    """
 
     source: str
     snapshot: int | None
@@ -51,6 +65,16 @@ class SourcePosition(Record):
     schema_id: int
     source_last_id: int
     target_last_id: int
+    others: tuple[Reached, ...] = ()
+    upstream: Mapping[str, int | None] = field(default_factory=dict)
+
+    @property
+    def reached(self) -> list[Reached]:
+        return [Reached(self.source, self.snapshot, self.schema_id), *self.others] if self.source else []
+
+    @property
+    def made_from(self) -> Mapping[str, int | None]:
+        return self.upstream or {one.source: one.snapshot for one in self.reached}
 
 
 @dataclass(frozen=True)
@@ -81,69 +105,86 @@ class TargetPosition:
         return cls(receipt, progress)
 
     def obstacle(
-        self, source: TableState, meaning: Mapping[str, Any], target_ids: Mapping[int, int], wanted: Sequence[Field]
+        self, sources: Sequence[TableState], meaning: Mapping[str, Any], ids: Mapping[int, int], wanted: Sequence[Field]
     ) -> str | None:
-        """Why the changes since the position would not give what a recompute gives."""
+        """Why the changes since the position would not give what a recompute gives. `ids` are the target's."""
         progress = self.progress
-        if progress is not None and progress.source != source.uuid:
+        is_same = progress is None or [one.source for one in progress.reached] == [state.uuid for state in sources]
+        if not is_same and meaning["kind"] in ("replica", "summary"):
             return "the source is another table than before: it was recreated, or the name changed"
         if self.lost or progress is None:
             return self.lost
         if progress.definition != fingerprint(meaning):
             return "the definition changed, or a column that it uses did"
-        if progress.snapshot is not None and progress.snapshot not in source.snapshots:
-            return f"the position was lost: snapshot {progress.snapshot} of the source has expired"
-        then = {
-            f["id"]: f
-            for s in source.raw["schemas"]
-            if s["schema-id"] == progress.schema_id
-            for _, f in walk(s["fields"])
-        }
-        retyped = any(f["id"] in then and not can_become(then[f["id"]], f) for _, f in walk(source.fields))
-        if not then or retyped or replaced_column(source, progress.snapshot):
-            return "the source's columns were replaced"
-        for path, field in walk(wanted):
-            if target_ids[field["id"]] > progress.target_last_id:
-                was_null = meaning["kind"] == "replica" and field["id"] > progress.source_last_id
-                if not was_null or field.get("initial-default") is not None:
+        if not is_same:
+            return OTHER_INPUTS
+        if why := next(filter(None, map(_obstacle_in, sources, progress.reached)), None):
+            return why
+        for path, column in walk(wanted):
+            if ids[column["id"]] > progress.target_last_id:
+                was_null = meaning["kind"] == "replica" and column["id"] > progress.source_last_id
+                if not was_null or column.get("initial-default") is not None:
                     return f"the column {'.'.join(path)} is new in the target, and old rows have values for it"
         return None
+
+
+def _obstacle_in(source: TableState, reached: Reached) -> str | None:
+    if reached.snapshot is not None and reached.snapshot not in source.snapshots:
+        return f"the position was lost: snapshot {reached.snapshot} of the source has expired"
+    schemas = (schema for schema in source.raw["schemas"] if schema["schema-id"] == reached.schema_id)
+    then = {f["id"]: f for schema in schemas for _, f in walk(schema["fields"])}
+    retyped = any(f["id"] in then and not can_become(then[f["id"]], f) for _, f in walk(source.fields))
+    if not then or retyped or replaced_column(source, reached.snapshot):
+        return "the source's columns were replaced"
+    return None
 
 
 def fingerprint(meaning: Mapping[str, Any]) -> str:
     return digest(json.dumps(meaning, sort_keys=True))
 
 
-def check_ownership(source: LoadedTable, target: LoadedTable | None, overwrite: bool) -> None:
-    if target is not None and target.state.uuid == source.state.uuid:
+def check_ownership(source: LoadedTable | None, target: LoadedTable | None, overwrite: bool) -> None:
+    """`source` is None for a view, whose sources may change with its query."""
+    if target is None:
+        return
+    if source and target.state.uuid == source.state.uuid:
         raise UsageError(f"{source.name} can't be derived from itself.")
-    if target is not None and keys.DERIVED not in target.state.properties and not overwrite:
+    if overwrite:
+        return
+    if keys.DERIVED not in target.state.properties:
         raise UsageError(
             f"{target.name} exists and spark-ice did not make it, so it was left alone. Choose another name, or pass"
             " overwrite=True to replace its columns and rows."
         )
-    stored = DerivedRecord.of(target.state) if target else DerivedRecord()
-    is_same = stored.source in (None, str(source.name)) or stored.source_uuid == source.state.uuid
-    if target and not (is_same or overwrite):
+    stored = DerivedRecord.of(target.state)
+    if source and stored.kind in ("view", "state"):
+        raise UsageError(f"{target.name} belongs to a materialized view. Pass overwrite=True to replace it.")
+    if stored.source is not None and not (
+        source and (stored.source == str(source.name) or stored.source_uuid == source.state.uuid)
+    ):
         raise UsageError(f"{target.name} follows {stored.source}. Pass overwrite=True to make it follow another.")
 
 
-def create_target(target: TableHandle, shape: DataFrame, source: TableState, layout: Mapping[str, Any]) -> None:
-    properties = {"format-version": str(max(2, source.format_version)), **layout.get("properties", {})}
-    options = {**layout, "properties": {**properties, keys.DERIVED: Ownership().text()}}
-    definition.create(target, shape, if_not_exists=True, **options)
+def create_target(
+    target: TableHandle, shape: DataFrame, sources: Sequence[TableState], options: Mapping[str, Any]
+) -> None:
+    """`options` are those of `definition.create`."""
+    version = max([2, *(source.format_version for source in sources), 3 if '"variant"' in shape.schema.json() else 2])
+    properties = {"format-version": str(version), keys.DERIVED: Ownership().text(), **options.get("properties", {})}
+    definition.create(target, shape, **{**options, "properties": properties})
 
 
 def mirroring(
-    target: TableState, source: LoadedTable, kind: str, wanted: Sequence[Field]
+    target: TableState, source: LoadedTable | None, kind: str, wanted: Sequence[Field]
 ) -> tuple[Edit, dict[int, int], list[str]]:
     """The edit that gives the target the wanted columns; their ids there; and the change in words."""
     stored = DerivedRecord.of(target)
-    by_id = kind == stored.kind == "replica" and stored.source_uuid == source.state.uuid
+    name, uuid = (str(source.name), source.state.uuid) if source else (None, None)
+    by_id = kind == stored.kind == "replica" and stored.source_uuid == uuid
     mirror = Mirror(target.raw["last-column-id"], dict(stored.ids) if by_id else None)
     fields = mirror.fields(wanted, target.fields)
     ids = list(mirror.ids.items()) if kind == "replica" else []
-    owner = DerivedRecord(kind, str(source.name), source.state.uuid, ids).text()
+    owner = DerivedRecord(kind, name, uuid, ids).text()
     owned = {} if owner == target.properties.get(keys.DERIVED) else {keys.DERIVED: owner}
     edit = Edit(
         properties={**owned, **_write_mode(target)},
@@ -166,6 +207,6 @@ def sparing_columns(edit: Edit, target: TableState) -> Edit:
     if edit.schema is None or target.head() is None:
         return edit
     fields = edit.schema["fields"]
-    taken = {value for field in fields for value in (field["id"], field["name"].lower())}
+    taken = {value for column in fields for value in (column["id"], column["name"].lower())}
     spared = [{**old, "required": False} for old in target.fields if taken.isdisjoint((old["id"], old["name"].lower()))]
     return replace(edit, schema={**edit.schema, "fields": [*fields, *spared]})

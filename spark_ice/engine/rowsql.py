@@ -9,6 +9,7 @@ from typing import Any
 
 from pyspark.sql import types as T
 
+from spark_ice.common.results import Result
 from spark_ice.engine.ordering import LEAST_IN_ORDER, may_bound, orders_alike, text_above, text_below
 from spark_ice.names import literal, quote
 
@@ -44,6 +45,14 @@ def row_text(columns: Iterable[str], alias: str | None = None) -> str:
     """An expression that shows some columns of a row, as a JSON object."""
     members = ", ".join(f"{literal(name)}, {quote(alias, name) if alias else quote(name)}" for name in columns)
     return f"to_json(named_struct({members}), map('ignoreNullFields', 'false'))"
+
+
+def result_rows_sql(columns: Mapping[str, str], results: Sequence[Result]) -> str:
+    """A query for some fields of results, by their names and SQL types."""
+    rows = [result.to_dict() for result in results] or [dict.fromkeys(columns)]
+    values = (", ".join(f"CAST({literal(row[name])} AS {kind})" for name, kind in columns.items()) for row in rows)
+    listed = ", ".join(f"({row})" for row in values)
+    return f"SELECT * FROM VALUES {listed} AS t({', '.join(map(quote, columns))}) LIMIT {len(results)}"
 
 
 def type_sql(kind: T.DataType) -> str:

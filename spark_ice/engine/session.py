@@ -88,6 +88,18 @@ class Engine:
         plain._written_for = settings
         return plain
 
+    def configured(self, settings: Mapping[str, str], namespace: Sequence[str]) -> Engine:
+        """An engine as `plain` gives it, for work that was defined in another session.
+
+        `settings` are what `Settings.of_meaning` gave there, and `namespace` is where names are looked up.
+        """
+        present = self.settings.of_meaning()
+        if present == settings and self.namespace(None) == tuple(namespace):
+            return self.plain()
+        changes = {**dict.fromkeys(present), dialect.ANSI: "true", **settings, **dialect.to_fix(self.settings.all())}
+        with translated():
+            return Engine(self._copy(changes, namespace), self)
+
     def require_same_reading(self, text: str) -> None:
         """For a user's SQL that goes into `sql`, and so is not read under the parser settings of their session."""
         dialect.require_same_reading(text, self._written_for or self.settings.all())
@@ -319,8 +331,8 @@ class Engine:
             return self.spark
         return self._copy({**dict.fromkeys(_WAP_SETTINGS), **overrides})
 
-    def _copy(self, settings: Mapping[str, str | None]) -> SparkSession:
-        current, *namespace = self.namespace(None)
+    def _copy(self, settings: Mapping[str, str | None], place: Sequence[str] = ()) -> SparkSession:
+        current, *namespace = place or self.namespace(None)
         with self._active():
             session = copy_session(self.jvm, self.spark, settings)
             catalogs = session._jsparkSession.sessionState().catalogManager()

@@ -41,6 +41,10 @@ class Settings:
         with translated():
             return dict(sorted((found if self._java.ansiEnabled() else {**found, dialect.ANSI: "false"}).items()))
 
+    def of_meaning(self) -> dict[str, str]:
+        """The same, and the time zone."""
+        return {**self.of_values(), "spark.sql.session.timeZone": self.time_zone}
+
     @property
     def time_zone(self) -> str:
         with translated():

@@ -136,7 +136,7 @@ def drop(table: TableHandle, *, purge: bool, if_exists: bool) -> bool:
 
 def set_properties(table: TableHandle, properties: Mapping[str, object]) -> None:
     """A value of None removes the property."""
-    if own := [key for key in properties if key.startswith(_KIT_PROPERTIES) or key == keys.DERIVED]:
+    if own := [key for key in properties if key.startswith(_KIT_PROPERTIES) or key in (keys.DERIVED, keys.DEFINITION)]:
         raise UsageError(f"The property {own[0]} is the kit's own record of publishes, and can't be set by hand.")
     texts = {key: None if value is None else property_text(value) for key, value in properties.items()}
     update_properties(table.load(), texts)

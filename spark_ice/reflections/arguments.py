@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from spark_ice.common.lexer import Cursor
 from spark_ice.errors import UsageError
 from spark_ice.names import find_column, quote
 from spark_ice.reflections.clauses import ParsedDefinition, reflection_name
-from spark_ice.reflections.lexer import Cursor
 
 Items = str | Sequence[str]
 

@@ -46,5 +46,5 @@ class BoundDefinition:
         if standing.progress is None:
             return standing.lost if standing.unprovable else "it has not been built yet"
         _, ids, changed = mirroring(target.state, source, "summary", self.summary.fields)
-        why = standing.obstacle(source.state, self.summary.meaning, ids, self.summary.fields)
+        why = standing.obstacle([source.state], self.summary.meaning, ids, self.summary.fields)
         return why or ("the columns of its table were changed from outside" if changed else None)

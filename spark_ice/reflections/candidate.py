@@ -154,7 +154,7 @@ class Candidate:
                 changes = cleanup.enter_context(
                     ChangeSet(bound.engine, reading.source, reading.position, reading.snapshot)
                 )
-                return summary.current(reading.target, changes, cleanup).localCheckpoint(eager=True)
+                return summary.current(reading.target, [changes], cleanup).localCheckpoint(eager=True)
         except (QueryError, DataError) as fault:
             return f"the table's changes could not be applied to it: {fault}"
 

@@ -9,9 +9,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from spark_ice.common.lexer import Cursor, MalformedStatement
 from spark_ice.names import find_column, quote
 from spark_ice.reflections.definition import FUNCTIONS, NAME, ROW_COUNT, Definition, Dimension, MeasureColumn, Partition
-from spark_ice.reflections.lexer import Cursor, MalformedStatement
 
 _APPROXIMATE = ("APPROXIMATE COUNT DISTINCT", "APPROX COUNT DISTINCT", "APPROX DISTINCT", "APPROX_DISTINCT", "NDV")
 _SPELLINGS = {name.upper(): name for name in FUNCTIONS} | dict.fromkeys(_APPROXIMATE, "approx_count_distinct")

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from pyspark.sql import types as T
 
+from spark_ice.common.lexer import MalformedStatement
 from spark_ice.derived import measures
 from spark_ice.derived.source import Source
 from spark_ice.engine.catalyst.plans import view_exists
@@ -18,7 +19,6 @@ from spark_ice.errors import UsageError
 from spark_ice.names import TableName
 from spark_ice.reflections.clauses import ParsedDefinition
 from spark_ice.reflections.definition import SETTINGS, Definition, MeasureColumn
-from spark_ice.reflections.lexer import MalformedStatement
 
 _STORABLE = (
     *(T.NumericType, T.BooleanType, T.BinaryType),

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from spark_ice.common.lexer import Cursor, tokenize
 from spark_ice.names import quote
 from spark_ice.reflections.clauses import ParsedDefinition, reflection_name
-from spark_ice.reflections.lexer import Cursor, tokenize
 
 # Keeps the tokenizer away from ordinary queries.
 _CANDIDATE = re.compile(r"(?:\s|--[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*(?:ALTER|SHOW)\b", re.IGNORECASE)

@@ -146,6 +146,7 @@ class Reflections:
         if done.mode == "full" and not self._is_defined(key, definition):
             remove(self._table, definition, keep_view=key in stored(self._table.load().state.properties))
             return RefreshResult(name, table, "noop", "it was dropped meanwhile")
+        assert done.mode != "failed" and done.mode != "skipped"
         return RefreshResult(
             name, table, done.mode, done.reason, done.source_snapshot_id, done.files_read, done.recomputed_groups
         )

@@ -8,8 +8,9 @@ from pyspark.sql import DataFrame
 
 from spark_ice.common.results import Result
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.rowsql import result_rows_sql
 from spark_ice.engine.session import Engine
-from spark_ice.names import literal, quote
+from spark_ice.names import literal
 from spark_ice.reflections import ddl
 from spark_ice.reflections.manager import Reflections
 
@@ -42,7 +43,4 @@ def run(engine: Engine, statement: ddl.Statement) -> DataFrame:
 
 
 def _frame(engine: Engine, columns: dict[str, str], results: Sequence[Result]) -> DataFrame:
-    rows = [result.to_dict() for result in results] or [dict.fromkeys(columns)]
-    values = (", ".join(f"CAST({literal(row[name])} AS {kind})" for name, kind in columns.items()) for row in rows)
-    listed = ", ".join(f"({row})" for row in values)
-    return engine.sql(f"SELECT * FROM VALUES {listed} AS t({', '.join(map(quote, columns))}) LIMIT {len(results)}")
+    return engine.sql(result_rows_sql(columns, results))

@@ -10,18 +10,19 @@ from spark_ice.changes import SIGN, expand, net
 from spark_ice.clauses import matched_delete, matched_update, not_matched_insert
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.jvm.scans import read_snapshot
+from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.rowsql import KeyRange, comparable, row_text
-from spark_ice.engine.session import view
-from spark_ice.errors import PublishConflict
+from spark_ice.engine.session import Engine, view
+from spark_ice.errors import PublishConflict, SparkIceError
 from spark_ice.names import literal, quote, quote_all
 from spark_ice.operations import writes
 from spark_ice.operations.merge import merge, run_merge
 from spark_ice.operations.writes import Destination
 
 
-def apply_rows(to: Destination, signed: DataFrame) -> None:
-    """Add the +1 rows and remove one copy of each -1 row. A -1 row that the branch lacks is a PublishConflict."""
-    engine, columns = to.engine, to.table.state.columns
+def apply_rows(to: Destination, signed: DataFrame, error: type[SparkIceError] = PublishConflict) -> None:
+    """Add the +1 rows and remove one copy of each -1 row. A -1 row that the branch lacks is an `error`."""
+    engine = to.engine
     with engine.materialize(signed) as delta:
         gone = delta.where(f"{SIGN} < 0")
         new = delta.where(f"{SIGN} > 0").drop(SIGN)
@@ -31,16 +32,17 @@ def apply_rows(to: Destination, signed: DataFrame) -> None:
         # MERGE can only delete every copy of a row, so the copies that should stay are added back.
         views = {"table": read_snapshot(engine, to.table, to.table.state.head(to.branch)), "gone": gone}
         copies = f"SELECT *, 1 AS {SIGN} FROM {view('table')} `target` LEFT SEMI JOIN {view('gone')} `source` ON {on}"
-        surplus = expand(engine, net(engine, engine.sql(f"{copies} UNION ALL SELECT * FROM {view('gone')}", views)))
-        lacking = raise_sql(
-            PublishConflict,
-            literal(f"{to.table.name} no longer has the row "),
-            row_text(columns),
-            table=literal(str(to.table.name)),
-        )
-        stay = f"SELECT {quote_all(columns)} FROM {view('surplus')} WHERE IF({SIGN} < 0, {lacking}, true)"
+        stay = remaining(to.table, engine, engine.sql(f"{copies} UNION ALL SELECT * FROM {view('gone')}", views), error)
         run_merge(to, net(engine, gone).drop(SIGN), on, "WHEN MATCHED THEN DELETE", None)
-        writes.append(to, engine.sql(f"{stay} UNION ALL SELECT * FROM {view('new')}", {"surplus": surplus, "new": new}))
+        writes.append(to, stay.union(new))
+
+
+def remaining(table: LoadedTable, engine: Engine, signed: DataFrame, error: type[SparkIceError]) -> DataFrame:
+    """What is left of a table's +1 rows once each -1 row has taken one away."""
+    columns, name = table.state.columns, str(table.name)
+    lacking = raise_sql(error, literal(f"{name} no longer has the row "), row_text(columns), table=literal(name))
+    text = f"SELECT {quote_all(columns)} FROM {view('surplus')} WHERE IF({SIGN} < 0, {lacking}, true)"
+    return engine.sql(text, {"surplus": expand(engine, net(engine, signed))})
 
 
 def touch_rows(to: Destination, distinct: DataFrame) -> None:

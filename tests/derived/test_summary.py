@@ -196,7 +196,7 @@ def test_a_rebuild_that_is_refused_leaves_the_old_columns(lake, spark, ns):
 
 
 def test_a_recompute_is_chosen_when_most_files_were_rewritten(lake, spark, ns, monkeypatch):
-    monkeypatch.setattr("spark_ice.derived.following.SMALL_TABLE_ROWS", 10)
+    monkeypatch.setattr("spark_ice.derived.catch_up.SMALL_TABLE_ROWS", 10)
     source = lake.create_table(f"{ns}.source", spark.range(0, 100, 1, 4).selectExpr("id", "1 AS x"))
     for where, mode in ((None, "full"), ("id = 0", "incremental"), ("id % 10 = 1", "full")):
         if where:
@@ -222,7 +222,6 @@ def test_what_a_catch_up_could_not_compare_is_refused_at_once(lake, ns, make):
         (f"array({folded})", "count(*)", "no collation"),
         ("g", f"max({folded})", "no collation"),
         ("x", "count(*)", "can't compare"),
-        ("g", "sum(length(g))/count(*)", "must be one count"),
     ):
         with pytest.raises(ice.UsageError, match=cause):
             source.summarize_to(f"{ns}.target", by={"d": by}, measures={"m": measure})

@@ -1,9 +1,9 @@
 import pytest
 
+from spark_ice.common.lexer import MalformedStatement
 from spark_ice.reflections import ddl
 from spark_ice.reflections.binding import Broken, read_definition
 from spark_ice.reflections.definition import Definition, Dimension
-from spark_ice.reflections.lexer import MalformedStatement
 
 HEAD = "ALTER TABLE t CREATE AGGREGATE REFLECTION r USING "
 

@@ -61,6 +61,11 @@ def exact_filter(
         return _Guard(engine, parts, view("rows"), {"rows": rows}).where(where)
 
 
+def skipping(table: TableState, schema: T.StructType, condition: Any) -> str:
+    """SQL that Iceberg may see, and that holds wherever an optimized condition over the table's columns does."""
+    return _SafeParts(table, None, schema).of(condition, True).sql
+
+
 def exact_statements(engine: Engine, table: TableState, schema: T.StructType, target: str, text: str) -> list[str]:
     """A statement that writes to `target`, with the same done to its WHERE, or to the ON of a MERGE.
 

@@ -18,7 +18,7 @@ from spark_ice.names import TableName
 from spark_ice.records.model import digest
 
 # These leaves give the same rows each time. Any that is not known here is taken to change.
-_CONSTANT = {"OneRowRelation", "Range", "ResolvedInlineTable", "CTERelationRef", "UnionLoopRef", "CommandResult"}
+CONSTANT = {"OneRowRelation", "Range", "ResolvedInlineTable", "CTERelationRef", "UnionLoopRef", "CommandResult"}
 _MOST_FILES = 2000
 _FILE_STATUS = "org.apache.hadoop.fs.FileStatus"
 _EXPRESSION_ID = re.compile(r'"id":(\d+),"jvmId":"[^"]*"')
@@ -63,7 +63,7 @@ class Inputs:
                 inputs._add_files(engine, leaf.relation().location())
             elif relation := Relation.of(engine, leaf):
                 inputs._add_table(relation, table)
-            elif kind not in _CONSTANT and not _is_being_rewritten(leaf):
+            elif kind not in CONSTANT and not _is_being_rewritten(leaf):
                 inputs.unknown = "a source that does not tell whether it changed"
         return inputs
 
@@ -115,10 +115,19 @@ class Analysis:
             plan = engine.analyzed(text)
             inputs = Inputs.of_plan(engine, plan, table, hashed=True)
             tree = plan_json(engine.jvm, plan).replace(branch, "")
-        numbers: dict[str, int] = {}
-        tree = _EXPRESSION_ID.sub(lambda found: f"#{numbers.setdefault(found[1], len(numbers))}", tree)
         sources = (inputs.held, [(read.uuid, read.branch) for read in inputs.tables], sorted(inputs.files))
-        return cls(inputs, digest(_CHANCE.sub(r"\1", tree) + str(sources)), '"isTempView":true' in tree)
+        return cls(inputs, digest(_without_chance(tree) + str(sources)), '"isTempView":true' in tree)
+
+
+def plan_digest(engine: Engine, plan: Any) -> str:
+    """Equal for two analyses of one query, in any process."""
+    data = [leaf.data().hashCode() for leaf in leaves(engine, plan) if leaf.nodeName() == "LocalRelation"]
+    return digest(_without_chance(plan_json(engine.jvm, plan)) + str(data))
+
+
+def _without_chance(tree: str) -> str:
+    numbers: dict[str, int] = {}
+    return _CHANCE.sub(r"\1", _EXPRESSION_ID.sub(lambda found: f"#{numbers.setdefault(found[1], len(numbers))}", tree))
 
 
 def _is_being_rewritten(leaf: Any) -> bool:

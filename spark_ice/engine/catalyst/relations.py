@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from functools import cached_property
 from typing import Any
 
@@ -120,6 +121,22 @@ class Relation:
         if (branch := self._table.branch()) not in (None, MAIN, *state.refs):
             return f"the branch {branch} is gone"
         return None
+
+    def has_schema(self, state: TableState) -> bool:
+        """Whether the analyzer was given the columns that this version of the table has."""
+        given = json.loads(self._engine.jvm.iceberg("SchemaParser").toJson(self._java.schema()))["fields"]
+        names = self._node.schema().fieldNames()
+        return bool(given == state.fields and list(names) == state.columns and self._has_types)
+
+    @property
+    def _has_types(self) -> bool:
+        """The table object may have been refreshed since."""
+        now = self._engine.jvm.iceberg("spark.SparkSchemaUtil").convert(self._java.schema())
+        return bool(now.sameType(self._node.schema()))
+
+    @property
+    def reads_metadata_columns(self) -> bool:
+        return "__metadata_col" in self._node.schema().json()
 
     def snapshot_in(self, state: TableState) -> int | None:
         """The snapshot that the query would read if it ran on that version of the table."""

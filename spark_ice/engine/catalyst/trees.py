@@ -22,11 +22,11 @@ def swaps(jvm: Jvm, pairs: Iterable[tuple[Any, Any]]) -> Any:
 
 def kinds(jvm: Jvm, tree: Any) -> list[str]:
     """The names of the nodes, each parent before its children."""
-    return jvm.texts(_nodes(jvm, tree), (_TREE, "nodeName"))
+    return jvm.texts(all_nodes(jvm, tree), (_TREE, "nodeName"))
 
 
 def nodes_of_kind(jvm: Jvm, tree: Any, kind: str) -> list[Any]:
-    nodes = _nodes(jvm, tree)
+    nodes = all_nodes(jvm, tree)
     return [nodes.get(at) for at, name in enumerate(jvm.texts(nodes, (_TREE, "nodeName"))) if name == kind]
 
 
@@ -46,18 +46,19 @@ def expression_json(jvm: Jvm, tree: Any) -> str:
 def plan_json(jvm: Jvm, plan: Any) -> str:
     """The same for a plan."""
     together = jvm.cls(_CATALYST + "expressions.Concat")
-    steps = (step for part in (plan, *jvm.items(plan.subqueriesAll())) for step in jvm.objects(_nodes(jvm, part)))
+    steps = (step for part in (plan, *jvm.items(plan.subqueriesAll())) for step in jvm.objects(all_nodes(jvm, part)))
     pairs = [pair for step in steps for pair in _grouped(jvm, together(step.expressions()), skip=1)]
     return str((plan.transformAllExpressionsWithSubqueries(swaps(jvm, pairs)) if pairs else plan).toJSON())
 
 
-def _nodes(jvm: Jvm, tree: Any) -> Any:
+def all_nodes(jvm: Jvm, tree: Any) -> Any:
+    """As a Java list, each parent before its children."""
     same = getattr(jvm.scala("scala.Predef"), "$conforms")()
     return jvm.cls("scala.collection.JavaConverters").seqAsJavaList(tree.map(same))
 
 
 def _grouped(jvm: Jvm, tree: Any, skip: int = 0) -> list[tuple[Any, Any]]:
-    nodes = _nodes(jvm, tree)
+    nodes = all_nodes(jvm, tree)
     sizes = jvm.texts(nodes, (_TREE, "children"), ("scala.collection.Seq", "size"))
     pairs = []
     for node in (nodes.get(at) for at, size in enumerate(sizes) if at >= skip and int(size) > _MOST_CHILDREN):

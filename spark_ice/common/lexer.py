@@ -13,7 +13,7 @@ _SHOWN = 70
 
 
 class MalformedStatement(UsageError):
-    """A reflection statement can't be read. `line` and `column` count from 1."""
+    """One of the kit's own statements can't be read. `line` and `column` count from 1."""
 
     def __init__(self, problem: str, text: str = "", at: int = 0) -> None:
         start = text.rfind("\n", 0, at) + 1
@@ -109,6 +109,10 @@ class Cursor:
             raise self.expected(what)
         self.tokens = self.tokens[1:]
         return name
+
+    def rest(self) -> str:
+        """The text of the tokens that are left."""
+        return self.text[self.position : self.tokens[-1].end] if self.tokens else ""
 
     def finish(self, what: str) -> None:
         if self.tokens:

@@ -1,0 +1,112 @@
+"""Keeps stored aggregates current from signed rows, wherever those come from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from pyspark.sql import DataFrame
+
+from spark_ice.changes import ChangeSet
+from spark_ice.derived.measures import ROWS
+from spark_ice.derived.summary_plan import STALE, SummaryPlan
+from spark_ice.engine.jvm.scans import read_snapshot
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.rowsql import KeyRange
+from spark_ice.engine.session import Engine, view
+from spark_ice.iceberg.fields import Field
+from spark_ice.names import quote, quote_all, same_keys
+from spark_ice.operations.merge import BROADCAST_ROWS, run_merge
+from spark_ice.operations.writes import Destination
+
+_ONE_TASK_BYTES = 128 * 2**20
+
+
+def is_one_small_file(table: LoadedTable) -> bool:
+    """A MERGE into such a table would rewrite all of it too, and take five times the Spark jobs."""
+    head = table.state.snapshots.get(table.state.head() or 0)
+    return bool(head and head.count("total-data-files") <= 1 and head.count("total-records") <= BROADCAST_ROWS)
+
+
+class Totals:
+    """A subclass says what is aggregated, by `_signed` and `_reread`."""
+
+    def __init__(self, engine: Engine, plan: SummaryPlan) -> None:
+        self._engine, self.plan = engine, plan
+
+    def _signed(self, changes: Sequence[ChangeSet]) -> DataFrame:
+        """The rows that came and went."""
+        raise NotImplementedError
+
+    def _reread(self, changes: Sequence[ChangeSet], groups: DataFrame) -> tuple[DataFrame, int]:
+        """All present rows of these groups, as the plan projects them; and the number of groups."""
+        raise NotImplementedError
+
+    def fresh(self, rows: DataFrame) -> DataFrame:
+        return self._engine.sql(self.plan.fresh(self.plan.projected(view("rows"))), {"rows": rows})
+
+    def apply(self, to: Destination, changes: Sequence[ChangeSet]) -> int:
+        plan, columns = self.plan, to.table.state.columns
+        with ExitStack() as cleanup:
+            rows, recomputed = self._updated(to.table, changes, cleanup, touched_only=True)
+            gone = f"`source`.{ROWS} = 0" if plan.dimensions else "false"
+            values = ", ".join(f"{quote(name)} = {quote('source', name)}" for name in columns)
+            clauses = (
+                f"WHEN MATCHED AND {gone} THEN DELETE WHEN MATCHED THEN UPDATE SET {values} WHEN NOT MATCHED AND NOT"
+                f" ({gone}) THEN INSERT ({quote_all(columns)}) VALUES ({quote_all(columns, 'source')})"
+            )
+            kept = cleanup.enter_context(self._engine.materialize(rows)) if recomputed else rows
+            run_merge(to, kept, same_keys(plan.dimensions, "target", "source"), clauses, None)
+        return recomputed
+
+    def rewritten(self, target: LoadedTable, changes: Sequence[ChangeSet]) -> DataFrame | None:
+        if not is_one_small_file(target) or self.plan.may_go_stale:
+            return None
+        one_task = sum(one.files.bytes for one in changes) <= _ONE_TASK_BYTES
+        text = self.plan.combined(view("stored"), view("deltas"), touched_only=False, one_task=one_task)
+        stored = read_snapshot(self._engine, target, target.state.head())
+        return self._engine.sql(text, {"stored": stored, "deltas": self._deltas(changes)}).drop(STALE)
+
+    def current(self, target: LoadedTable, changes: Sequence[ChangeSet], cleanup: ExitStack) -> DataFrame:
+        """All of the target's rows as they would be with the changes applied. Nothing is written."""
+        return self._updated(target, changes, cleanup, touched_only=False)[0]
+
+    def _updated(
+        self, target: LoadedTable, changes: Sequence[ChangeSet], cleanup: ExitStack, *, touched_only: bool
+    ) -> tuple[DataFrame, int]:
+        plan, engine, head = self.plan, self._engine, target.state.head()
+        stored = read_snapshot(engine, target, head)
+        deltas = self._deltas(changes)
+        if touched_only and head and target.state.snapshots[head].count("total-records") > BROADCAST_ROWS:
+            deltas = cleanup.enter_context(engine.materialize(deltas))
+            stored = self._within(stored, deltas, target.state.fields)[0]
+        rows = engine.sql(
+            plan.combined(view("stored"), view("deltas"), touched_only=touched_only),
+            {"stored": stored, "deltas": deltas},
+        )
+        if touched_only or plan.may_go_stale:
+            rows = cleanup.enter_context(engine.materialize(rows))
+        if not plan.may_go_stale:
+            return rows.drop(STALE), 0
+        needed, count = self._reread(changes, rows.where(STALE))
+        known = rows.where(f"NOT {STALE}").drop(STALE)
+        if not count:
+            return known, 0
+        both = f"SELECT * FROM {view('known')} UNION ALL " + plan.fresh(f"SELECT * FROM {view('needed')}")
+        return engine.sql(both, {"known": known, "needed": needed}), count
+
+    def _deltas(self, changes: Sequence[ChangeSet]) -> DataFrame:
+        text = self.plan.deltas(self.plan.projected(view("rows"), signed=True))
+        return self._engine.sql(text, {"rows": self._signed(changes)})
+
+    def _within(self, rows: DataFrame, groups: DataFrame, fields: Sequence[Field]) -> tuple[DataFrame, int]:
+        """The rows that belong to these groups, with a filter that skips files; and the number of groups."""
+        span = KeyRange.of(self.plan.dimensions, groups.schema, fields)
+        items = ", ".join(["count(*) AS `groups`", *span.aggregates()])
+        survey = self._engine.rows(f"SELECT {items} FROM {view('groups')}", {"groups": groups})[0].asDict()
+        if not survey["groups"]:
+            return rows.limit(0), 0
+        hint = "/*+ BROADCAST(g) */ " if survey["groups"] <= BROADCAST_ROWS else ""
+        joined = f"{view('rows')} r LEFT SEMI JOIN {view('groups')} g ON {same_keys(self.plan.dimensions, 'r', 'g')}"
+        text = f"SELECT {hint}* FROM {joined} WHERE {span.condition(survey, 'r')}"
+        return self._engine.sql(text, {"rows": rows, "groups": groups}), survey["groups"]

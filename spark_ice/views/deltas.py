@@ -1,0 +1,85 @@
+"""The delta rules: the signed rows by which an operator's new rows differ from its old ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import reduce
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_ice.changes import SIGN, ChangeSet
+from spark_ice.derived.version import Version
+from spark_ice.engine.catalyst import operators as op
+from spark_ice.engine.catalyst.formulas import joined
+from spark_ice.engine.catalyst.operators import Operator
+from spark_ice.engine.session import Engine
+from spark_ice.names import quote
+from spark_ice.views.evaluation import Evaluation, applied, typed
+
+
+def with_sign(rows: DataFrame, sign: int) -> DataFrame:
+    return rows.withColumn(SIGN, F.lit(sign))
+
+
+def added(terms: Iterable[DataFrame | None]) -> DataFrame | None:
+    present = [term for term in terms if term is not None]
+    return reduce(DataFrame.unionByName, present) if present else None
+
+
+class Deltas:
+    """For filters, projections, explodes, unions and joins. `changes` has each scan's source."""
+
+    def __init__(self, engine: Engine, changes: Mapping[str, ChangeSet], cleanup: ExitStack) -> None:
+        self._engine, self._changes = engine, changes
+        self.old = Evaluation(engine, {key: Version(c.table, c.start) for key, c in changes.items()}, cleanup)
+        self.new = Evaluation(engine, {key: Version(c.table, c.end) for key, c in changes.items()}, cleanup)
+        self._known: dict[Operator, DataFrame | None] = {}
+
+    def of(self, node: Operator) -> DataFrame | None:
+        """None if no file below it changed. A row may come with both signs, even one that neither version has."""
+        if node not in self._known:
+            self._known[node] = self._delta(node)
+        return self._known[node]
+
+    def _delta(self, node: Operator) -> DataFrame | None:
+        match node:
+            case op.Scan():
+                return self._scan(node)
+            case op.Constant():
+                return None
+            case op.Union():
+                return added(map(self.of, node.parts))
+            case op.Join():
+                return added([self._from_left(node), self._from_right(node)])
+        assert isinstance(node, op.Filter | op.Project | op.Explode)
+        below = self.of(node.child)
+        return None if below is None else applied(node, below, signed=True)
+
+    def _scan(self, scan: op.Scan) -> DataFrame | None:
+        if not (changes := self._changes[scan.source]).files:
+            return None
+        picked = [f"{quote(column)} AS {name}" for name, column in scan.picks.items()] or ["0 AS _ice_unit"]
+        return typed(changes.net(changes.signed.selectExpr(*picked, SIGN)).drop("_ice_unit"), scan)
+
+    def _from_left(self, join: op.Join) -> DataFrame | None:
+        """Every kind of join takes each left row by itself, so the changed ones meet the new right side."""
+        left = self.of(join.left)
+        return None if left is None else joined(self._engine, join, *self.new.beside(left, join))
+
+    def _from_right(self, join: op.Join) -> DataFrame | None:
+        """What the right side's changes do to the old left rows."""
+        if (right := self.of(join.right)) is None:
+            return None
+        turned = join.mirrored("inner")
+        right, left = self.old.beside(right, turned)
+        if join.kind == "inner":
+            return joined(self._engine, turned, right, left)
+        touched = joined(self._engine, replace(join, kind="semi"), left, right)
+        probe = None
+        if self.old.is_large(join.right) or self.new.is_large(join.right):
+            touched, probe = self.old.probing(touched, join)
+        ends = ((self.new, 1), (self.old, -1))
+        return added(with_sign(joined(self._engine, join, touched, end.rows(join.right, probe)), s) for end, s in ends)

@@ -1,0 +1,130 @@
+"""How a query is kept, for one version of each table that it reads. Nothing is run or written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from spark_ice.audits import Audit
+from spark_ice.audits.auditor import prepare
+from spark_ice.audits.batch import Scope
+from spark_ice.audits.model import RowCheck
+from spark_ice.derived.definition import Definition
+from spark_ice.derived.version import Version
+from spark_ice.engine.catalyst.analysis import facts
+from spark_ice.engine.catalyst.operators import Operator, Scan, Unsupported
+from spark_ice.engine.catalyst.query import Query
+from spark_ice.engine.jvm.scans import iceberg_fields, read_snapshot
+from spark_ice.errors import UsageError
+from spark_ice.iceberg.fields import Field
+from spark_ice.operations.definition import optional
+from spark_ice.views import passes
+from spark_ice.views.evaluation import guarded
+from spark_ice.views.keeping import as_stored
+from spark_ice.views.parts import Part, cut
+from spark_ice.views.storable import storable
+
+
+@dataclass(frozen=True)
+class _Plan:
+    tree: Operator | None = None
+    parts: Sequence[Part] = ()
+    obstacle: str | None = None
+
+
+class Design:
+    """`sources` go by UUID. `outside` is what the rows depend on besides them, so that every refresh must rebuild."""
+
+    def __init__(
+        self, query: Query, sources: Mapping[str, Version], definition: Definition, audits: list[Audit]
+    ) -> None:
+        self._query, self.sources, self._definition = query, sources, definition
+        self.engine, self.columns = query.engine, query.rows.columns
+        self._states = {uuid: source.table.state for uuid, source in sources.items()}
+        _check_columns(query.rows)
+        self.rejecting = [audit for audit in audits if audit.blocking] if definition.quarantine else []
+        self.outside = query.outside or self._beyond_the_row()
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        """Empty if there is an `obstacle`."""
+        return self._plan.parts
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it can't be kept from changes."""
+        return self._plan.obstacle
+
+    @property
+    def scans(self) -> list[str]:
+        """The UUID of each table, once for each time that the query reads it."""
+        tree = self._plan.tree
+        return [node.source for node in tree.walk() if isinstance(node, Scan)] if tree else list(self.sources)
+
+    @cached_property
+    def meaning(self) -> Mapping[str, Any]:
+        tree, rejects = self._plan.tree, self._definition.audits if self.rejecting else ()
+        query = passes.signature(tree, self._states) if tree else [self._query.digest, *self.sources]
+        return {"kind": "view", "query": query, "columns": self.columns, "rejects": rejects, **self.session}
+
+    @cached_property
+    def fields(self) -> Sequence[Field]:
+        return iceberg_fields(self.engine, optional(as_stored(self._query.rows, self.columns).schema))
+
+    @property
+    def session(self) -> Mapping[str, Any]:
+        return {"settings": self._definition.settings}
+
+    def rows(self, versions: Mapping[str, Version]) -> DataFrame:
+        """The query as Spark would run it by itself."""
+
+        def read(uuid: str, skip_by: str | None) -> DataFrame:
+            version = versions[uuid]
+            if skip_by is None:
+                return read_snapshot(self.engine, version.table, version.head)
+            return guarded(self.engine, version, skip_by, {name: name for name in version.table.state.columns})
+
+        _ = self._plan  # which finds what may be skipped
+        return as_stored(self._query.reading(read), self.columns)
+
+    @cached_property
+    def _plan(self) -> _Plan:
+        if self.outside:
+            return _Plan(obstacle=f"its rows depend on {self.outside}")
+        try:
+            tree = passes.prepared(self._query.operators({uuid: one.table for uuid, one in self.sources.items()}))
+            return _Plan(tree, cut(tree, self._states, plain_root=bool(self.rejecting)))
+        except Unsupported as part:
+            return _Plan(obstacle=f"its query has {part}")
+
+    def _beyond_the_row(self) -> str | None:
+        """A rebuild judges all rows anew. A catch-up gives the same only if each row is judged by itself."""
+        if not self.rejecting:
+            return None
+        empty = as_stored(self._query.rows, self.columns)
+        for audit, check in zip(self.rejecting, prepare(Scope(self.engine, empty), self.rejecting), strict=True):
+            is_plain = isinstance(check, RowCheck) and not audit.tolerate and audit.options is not None
+            if not (is_plain and isinstance(check, RowCheck) and facts(self.engine, empty, [check.violation]).row_only):
+                return f"the quarantine of the audit {audit.name}, which does not judge each row by itself"
+        return None
+
+
+def _check_columns(rows: DataFrame) -> None:
+    folded = [name.lower() for name in rows.columns]
+    if not folded:
+        raise UsageError("A materialized view needs at least one column.")
+    for field in rows.schema:
+        if folded.count(field.name.lower()) > 1 or field.name.startswith("_ice_") or not field.name:
+            raise UsageError(
+                f"{field.name!r} can't name a column of a view: it is used twice, or starts with _ice_. Nothing was"
+                " changed. Give it another name with AS."
+            )
+        if storable(field.dataType) is None:
+            raise UsageError(
+                f"The column {field.name!r} is of type {field.dataType.simpleString()}, which Iceberg can't hold."
+                " Nothing was changed. Cast it."
+            )

@@ -1,0 +1,195 @@
+"""Refreshes derived tables upstream first, with one snapshot of each table for the whole run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+
+from spark_ice.common.results import Result
+from spark_ice.derived.catch_up import FollowSettings, SyncResult
+from spark_ice.derived.definition import Definition, absolute
+from spark_ice.derived.following import Call, follow_once
+from spark_ice.derived.replica import Replica
+from spark_ice.derived.summary import Summary
+from spark_ice.derived.version import Version
+from spark_ice.engine.catalyst.query import Query
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.session import Engine
+from spark_ice.errors import CommitConflict, SparkIceError, SparkStopped, UsageError
+from spark_ice.iceberg.state import MAIN
+from spark_ice.names import TableName, split
+from spark_ice.operations.reads import snapshot_at
+from spark_ice.views.design import Design
+from spark_ice.views.view import Request, View
+
+_ANALYSES = 3
+
+
+class Cycle(UsageError):
+    """Tables are derived from each other."""
+
+
+@dataclass(frozen=True)
+class RefreshRun(Result):
+    """One result for each table, upstream first. `run["gold.sales"]` finds one by its name."""
+
+    ok: bool
+    tables: tuple[SyncResult, ...]
+
+    def __getitem__(self, name: str) -> SyncResult:
+        wanted = tuple(part.lower() for part in split(name))
+        found = [one for one in self.tables if split(one.target.lower())[-len(wanted) :] == wanted]
+        if len(found) != 1:
+            known = ", ".join(one.target for one in self.tables) or "none"
+            raise UsageError(f"{name} does not name one of the run's tables. They are: {known}.")
+        return found[0]
+
+
+class Run:
+    """One attempt. `results` outlasts it, since a later attempt finds nothing new in what this one has refreshed.
+
+    The tables in `rebuilt` are built anew. With `dry`, nothing is refreshed, and each table is taken as it is.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        results: dict[TableName, SyncResult],
+        *,
+        rebuilt: Sequence[TableName] = (),
+        dry: bool = False,
+    ) -> None:
+        self._engine, self.results, self._rebuilt, self._dry = engine, results, rebuilt, dry
+        self._versions: dict[str, Version] = {}
+        self._by_name: dict[TableName, Version] = {}
+        self._failures: dict[TableName, SparkIceError] = {}
+        self._path: list[TableName] = []
+
+    def version(self, name: TableName, *, asked: bool = False) -> Version:
+        """The table as this run reads it. If it is derived, it is refreshed first. `asked`: it must be refreshable."""
+        if name in self._failures:
+            raise self._failures[name]
+        if name not in self._by_name:
+            with self.visiting(name):
+                found = self._engine.load(name)
+                if (uuid := found.state.uuid) not in self._versions:
+                    self._versions[uuid] = self._refreshed(found, name in self._rebuilt)
+                self._by_name[name] = self._versions[uuid]
+        if asked and (stored := Definition.of(self._by_name[name].table.state)) and stored.unstored:
+            self.note(name, SyncResult("", str(name), "failed", not_refreshable(name, stored), None, None, False))
+        return self._by_name[name]
+
+    @contextmanager
+    def visiting(self, name: TableName) -> Iterator[None]:
+        if name in self._path:
+            chain = " reads ".join(map(str, [*self._path[self._path.index(name) :], name]))
+            raise Cycle(f"A table can't be derived from itself, but {chain}.")
+        self._path.append(name)
+        try:
+            yield
+        except SparkIceError as failure:
+            if not isinstance(failure, CommitConflict | Cycle | SparkStopped):
+                cause = next((other for other, known in self._failures.items() if known is failure), None)
+                why = str(failure) if cause is None else f"{cause} failed"
+                self.note(name, SyncResult("", str(name), "skipped" if cause else "failed", why, None, None, False))
+                self._failures[name] = failure
+            raise
+        finally:
+            self._path.pop()
+
+    def note(self, name: TableName, result: SyncResult) -> None:
+        if result.mode != "noop" or name not in self.results:
+            self.results[name] = result
+
+    def view(
+        self, target: TableHandle, found: LoadedTable | None, request: Request, rows: Callable[[], DataFrame]
+    ) -> View:
+        """A view that is ready to refresh, with all upstream of it refreshed. `rows` analyzes its query."""
+        for _ in range(_ANALYSES):  # the catalog's cache may be behind, and a refresh may change a source's columns
+            query = Query(target.engine, rows())
+            sources = {version.uuid: version for version in self._all(list(query.sources.values()))}
+            if (misfit := query.misfit({uuid: source.table for uuid, source in sources.items()})) is None:
+                design = Design(query, sources, request.definition, request.audits)
+                return View(target, found, request, design, self._upstream(target.name, found, sources))
+        raise UsageError(
+            f"The query was analyzed on other columns of {misfit} than it has now, or on another table of that name."
+            " Nothing was changed. If it is a DataFrame, make it again."
+        )
+
+    def stored_view(self, found: LoadedTable, stored: Definition, *, full: bool = False) -> View:
+        engine = stored.engine(self._engine, found.name)
+        names = (absolute(name, found.name) for name in stored.sources)
+        self._all([name for name in names if name not in self._path and (name in self._by_name or engine.find(name))])
+        request = Request(stored, stored.checks, full=full)
+        return self.view(TableHandle(engine, found.name), found, request, lambda: engine.sql(stored.query))
+
+    def _all(self, names: Sequence[TableName]) -> list[Version]:
+        return [self.version(name) for name in names]
+
+    def _refreshed(self, found: LoadedTable, full: bool) -> Version:
+        stored = Definition.of(found.state)
+        if stored is None or stored.unstored or self._dry:
+            return Version.of(found, found.state.head())
+        if stored.kind == "view":
+            view = self.stored_view(found, stored, full=full)
+            result, made_from = view.refresh(), view.upstream
+        else:
+            result, made_from = self._follow(found, stored, full)
+        self.note(found.name, result)
+        loaded = found if result.mode == "noop" else self._engine.load(found.name)
+        if result.snapshot_id not in (None, *loaded.state.snapshots):
+            raise CommitConflict(f"Another copy has brought {found.name} further.")
+        return Version(loaded, result.snapshot_id, made_from)
+
+    def _follow(
+        self, found: LoadedTable, stored: Definition, full: bool
+    ) -> tuple[SyncResult, Mapping[str, int | None]]:
+        source = self.version(absolute(stored.sources[0], found.name))
+        if stored.ref != MAIN:
+            source = Version(source.table, snapshot_at(source.table, stored.ref))
+        options = FollowSettings(**stored.pinning, ref=stored.ref, audits=stored.checks, full=full)
+        call = (
+            Call("replica", Replica, stored.arguments)
+            if stored.kind == "replica"
+            else Call("summary", Summary, stored.arguments)
+        )
+        target = TableHandle(stored.engine(self._engine, found.name), found.name)
+        return follow_once(source, target, found, call, options), source.lineage if stored.ref == MAIN else {}
+
+    def _upstream(
+        self, name: TableName, found: LoadedTable | None, sources: Mapping[str, Version]
+    ) -> dict[str, int | None]:
+        """Refuses sources that hold different versions of one table, as one that can't be refreshed may."""
+        upstream: dict[str, int | None] = {}
+        for source in sources.values():
+            if found and found.state.uuid in source.lineage and source.uuid in self._unrefreshed:
+                raise Cycle(
+                    f"A table can't be derived from itself, but {name} reads {source.table.name}, which reads it."
+                )
+            for uuid, snapshot in source.lineage.items():
+                if upstream.setdefault(uuid, snapshot) != snapshot and not self._dry:
+                    raise UsageError(self._mixed(name, uuid))
+        return upstream
+
+    @property
+    def _unrefreshed(self) -> dict[str, Version]:
+        return {uuid: one for uuid, one in self._versions.items() if one.table.name not in self.results}
+
+    def _mixed(self, name: TableName, uuid: str) -> str:
+        behind = [one.table for one in self._unrefreshed.values() if uuid in one.made_from]
+        shared = self._versions[uuid].table.name if uuid in self._versions else "a table"
+        advice = " ".join(not_refreshable(table.name, Definition.of(table.state)) for table in behind)
+        return f"{name} would mix two versions of {shared}, so it was not refreshed. {advice}"
+
+
+def not_refreshable(name: TableName, stored: Definition | None) -> str:
+    if stored is None:
+        return (
+            f"{name} stores no definition, so it can't be refreshed from the catalog. If it is a replica or a summary,"
+            " make its own call once more."
+        )
+    return f"{name} can't be refreshed from the catalog, since {stored.unstored}. Make the call that defines it."

@@ -1,0 +1,303 @@
+"""One refresh of one view: choose the way, bring its state tables up to date, and then the view."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pyspark.sql import DataFrame
+
+from spark_ice.audits import Audit, split
+from spark_ice.changes import ChangeSet
+from spark_ice.common.results import counted
+from spark_ice.derived.catch_up import CatchUp, Derivation, FollowSettings, Mode, SyncResult
+from spark_ice.derived.definition import Definition, absolute, relative, store
+from spark_ice.derived.target import (
+    OTHER_INPUTS,
+    DerivedRecord,
+    TargetPosition,
+    check_ownership,
+    fingerprint,
+    mirroring,
+)
+from spark_ice.derived.version import Version
+from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.jvm.manifests import FileDiff
+from spark_ice.engine.loaded import Edit, LoadedTable
+from spark_ice.errors import CommitConflict, DataError, QueryError, SparkIceError, UsageError
+from spark_ice.maintenance import Upkeep
+from spark_ice.maintenance.upkeep import try_upkeep
+from spark_ice.operations import definition as tables
+from spark_ice.records import keys
+from spark_ice.views.costs import Timings, Work
+from spark_ice.views.design import Design
+from spark_ice.views.keeping import KeptRows, KeptTotals, Rebuilt
+from spark_ice.views.parts import Part, stored_names
+from spark_ice.views.reshaping import reshape
+from spark_ice.views.states import drop_states, state_name, unpin
+
+_STATE_UPKEEP = Upkeep(keep_snapshots=5)
+_STATE_PROPERTIES = {keys.DERIVED: DerivedRecord("state").text()}
+
+
+@dataclass(frozen=True)
+class Request:
+    """`full` rebuilds the view and its state tables, and `anew` the view alone, even if nothing is new."""
+
+    definition: Definition
+    audits: list[Audit]
+    overwrite: bool = False
+    full: bool = False
+    anew: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    """With `by_parts`, the state tables are brought up to date and the view is made from them."""
+
+    mode: Mode
+    reason: str
+    by_parts: bool
+
+
+class View:
+    """`upstream` is the version of every table that goes into it, by UUID."""
+
+    def __init__(
+        self,
+        target: TableHandle,
+        found: LoadedTable | None,
+        request: Request,
+        design: Design,
+        upstream: Mapping[str, int | None],
+    ) -> None:
+        check_ownership(None, found, request.overwrite)
+        self.target, self._found, self._request, self.design, self.upstream = target, found, request, design, upstream
+        self._stored = Definition.of(found.state) if found else None
+        self._standing, self._meaning = TargetPosition.of(found), fingerprint(design.meaning)
+        self._timings = Timings.of(found.state if found else None, self._meaning)
+        self.states = {part.id: state_name(target.name, self._stored, part.id) for part in design.parts[:-1]}
+        self._definition = replace(
+            request.definition,
+            sources=tuple(relative(one.table.name.parts, target.name) for one in design.sources.values()),
+            states=tuple(relative(name.parts, target.name) for name in self.states.values()),
+        )
+        if request.definition.strategy == "incremental" and design.obstacle:
+            raise UsageError(
+                f"{target.name} can't be kept incrementally, since {design.obstacle}. Nothing was changed. Change the"
+                ' query, or pass strategy="auto" to have it rebuilt.'
+            )
+
+    @cached_property
+    def changed(self) -> dict[str, FileDiff] | None:
+        """For each source that has moved, the files that differ; None if some position is gone."""
+        made_from, found = self._standing.progress.made_from if self._standing.progress else {}, {}
+        for uuid, source in self.design.sources.items():
+            if uuid not in made_from or made_from[uuid] not in (None, *source.table.state.snapshots):
+                return None
+            if made_from[uuid] != source.head:
+                found[uuid] = ChangeSet(self.target.engine, source.table, made_from[uuid], source.head).files
+        return found
+
+    @cached_property
+    def choice(self) -> Choice:
+        design, request, progress = self.design, self._request, self._standing.progress
+        strategy, work = request.definition.strategy, self._work
+        may_keep = bool(design.parts) and strategy != "full"
+        if progress and progress.definition != self._meaning and not self._standing.lost:
+            why: str | None = "the definition changed, or a table or a column that it uses did"
+        else:
+            why = self._standing.lost or ("its layout changed" if self._needs_reshaping else None)
+        why = why or ("a rebuild was asked for" if request.full or request.anew else None)
+        if why or design.outside:
+            return Choice("full", why or str(design.obstacle), may_keep)
+        assert progress is not None
+        was_by_parts = [one.source for one in progress.reached] != list(design.sources)
+        if self.changed is None:
+            return Choice("full", "the position was lost: a snapshot of a source has expired", may_keep)
+        if not any(self.changed.values()):
+            is_new = self.changed or dict(progress.made_from) != self.upstream
+            return Choice(*(("incremental", "no row changed") if is_new else ("noop", "nothing new")), was_by_parts)
+        if not may_keep:
+            return Choice("full", design.obstacle or 'its strategy is "full"', False)
+        seconds = (self._timings.rebuild(work), self._timings.catch_up(work))
+        if strategy == "auto" and work.is_weighed and seconds[0] < seconds[1]:
+            return Choice("full", "a rebuild is cheaper: about {:.1f} s against {:.1f} s".format(*seconds), False)
+        files = counted(sum(len(diff.paths) for diff in self.changed.values()), "file")
+        names = ", ".join(str(design.sources[uuid].table.name) for uuid, diff in self.changed.items() if diff)
+        return Choice("incremental", f"{files} changed in {names}", True)
+
+    def refresh(self) -> SyncResult:
+        began, choice = time.monotonic(), self.choice
+        self._whole(self._found).require_not_ahead()
+        found = self._found or self._create()
+        try:
+            with ExitStack() as cleanup:
+                result = self._by_parts(found, cleanup) if choice.by_parts else self._plainly(found, choice)
+        except SparkIceError as failure:
+            if not isinstance(failure, CommitConflict):
+                self._take_back()
+            raise
+        self._tidy(found)
+        self._note_time(result.mode, time.monotonic() - began)
+        sources = list(self.design.sources.values())
+        head = sources[0].head if len(sources) == 1 else None
+        return replace(result, source=", ".join(str(one.table.name) for one in sources), source_snapshot_id=head)
+
+    def _plainly(self, found: LoadedTable, choice: Choice) -> SyncResult:
+        result = self._publish(self._whole(found), choice.reason if choice.mode == "full" else None)
+        return replace(result, reason=choice.reason) if result.mode == choice.mode else result
+
+    def _by_parts(self, found: LoadedTable, cleanup: ExitStack) -> SyncResult:
+        choice, versions, results = self.choice, dict(self.design.sources), []
+        try:
+            for part in self.design.parts[:-1]:
+                results.append(self._keep_state(part, versions, cleanup))
+        except (QueryError, DataError) as failure:  # such as a sum that overflows, which Spark may let pass
+            return self._plainly(found, Choice("full", f"a state table could not be kept: {str(failure)[:300]}", False))
+        root = self.design.parts[-1]
+        sources = {key: versions[key] for key in root.sources}
+        is_above_states = self.states.keys() >= sources.keys()
+        kept = KeptRows(
+            *(self.target.engine, root, sources, self.design.meaning, self.design.columns, cleanup),
+            reads_only_states=is_above_states,
+            is_stored=self._passing if self.design.rejecting else None,
+        )
+        catch_up = self._catch_up(found, kept, list(sources.values()))
+        result = self._publish(catch_up, choice.reason if choice.mode == "full" else None)
+        parts = [*results, result]
+        rebuilt = [one for one in parts if one.mode == "full" and not (is_above_states and one.reason == OTHER_INPUTS)]
+        mode, reason = choice.mode, choice.reason
+        if rebuilt and mode != "full":
+            mode, reason = (
+                "full",
+                rebuilt[0].reason if rebuilt[0] is result else f"{rebuilt[0].target}: {rebuilt[0].reason}",
+            )
+        elif mode == "noop" and result.mode != "noop":
+            mode, reason = "incremental", "no row changed"
+        return replace(
+            result,
+            mode=mode,
+            reason=reason,
+            pinned=all(one.pinned for one in parts),
+            files_read=sum(len(diff.paths) for diff in (self.changed or {}).values())
+            if mode == "incremental"
+            else None,
+            recomputed_groups=sum(one.recomputed_groups for one in results) + kept.groups,
+        )
+
+    def _keep_state(self, part: Part, versions: dict[str, Version], cleanup: ExitStack) -> SyncResult:
+        """It also puts the state table's new version among the others."""
+        engine, sources = self.target.engine, {key: versions[key] for key in part.sources}
+        table, meaning = (
+            TableHandle(engine, self.states[part.id]),
+            {"kind": "state", "part": part.id, **self.design.session},
+        )
+        kept: Derivation
+        if part.way == "totals":
+            kept = KeptTotals(engine, part, sources, meaning, cleanup)
+        else:
+            names, only_states = list(stored_names(part.tree).values()), self.states.keys() >= sources.keys()
+            kept = KeptRows(engine, part, sources, meaning, names, cleanup, reads_only_states=only_states)
+        options = FollowSettings(**self._definition.pinning, full=self._request.full, properties=_STATE_PROPERTIES)
+        check_ownership(None, found := table.find(), False)
+        result = CatchUp(table, found, list(sources.values()), kept, options).run()
+        loaded = found if found and result.mode == "noop" else table.load()
+        if result.snapshot_id not in loaded.state.snapshots:
+            raise CommitConflict(f"Another copy has brought {table.name} further.")
+        versions[part.id] = Version(loaded, result.snapshot_id)
+        return result
+
+    def _publish(self, catch_up: CatchUp, rebuild: str | None) -> SyncResult:
+        if not self._needs_reshaping:
+            return catch_up.run(rebuild)
+        assert self._found is not None
+        changes = mirroring(self._found.state, None, "view", catch_up.derivation.fields)[2]
+        pins = list(zip(catch_up.pins(self._found), catch_up.sources, strict=True))
+        held = [pin.hold(source.head) for pin, source in pins]
+        snapshot = reshape(catch_up, self._found, self._properties)
+        held += [pin.settle(source.head, pin.tags(source.table.state)) for pin, source in pins]
+        name, why = str(self.target.name), self.choice.reason
+        return SyncResult("", name, "full", why, None, snapshot, all(held), schema_changes=tuple(changes))
+
+    def _create(self) -> LoadedTable:
+        whole = self._whole(None)
+        options = replace(whole.options, properties={**whole.options.properties, **self._properties})
+        return replace(whole, options=options).create()
+
+    def _take_back(self) -> None:
+        """A failed definition leaves no table behind, unless another copy has published it."""
+        with suppress(SparkIceError):
+            now = self.target.load().state
+            is_unborn, stored = self._found is None and now.head() is None, Definition.of(now)
+            kept = () if is_unborn or stored is None else stored.states
+            drop_states(self.target, set(self._definition.states) - set(kept), self._definition.sources)
+            if is_unborn:
+                tables.drop(self.target, purge=True, if_exists=True)
+                unpin(self.target, [now.uuid], self._definition.sources)
+
+    def _tidy(self, found: LoadedTable) -> None:
+        before, now = self._stored, self._definition
+        if before and (changed := {k: v for k, v in now.properties.items() if before.properties.get(k) != v}):
+            tables.set_properties(self.target, changed)
+        store(self.target, found, now)
+        if before:
+            drop_states(self.target, set(before.states) - set(now.states), before.sources)
+            unpin(self.target, [found.state.uuid], set(before.sources) - set(now.sources))
+        for name in now.states if self.choice.by_parts and self.choice.mode != "noop" else ():
+            with suppress(UsageError):  # one that could not be kept may be missing
+                try_upkeep(TableHandle(self.target.engine, absolute(name, self.target.name)), _STATE_UPKEEP)
+
+    def _note_time(self, mode: Mode, seconds: float) -> None:
+        if (work := self._work).is_weighed and self.design.parts and (mode == "full" or work.changed_rows):
+            timings = (self._timings.after_rebuild if mode == "full" else self._timings.after_catch_up)(work, seconds)
+            self.target.edit(lambda _: Edit(properties={keys.TIMINGS: timings.text()}))
+
+    def _whole(self, found: LoadedTable | None) -> CatchUp:
+        return self._catch_up(found, self._plain, list(self.design.sources.values()))
+
+    def _catch_up(self, found: LoadedTable | None, kept: Derivation, sources: Sequence[Version]) -> CatchUp:
+        now = self._definition
+        options = FollowSettings(
+            **now.pinning,
+            overwrite=self._request.overwrite,
+            audits=self._request.audits,
+            quarantine=now.quarantine,
+            partition_by=now.partition_by,
+            sort_by=now.sort_by,
+            properties=now.properties,
+        )
+        return CatchUp(self.target, found, sources, kept, options, upstream=self.upstream)
+
+    def _passing(self, rows: DataFrame) -> DataFrame:
+        return split(rows, self.design.rejecting)[0]
+
+    @cached_property
+    def _plain(self) -> Rebuilt:
+        return Rebuilt(self.target.engine, self.design.sources, self.design.meaning, self.design.rows)
+
+    @property
+    def _properties(self) -> dict[str, str]:
+        return {keys.DERIVED: DerivedRecord("view").text(), keys.DEFINITION: self._definition.text()}
+
+    @cached_property
+    def _needs_reshaping(self) -> bool:
+        if self._found is None:
+            return False
+        layouts = [(one.partition_by, one.sort_by) if one else None for one in (self._stored, self._definition)]
+        return layouts[0] != layouts[1] or self._found.state.columns != self.design.columns or self._has_other_types
+
+    @property
+    def _has_other_types(self) -> bool:
+        assert self._found is not None
+        return mirroring(self._found.state, None, "view", self.design.fields)[0].schema is not None
+
+    @cached_property
+    def _work(self) -> Work:
+        scans, changed = self.design.scans, self.changed or {}
+        rows = sum(self.design.sources[uuid].rows for uuid in scans)
+        diffs = [changed[uuid] for uuid in scans if changed.get(uuid)]
+        return Work(rows, sum(diff.records for diff in diffs), len(diffs), len(self.design.parts))
