@@ -19,7 +19,7 @@ from spark_ice.engine.catalyst.analysis import facts
 from spark_ice.engine.catalyst.operators import Operator, Scan, Unsupported
 from spark_ice.engine.catalyst.query import Query
 from spark_ice.engine.jvm.scans import iceberg_fields, read_snapshot
-from spark_ice.errors import UsageError
+from spark_ice.errors import QueryError, UsageError
 from spark_ice.iceberg.fields import Field
 from spark_ice.operations.definition import optional
 from spark_ice.views import passes
@@ -100,6 +100,8 @@ class Design:
             return _Plan(tree, cut(tree, self._states, plain_root=bool(self.rejecting)))
         except Unsupported as part:
             return _Plan(obstacle=f"its query has {part}")
+        except (UsageError, QueryError) as failure:
+            return _Plan(obstacle=f"its query could not be taken apart: {str(failure)[:300]}")
 
     def _beyond_the_row(self) -> str | None:
         """A rebuild judges all rows anew. A catch-up gives the same only if each row is judged by itself."""

@@ -47,7 +47,7 @@ def _audited(catch_up: CatchUp) -> Iterator[DataFrame]:
     if not options.audits:
         yield rows
         return
-    scratch = TableHandle(target.engine, target.name.sibling(f"{target.name.name}__new_{uuid.uuid4().hex[:8]}"))
+    scratch = TableHandle(target.engine, target.name.sibling(f"{target.name.name}_ice_new_{uuid.uuid4().hex[:8]}"))
     policy = options.quarantine
     policy = policy and replace(policy, table=quarantine_table(target, policy.table).name.sql)
     create_target(scratch, rows, [source.table.state for source in catch_up.sources], {})

@@ -18,7 +18,7 @@ from spark_ice.records import keys
 
 def state_name(view: TableName, stored: Definition | None, part_id: str) -> TableName:
     """A view that was renamed keeps the state tables that it has."""
-    suffix = f"__state_{part_id[:12]}"
+    suffix = f"_ice_state_{part_id[:12]}"
     known = (absolute(name, view) for name in (stored.states if stored else ()) if name[-1].endswith(suffix))
     return next(known, view.sibling(view.name + suffix))
 

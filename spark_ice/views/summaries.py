@@ -47,8 +47,9 @@ def summarize(
         f"{checked(engine, text)} AS {quote(name)}" for name, text in (*groups.items(), *measures.items())
     )
     table = source.name.sql if ref == MAIN else source.name.child(f"branch_{ref}")
-    keys = ", ".join(str(at + 1) for at in range(len(groups))) or "()"
-    query = f"SELECT {items} FROM {table} WHERE {checked(engine, where or 'true')} GROUP BY {keys}"
+    keys = ", ".join(str(at + 1) for at in range(len(groups)))
+    query = f"SELECT {items} FROM {table} WHERE {checked(engine, where or 'true')}"
+    query += f" GROUP BY {keys}" if keys else " HAVING true"
     kept: Any = {key: value for key, value in options.items() if key in MaterializeOptions.__annotations__}
     if found and DerivedRecord.of(found.state).source_uuid == loaded.state.uuid:
         kept["overwrite"] = True

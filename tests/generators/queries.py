@@ -34,7 +34,8 @@ AGGREGATES = [
     "sum(v) FILTER (WHERE g = 'a')",
     "count(DISTINCT v)",
     "count(DISTINCT v) + 10 * count(DISTINCT g)",
-    "sum(DISTINCT v)",
+    "sum(DISTINCT v) + count(v) + count(DISTINCT 1)",
+    "count(DISTINCT v, g) FILTER (WHERE k > 0)",
     "10 * percentile(v, 0.5)",
     "size(collect_set(v))",
 ]

@@ -20,6 +20,7 @@ from spark_ice.records.model import digest
 _IDENTITY = re.compile(r'"id":(\d+),"jvmId":"[^"]*"')
 _ADDRESS = re.compile(r"\[B@\w+")
 _COLUMN = re.compile(r'(?<="nameParts":"\[)_c\d+')
+_RANKS = ("Rank", "DenseRank", "PercentRank")
 _JOINS = {"inner": "inner", "left": "left", "single": "left", "semi": "semi", "exists": "semi", "anti": "anti"}
 
 
@@ -38,6 +39,9 @@ def formula(catalyst: Catalyst, tree: Any) -> Formula:
         return formula(catalyst, tree.child())
     if kind == "AttributeReference":
         return Formula.of(name_of(tree), type_of(tree))
+    if kind == "WindowExpression" and (rank := tree.windowFunction()).nodeName() in _RANKS:
+        # These ask for their inputs' types as they are made. The analyzer gives them the window's order again.
+        tree = tree.copy(rank.withOrder(catalyst.nil), tree.windowSpec())
     leaves = [(leaf, name_of(leaf)) for leaf in nodes_of_kind(jvm, tree, "AttributeReference")]
     free = tree.transformUp(swaps(jvm, ((leaf, _by_name(catalyst, name)) for leaf, name in leaves)))
     return Formula(

@@ -28,6 +28,7 @@ _JOINS: Mapping[str, op.JoinKind] = {
     **{"LeftSemi": "semi", "LeftAnti": "anti", "LeftSingle": "single"},
 }
 _MEASURES = {"Count": "count", "Sum": "sum", "Average": "avg", "Min": "min", "Max": "max"}
+_DISGUISED = ("Count", "Sum", "Average")
 _WORDS = {"UnionLoop": "a recursive CTE", "Sample": "TABLESAMPLE", "Tail": "tail"}
 
 ScanOf = Callable[[Any, Any], op.Scan]
@@ -38,6 +39,7 @@ class Lowering:
     def __init__(self, catalyst: Catalyst, scan_of: ScanOf) -> None:
         self._catalyst, self._jvm, self._scan_of = catalyst, catalyst.jvm, scan_of
         self._items = catalyst.jvm.items
+        self._distinct: set[int] = set()
         self._rules: Mapping[str, Callable[[Any], Operator]] = {
             "LogicalRDD": lambda plan: scan_of(plan, None),
             **dict.fromkeys(("LocalRelation", "OneRowRelation", "Range"), self._constant),
@@ -54,6 +56,25 @@ class Lowering:
             "GlobalLimit": lambda plan: _cut(self.tree(plan.child()), 0, int(plan.limitExpr().eval(None))),
             "Offset": lambda plan: _cut(self.tree(plan.child()), int(plan.offsetExpr().eval(None)), None),
         }
+
+    def disguised(self, plan: Any) -> Any:
+        """The analyzed plan as the optimizer is to see it: without DISTINCT in counts, sums and averages.
+
+        It would rewrite several of those in an order that differs from run to run. `tree` puts the word back.
+        """
+        pairs = []
+        for part in (plan, *self._items(plan.subqueriesAll())):
+            for node in nodes_of_kind(self._jvm, part, "Aggregate"):
+                for found in nodes_of_kind(self._jvm, self._catalyst.bundle(node.expressions()), "AggregateExpression"):
+                    if found.isDistinct() and (function := found.aggregateFunction()).nodeName() in _DISGUISED:
+                        self._distinct.add(found.resultId().id())
+                        # Or the optimizer would take it for the plain aggregate, and a count for count(*).
+                        hidden = (
+                            self._catalyst.new("expressions.KnownNullable", one)
+                            for one in self._items(function.children())
+                        )
+                        pairs.append((found, _with(found, function.withNewChildren(self._catalyst.seq(hidden)), False)))
+        return plan.transformAllExpressionsWithSubqueries(swaps(self._jvm, pairs)) if pairs else plan
 
     def tree(self, plan: Any) -> Operator:
         if (kind := plan.nodeName()) not in self._rules:
@@ -187,6 +208,8 @@ class Lowering:
         return op.Project(wider, dict(zip(map(name_of, results), formulas, strict=True)))
 
     def _call(self, child: Operator, found: Any) -> tuple[Operator, op.Call]:
+        if found.resultId().id() in self._distinct:
+            found = _with(found, found.aggregateFunction(), True)
         child, (whole,) = self._bound(child, [found])
         function = found.aggregateFunction()
         measure, arguments = _MEASURES.get(function.nodeName()), self._items(function.children())
@@ -215,6 +238,10 @@ class Lowering:
         ways = [f"{one.direction().sql()} {one.nullOrdering().sql()}".lower().replace(" ", "_") for one in orders]
         order = [Formula.call(way, _ordered(way), v.type, [v]) for way, v in zip(ways, values, strict=True)]
         return op.Top(child, order)
+
+
+def _with(aggregate: Any, function: Any, is_distinct: bool) -> Any:
+    return aggregate.copy(function, aggregate.mode(), is_distinct, aggregate.filter(), aggregate.resultId())
 
 
 def _row(*values: Column) -> Column:

@@ -87,8 +87,8 @@ class Query:
 
         skips: dict[int, list[str]] = {}
         with translated():
-            plan = self._reading(placeholder)._jdf.queryExecution().optimizedPlan()
             lowering = Lowering(self._catalyst, scan_of)
+            plan = self._reading(lowering.disguised(self._plan), placeholder)._jdf.queryExecution().optimizedPlan()
             tree = lowering.renamed(plan, [lowering.fresh_name() for _ in self.rows.columns])
         self._skips = skips
         return tree
@@ -101,9 +101,9 @@ class Query:
             return read(self._leaves[index].relation.uuid, (skips and " OR ".join(dict.fromkeys(skips))) or None)
 
         with translated():
-            return self._reading(rows)
+            return self._reading(self._plan, rows)
 
-    def _reading(self, rows: Callable[[int], DataFrame]) -> DataFrame:
+    def _reading(self, query: Any, rows: Callable[[int], DataFrame]) -> DataFrame:
         catalyst, items, pairs = self._catalyst, self.engine.jvm.items, []
         for index, leaf in enumerate(self._leaves):
             plan = rows(index)._jdf.queryExecution().analyzed()
@@ -111,7 +111,7 @@ class Query:
                 catalyst.alias(*pair) for pair in zip(items(plan.output()), items(leaf.java.output()), strict=True)
             )
             pairs.append((leaf.java, catalyst.new("plans.logical.Project", catalyst.seq(named), plan)))
-        plan = self._plan.transformUpWithSubqueries(swaps(self.engine.jvm, pairs))
+        plan = query.transformUpWithSubqueries(swaps(self.engine.jvm, pairs))
         # This also marks the plan as analyzed. A second analysis would take a folded constant for GROUP BY's ordinal.
         self.engine.session_state.analyzer().checkAnalysis(plan)
         return self.engine.frame(plan)

@@ -24,6 +24,7 @@ from spark_ice.names import quote, quote_all
 
 _IDLE = ("SubqueryAlias", "ResolvedHint", "Repartition", "RepartitionByExpression", "LocalLimit")
 _JOINS = ("Inner", "Cross", "LeftOuter", "RightOuter", "FullOuter", "LeftSemi", "LeftAnti")
+_SET_OPERATIONS = ("Except", "Except All", "Intersect", "Intersect All")
 _OWN_NAME = re.compile(r"\b_ice_c\d+\b")
 
 
@@ -65,15 +66,14 @@ class _Writer:
             "Generate": self._generate,
             "Join": self._join,
             "Union": lambda plan: self._combined(plan, "UNION ALL"),
-            "Except": lambda plan: self._combined(plan, "EXCEPT ALL" if plan.isAll() else "EXCEPT"),
-            "Intersect": lambda plan: self._combined(plan, "INTERSECT ALL" if plan.isAll() else "INTERSECT"),
+            **dict.fromkeys(_SET_OPERATIONS, lambda plan: self._combined(plan, plan.nodeName().upper())),
             "Sort": self._sort,
             "GlobalLimit": lambda plan: f"SELECT * {self._from(plan)} LIMIT {plan.limitExpr().sql()}",
             "Offset": lambda plan: f"SELECT * {self._from(plan)} OFFSET {plan.offsetExpr().sql()}",
         }
 
     def text(self, plan: Any) -> str:
-        """A query whose columns are `outputs`."""
+        """A query that has each of `outputs` once."""
         if (own := self._own_text(plan)) is not None:
             return self._renamed(f"({own})", plan)
         if (kind := plan.nodeName()) not in self._rules:
@@ -90,7 +90,7 @@ class _Writer:
         """The query, with each temporary view that it reads as a CTE of that name."""
         views = {view.desc().identifier().table().lower(): view for view in self.temporary_views(plan)}
         ctes = [
-            f"{quote(name)} ({quote_all(view.schema().fieldNames())}) AS ({self.text(view.child())})"
+            f"{quote(name)} ({quote_all(view.schema().fieldNames())}) AS ({self._in_order(view.child())})"
             for name, view in views.items()
         ]
         return f"WITH {', '.join(ctes)} SELECT * FROM (\n{query.rstrip().rstrip(';')}\n)" if ctes else query
@@ -130,7 +130,10 @@ class _Writer:
         return str(tree.transformUp(swaps(self._jvm, pairs)).sql())
 
     def _named(self, trees: Any) -> str:
-        return ", ".join(f"{self._sql(tree)} AS {_name(tree)}" for tree in self._items(trees))
+        return ", ".join(dict.fromkeys(f"{self._sql(tree)} AS {_name(tree)}" for tree in self._items(trees)))
+
+    def _in_order(self, plan: Any) -> str:
+        return f"SELECT {', '.join(self.outputs(plan))} FROM ({self.text(plan)})"
 
     def _from(self, plan: Any) -> str:
         return f"FROM ({self.text(plan.child())})"
@@ -164,7 +167,7 @@ class _Writer:
         keys = self._items(plan.groupingExpressions())
         by = ", ".join("true" if key.foldable() else self._sql(key) for key in keys)
         items = self._named(plan.aggregateExpressions())
-        return f"SELECT {items} {self._from(plan)} GROUP BY {by or '()'}"
+        return f"SELECT {items} {self._from(plan)} " + (f"GROUP BY {by}" if by else "HAVING true")
 
     def _expand(self, plan: Any) -> str:
         names, source = self.outputs(plan), self._from(plan)
@@ -185,7 +188,7 @@ class _Writer:
         return f"SELECT * FROM ({self.text(plan.left())}) {plan.joinType().sql()} JOIN ({self.text(plan.right())}){on}"
 
     def _combined(self, plan: Any, word: str) -> str:
-        parts = f" {word} ".join(f"({self.text(part)})" for part in self._items(plan.children()))
+        parts = f" {word} ".join(f"({self._in_order(part)})" for part in self._items(plan.children()))
         return self._renamed(f"({parts})", plan)
 
     def _sort(self, plan: Any) -> str:
