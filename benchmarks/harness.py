@@ -19,7 +19,7 @@ from pathlib import Path
 import spark_ice as ice
 
 OUT = Path(__file__).parent / "out"
-FILES_PER_SCALE = 48
+FILES_PER_SCALE = {"lineitem": 48, "orders": 12}
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Bench:
         folder = OUT / "tpch" / f"scale-{scale:g}"
         if not (folder / table).exists():
             tool, partial = Path(sys.executable).with_name("tpchgen-cli"), folder / "partial"
-            parts = max(4, round(FILES_PER_SCALE * scale)) if table == "lineitem" else 1
+            parts = max(4, round(FILES_PER_SCALE[table] * scale)) if table in FILES_PER_SCALE else 1
             options = [f"--scale-factor={scale}", f"--tables={table}", f"--parts={parts}", f"--output-dir={partial}"]
             shutil.rmtree(partial, ignore_errors=True)
             subprocess.run([tool, "parquet", "--quiet", "--compression=ZSTD(3)", *options], check=True)

@@ -23,4 +23,5 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout_and_passes_its_checks(t
     result = json.loads(ran.stdout)
     assert (result["ok"], result["loaded"], result["refused_rows"], result["rows"]) == (True, 336_776, 2_682, 335_515)
     assert result["catch_ups"] == ["full"] * 2 + ["incremental"] * 2 + ["noop"] * 2
+    assert result["view_refreshes"] == ["full", "incremental"] and result["view_equals_query"]
     assert [path.name for path in tmp_path.iterdir()] == ["demo-lake"]

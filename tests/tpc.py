@@ -1,4 +1,4 @@
-"""TPC's queries as Spark's own test jar spells them, and TPC-H's data. Both are fetched or made at run time."""
+"""TPC's queries as Spark's own test jar spells them, and its data. Both are fetched or made at run time."""
 
 import re
 import subprocess
@@ -20,7 +20,8 @@ def queries(suite):
         return {Path(path).stem: jar.read(path).decode() for path in paths}
 
 
-def tpch_files(folder, scale):
-    tool = Path(sys.executable).with_name("tpchgen-cli")
-    subprocess.run([tool, "parquet", "--quiet", f"--scale-factor={scale}", f"--output-dir={folder}"], check=True)
-    return {table: folder / f"{table}.parquet" for table in TPCH_TABLES}
+def data(suite, scale, folder):
+    """The Parquet file of each table."""
+    tool = Path(sys.executable).with_name("tpcgen-cli")
+    subprocess.run([tool, suite, "parquet", "--quiet", f"--scale-factor={scale}", f"--output-dir={folder}"], check=True)
+    return {path.stem: str(path) for path in sorted(folder.glob("*.parquet")) if path.stem != "dbgen_version"}

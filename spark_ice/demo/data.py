@@ -32,3 +32,7 @@ def read_flights(spark: SparkSession, scratch: Path) -> DataFrame:
 
 def read_airports(spark: SparkSession) -> DataFrame:
     return spark.read.csv(str(data_folder() / "airports.csv"), header=True).select("faa", "name")
+
+
+def read_airlines(spark: SparkSession) -> DataFrame:
+    return spark.read.csv(str(data_folder() / "airlines.csv"), header=True)

@@ -1,9 +1,10 @@
-"""The demo's five steps."""
+"""The demo's six steps."""
 
 from __future__ import annotations
 
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +15,18 @@ from pyspark.sql import DataFrame
 from spark_ice import audits
 from spark_ice.common.results import Result
 from spark_ice.config import load_profile, locate_table
-from spark_ice.demo.data import data_folder, read_airports, read_flights
+from spark_ice.demo.data import data_folder, read_airlines, read_airports, read_flights
 from spark_ice.errors import AuditFailed, UsageError
 from spark_ice.lake import Lake, connect
 from spark_ice.records.keys import DEMO
 from spark_ice.verify import verify
 
 FLIGHTS, AIRPORTS, SUMMARY, REPLICA = (f"demo.{name}" for name in ("flights", "airports", "by_carrier", "replica"))
+AIRLINES, ROUTES = "demo.airlines", "demo.routes"
+ROUTES_QUERY = f"""
+    SELECT l.name AS airline, p.name AS airport, count(*) AS flights, round(avg(arr_delay), 1) AS mean_delay
+    FROM {FLIGHTS} f JOIN {AIRLINES} l USING (carrier) JOIN {AIRPORTS} p ON f.dest = p.faa
+    GROUP BY l.name, p.name"""
 # Date, carrier and number repeat 24 times, as a flight can leave two of the airports on one day.
 KEYS = ["year", "month", "day", "carrier", "flight", "origin"]
 MEASURES = {"flights": "count(*)", "miles": "sum(distance)", "mean_delay": "avg(arr_delay)", "worst": "max(arr_delay)"}
@@ -47,6 +53,8 @@ class DemoResult(Result):
     replica_equals_source: bool
     tables_sound: dict[str, bool]
     seconds: float
+    view_refreshes: tuple[str, ...] = ()
+    view_equals_query: bool = False
 
 
 def run_demo(warehouse: Path, narrator: Narrator) -> DemoResult:
@@ -59,13 +67,15 @@ def run_demo(warehouse: Path, narrator: Narrator) -> DemoResult:
         refused = story.refuse(source)
         loaded = story.load(source)
         story.correct()
+        refreshes, view = story.join()
         sound = story.verify(warehouse)
         summary, replica, rows = story.compare()
-    ok, seconds = bool(refused) and summary and replica and all(sound.values()), round(time.monotonic() - began, 1)
+    ok = bool(refused) and summary and replica and view and all(sound.values())
+    seconds = round(time.monotonic() - began, 1)
     narrator.say(f"\n{'All checks passed' if ok else 'A CHECK FAILED'} in {seconds:.0f} s. To look around:")
     narrator.say(f"  spark-ice tree {FLIGHTS} --warehouse {warehouse}")
     narrator.say(f"  spark-ice sql 'SELECT carrier, flights FROM {SUMMARY}' --warehouse {warehouse}")
-    return DemoResult(ok, loaded, refused, rows, story.modes, summary, replica, sound, seconds)
+    return DemoResult(ok, loaded, refused, rows, story.modes, summary, replica, sound, seconds, refreshes, view)
 
 
 class _Story:
@@ -77,12 +87,14 @@ class _Story:
         self.modes: list[str] = []
 
     def set_up(self, source: DataFrame) -> DataFrame:
-        earlier = [table for name in (REPLICA, SUMMARY, FLIGHTS, AIRPORTS) if (table := self.lake.table(name)).exists()]
+        names = (ROUTES, REPLICA, SUMMARY, FLIGHTS, AIRLINES, AIRPORTS)
+        earlier = [table for name in names if (table := self.lake.table(name)).exists()]
         if theirs := [table.name for table in earlier if DEMO not in table.properties]:
             raise UsageError(f"{theirs[0]} is not the demo's own table, so it was left alone. Use another --warehouse.")
         for table in earlier:
             table.drop(purge=True)
         self.lake.create_table(AIRPORTS, read_airports(self.lake.spark), properties={DEMO: True})
+        self.lake.create_table(AIRLINES, read_airlines(self.lake.spark), properties={DEMO: True})
         self.flights.create(source.schema, partition_by=["month"], mode="merge-on-read", properties={DEMO: True})
         return source.localCheckpoint()
 
@@ -145,10 +157,25 @@ class _Story:
             self.modes.append(result.mode)
             self.say(f"   {result.target}: {result.mode} ({result.reason})")
 
+    def join(self) -> tuple[tuple[str, ...], bool]:
+        self.say("5. A view joins flights to airlines and airports, and follows a correction to each of the three")
+        results = [self.lake.materialize(ROUTES, ROUTES_QUERY, properties={DEMO: True})]
+        self.flights.update({"arr_delay": "0"}, "arr_delay IS NULL AND month = 3")
+        self.lake.table(AIRLINES).update({"name": "'Delta Air Lines'"}, "carrier = 'DL'")
+        self.lake.table(AIRPORTS).update({"name": "'Atlanta Hartsfield-Jackson'"}, "faa = 'ATL'")
+        results.append(self.lake.refresh(ROUTES)[ROUTES])
+        for result in results:
+            self.say(f"   {result.target}: {result.mode} ({result.reason})")
+        rows = self.lake.table(ROUTES).read()
+        self.show(rows.columns, rows.orderBy(rows.flights.desc()).take(3))
+        is_equal = Counter(rows.collect()) == Counter(self.lake.spark.sql(ROUTES_QUERY).collect())
+        self.say(f"   The view {'equals' if is_equal else 'DIFFERS FROM'} its query.")
+        return tuple(result.mode for result in results), is_equal
+
     def verify(self, warehouse: Path) -> dict[str, bool]:
-        self.say("5. The verifier checks every table in plain Python, without the JVM")
+        self.say("6. The verifier checks the tables in plain Python, without the JVM")
         reports = {}
-        for name in (FLIGHTS, AIRPORTS, SUMMARY, REPLICA):
+        for name in (FLIGHTS, AIRLINES, AIRPORTS, SUMMARY, REPLICA, ROUTES):
             found = locate_table(load_profile(warehouse=warehouse), name)
             reports[name] = verify(found.metadata_location, depth="rows", in_place=True)
         rows = [

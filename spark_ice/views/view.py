@@ -248,8 +248,9 @@ class View:
             drop_states(self.target, set(before.states) - set(now.states), before.sources)
             unpin(self.target, [found.state.uuid], set(before.sources) - set(now.sources))
         for name in now.states if self.choice.by_parts and self.choice.mode != "noop" else ():
-            with suppress(UsageError):  # one that could not be kept may be missing
-                try_upkeep(TableHandle(self.target.engine, absolute(name, self.target.name)), _STATE_UPKEEP)
+            state = TableHandle(self.target.engine, absolute(name, self.target.name))
+            if loaded := state.find():  # one that could not be kept may be missing
+                try_upkeep(state, _STATE_UPKEEP, loaded.state)
 
     def _note_time(self, mode: Mode, seconds: float) -> None:
         if (work := self._work).is_weighed and self.design.parts and (mode == "full" or work.changed_rows):

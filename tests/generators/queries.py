@@ -63,6 +63,7 @@ SUBQUERIES = [
     "v <= (SELECT count(*) FROM {r} WHERE r.k = l.k)",
     "v < (SELECT max(v) FROM {r} WHERE r.g = l.g)",
     "EXISTS (SELECT 1 FROM {r} WHERE v = 2)",
+    "v = (SELECT DISTINCT v FROM {r} WHERE v = 1)",
 ]
 STEPS = {"where": 2, "select": 2, "join": 6, "half_join": 2, "group": 5, "sets": 3, "window": 2, "subquery": 4}
 STEPS |= {"distinct": 1, "newest": 1, "top": 1, "cte": 1, "lateral": 1}

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_ice.engine.catalyst.expressions import Catalyst
@@ -68,7 +69,7 @@ def opaque(engine: Engine, name: str) -> Column:
 
 def joined(engine: Engine, join: Join, left: DataFrame, right: DataFrame) -> DataFrame:
     with translated():
-        rows = left.join(right, None if join.condition is None else join.condition.column, _JOINS[join.kind])
+        rows = left.join(right, F.lit(True) if join.condition is None else join.condition.column, _JOINS[join.kind])
         if join.kind not in ("exists", "single"):
             return rows
         catalyst, plan = Catalyst(engine), rows._jdf.queryExecution().analyzed()
