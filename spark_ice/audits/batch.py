@@ -37,11 +37,16 @@ class Scope:
 
 @public
 class Batch:
-    """A stage's work. `new` and `removed` are net: rows that a rewrite only carried over are in neither."""
+    """A stage's work. `new` and `removed` are net: rows that a rewrite only carried over are in neither.
 
-    def __init__(self, engine: Engine, loaded: LoadedTable, base: int | None, head: int, cleanup: ExitStack) -> None:
-        self.engine, self.loaded, self.base, self.head = engine, loaded, base, head
-        self.changes = cleanup.enter_context(ChangeSet(engine, loaded, base, head))
+    But in the rebuild of a materialized view, which is `whole`, all of its rows are new.
+    """
+
+    def __init__(
+        self, engine: Engine, loaded: LoadedTable, base: int | None, head: int, cleanup: ExitStack, whole: bool = False
+    ) -> None:
+        self.engine, self.loaded, self.base, self.head, self.whole = engine, loaded, base, head, whole
+        self.changes = cleanup.enter_context(ChangeSet(engine, loaded, None if whole else base, head))
         self._cleanup = cleanup
 
     @cached_property
@@ -62,6 +67,8 @@ class Batch:
     @cached_property
     def removed(self) -> DataFrame:
         """The rows that go: deleted ones, and the old versions of updated ones."""
+        if self.whole:
+            return Batch(self.engine, self.loaded, self.base, self.head, self._cleanup).removed
         return self._side("<")
 
     @cached_property
@@ -76,7 +83,7 @@ class Batch:
         """The added files with their statistics, if every new row is in one of them."""
         files = self.changes.files
         restores = any(old.deletes - new.deletes for old, new in zip(files.before, files.after, strict=True))
-        return None if restores or not files.added else Comparison(self.loaded, self.base, self.head)
+        return None if restores or not files.added else Comparison(self.loaded, self.changes.start, self.head)
 
     def total(self, snapshot_id: int | None) -> int:
         """The rows of the table at either end."""

@@ -79,7 +79,7 @@ def deleted_share(
         columns = pick_columns(keys, scope.rows.columns, scope.table)
 
         def run(batch: Batch) -> Verdict:
-            if batch.changes.files.only_adds:
+            if batch.changes.files.only_adds and not batch.whole:
                 return judge(0.0)
             gone = batch.removed
             if columns:

@@ -40,7 +40,7 @@ from spark_ice.publish import direct
 from spark_ice.publish.receipts import Receipts
 from spark_ice.records.keys import SOURCE_POSITION
 from spark_ice.wap import Position, Quarantine, Stage, write_once
-from spark_ice.wap.record import Step
+from spark_ice.wap.record import REBUILD, Step
 
 Mode = Literal["noop", "incremental", "full", "failed", "skipped"]
 _RECOMPUTE_BEYOND = 1.2
@@ -284,7 +284,8 @@ class CatchUp:
                 self._require_same(target, self.target.load().state)
 
         quarantine = self.options.quarantine
-        step = Step("overwrite" if quarantine else self.kind, "anything")  # a rejected row replaces no other
+        verb = "overwrite" if quarantine else self.kind  # a rejected row replaces no other
+        step = Step(REBUILD if anew and self._followed is None else verb, "anything")
         try:
             return write_once(
                 self.target,

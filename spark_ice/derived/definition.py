@@ -12,6 +12,7 @@ from spark_ice.audits.model import audit_list
 from spark_ice.audits.specs import to_spec
 from spark_ice.common.durations import Age
 from spark_ice.consumers.pins import pin_age
+from spark_ice.derived.target import TargetPosition
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.session import Engine
@@ -53,6 +54,16 @@ class Definition(Record):
     @classmethod
     def of(cls, state: TableState) -> Definition | None:
         return cls.find(state.properties, keys.DEFINITION)
+
+    @classmethod
+    def in_force(cls, table: LoadedTable) -> Definition | None:
+        """None also for a table that someone has replaced with their own, since that keeps its properties."""
+        state = table.state
+        if (stored := cls.of(state)) is None or keys.REPLACED in state.properties:
+            return stored
+        standing = TargetPosition.of(table)
+        is_unborn = state.head() is None and keys.LEDGER_PREFIX + MAIN not in state.properties
+        return stored if standing.receipt or standing.unprovable or is_unborn else None
 
     @property
     def checks(self) -> list[Audit]:
@@ -98,5 +109,9 @@ def absolute(name: Name, owner: TableName) -> TableName:
 def store(target: TableHandle, before: LoadedTable | None, definition: Definition) -> None:
     """After the publish, so that a definition whose rows were refused is not kept. Until then the last one holds."""
     text = definition.text()
-    if before is None or before.state.properties.get(keys.DEFINITION) != text:
-        target.edit(lambda _: Edit(properties={keys.DEFINITION: text}))
+    if (
+        before is None
+        or before.state.properties.get(keys.DEFINITION) != text
+        or keys.REPLACED in before.state.properties
+    ):
+        target.edit(lambda _: Edit(properties={keys.DEFINITION: text, keys.REPLACED: None}))

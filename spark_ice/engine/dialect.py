@@ -11,6 +11,7 @@ from spark_ice.names import code_and_strings
 
 SUBSTITUTION = "spark.sql.variable.substitute"
 ANSI = "spark.sql.ansi.enabled"
+OF_QUERIES = ("spark.sql.orderByOrdinal", "spark.sql.groupByAliases")
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,12 @@ class Settings:
             return dict(sorted((found if self._java.ansiEnabled() else {**found, dialect.ANSI: "false"}).items()))
 
     def of_meaning(self) -> dict[str, str]:
-        """The same, and the time zone."""
-        return {**self.of_values(), "spark.sql.session.timeZone": self.time_zone}
+        """The same, those that change what a whole query means, and the time zone."""
+        return {
+            **self.of_values(),
+            **{key: value for key in dialect.OF_QUERIES if (value := self.all().get(key))},
+            "spark.sql.session.timeZone": self.time_zone,
+        }
 
     @property
     def time_zone(self) -> str:

@@ -18,6 +18,7 @@ from spark_ice.consumers.pins import PIN_AGE
 from spark_ice.derived.catch_up import SyncResult
 from spark_ice.derived.definition import Definition, Strategy, common_parts
 from spark_ice.derived.following import RUN_ATTEMPTS
+from spark_ice.engine import dialect
 from spark_ice.engine.catalyst.analysis import statement
 from spark_ice.engine.catalyst.unparsing import portable_text
 from spark_ice.engine.handle import TableHandle
@@ -85,6 +86,8 @@ def defining(
         raise UsageError(f"The property {own[0]} is the kit's own record, and can't be set by hand.")
     if isinstance(query, str):
         engine.require_same_reading(query)
+        if "${" in query and (engine.setting(dialect.SUBSTITUTION) or "true").lower() == "true":
+            raise UsageError("A view stores its query, so ${...} is not filled in. Put the value itself into the text.")
         if not statement(engine, query).is_query:
             raise UsageError(f"A materialized view is made from a query, not from: {query.strip()[:200]}")
     elif not isinstance(query, DataFrame):
@@ -135,14 +138,14 @@ def _named(engine: Engine, name: str) -> list[TableName]:
     """A table, or else the derived tables of a namespace."""
     table = engine.resolve(name)
     if table.namespace and (found := engine.find(table)):
-        if Definition.of(found.state) is None:
+        if Definition.in_force(found) is None:
             raise UsageError(not_refreshable(table, None))
         return [table]
     parts = engine.namespace(name)
     if len(parts) < 2 or not engine.has_namespace(parts):
         raise TableNotFound(f"{name} is neither a table nor a namespace.", table=name)
     tables = (engine.find(table) for table in list_tables(engine, name))
-    return [table.name for table in tables if table and keys.DEFINITION in table.state.properties]
+    return [table.name for table in tables if table and Definition.in_force(table)]
 
 
 def _listed(terms: str | Sequence[str]) -> tuple[str, ...]:

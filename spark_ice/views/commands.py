@@ -55,7 +55,7 @@ def _create(table: TableHandle, statement: Statement) -> DataFrame:
 
 
 def _view_definition(found: LoadedTable) -> Definition:
-    if (stored := Definition.of(found.state)) is None or stored.kind != "view":
+    if (stored := Definition.in_force(found)) is None or stored.kind != "view":
         raise UsageError(f"{found.name} is not a materialized view. Nothing was changed.", table=found.name)
     return stored
 

@@ -14,6 +14,7 @@ from spark_ice.audits.auditor import prepare
 from spark_ice.audits.batch import Scope
 from spark_ice.audits.model import RowCheck
 from spark_ice.derived.definition import Definition
+from spark_ice.derived.target import fingerprint
 from spark_ice.derived.version import Version
 from spark_ice.engine.catalyst.analysis import facts
 from spark_ice.engine.catalyst.operators import Operator, Scan, Unsupported
@@ -46,7 +47,8 @@ class Design:
         self.engine, self.columns = query.engine, query.rows.columns
         self._states = {uuid: source.table.state for uuid, source in sources.items()}
         _check_columns(query.rows)
-        self.rejecting = [audit for audit in audits if audit.blocking] if definition.quarantine else []
+        self._blocking = [audit for audit in audits if audit.blocking]
+        self.rejecting = self._blocking if definition.quarantine else []
         self.outside = query.outside or self._beyond_the_row()
 
     @property
@@ -67,17 +69,23 @@ class Design:
 
     @cached_property
     def meaning(self) -> Mapping[str, Any]:
-        tree, rejects = self._plan.tree, self._definition.audits if self.rejecting else ()
+        tree, stored = self._plan.tree, self._definition
         query = passes.signature(tree, self._states) if tree else [self._query.digest, *self.sources]
-        return {"kind": "view", "query": query, "columns": self.columns, "rejects": rejects, **self.session}
+        rules = [
+            [audit.name for audit in self._blocking],
+            [spec for spec in stored.audits if spec["severity"] == "block"],
+        ]
+        parts = {"query": query, "columns": self.columns, "audits": rules, "rejects": bool(self.rejecting)}
+        return {"kind": "view", **parts, "wording": self.wording}
 
     @cached_property
     def fields(self) -> Sequence[Field]:
         return iceberg_fields(self.engine, optional(as_stored(self._query.rows, self.columns).schema))
 
-    @property
-    def session(self) -> Mapping[str, Any]:
-        return {"settings": self._definition.settings}
+    @cached_property
+    def wording(self) -> str:
+        """A digest of the texts and settings, so that no change to them goes unseen, whatever a plan shows of it."""
+        return fingerprint({"texts": [self._definition.query, *self._query.view_texts], **self._definition.settings})
 
     def rows(self, versions: Mapping[str, Version]) -> DataFrame:
         """The query as Spark would run it by itself."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from spark_ice.derived.definition import Definition, absolute
 from spark_ice.derived.following import Call, follow_once
 from spark_ice.derived.replica import Replica
 from spark_ice.derived.summary import Summary
+from spark_ice.derived.target import DerivedRecord
 from spark_ice.derived.version import Version
 from spark_ice.engine.catalyst.query import Query
 from spark_ice.engine.handle import TableHandle
@@ -23,9 +25,11 @@ from spark_ice.errors import CommitConflict, SparkIceError, SparkStopped, UsageE
 from spark_ice.iceberg.state import MAIN
 from spark_ice.names import TableName, split
 from spark_ice.operations.reads import snapshot_at
+from spark_ice.records import keys
 from spark_ice.views.design import Design
 from spark_ice.views.view import Request, View
 
+log = logging.getLogger(__name__)
 _ANALYSES = 3
 
 
@@ -67,6 +71,7 @@ class Run:
         self._versions: dict[str, Version] = {}
         self._by_name: dict[TableName, Version] = {}
         self._failures: dict[TableName, SparkIceError] = {}
+        self._left: dict[str, str] = {}
         self._path: list[TableName] = []
 
     def version(self, name: TableName, *, asked: bool = False) -> Version:
@@ -79,8 +84,8 @@ class Run:
                 if (uuid := found.state.uuid) not in self._versions:
                     self._versions[uuid] = self._refreshed(found, name in self._rebuilt)
                 self._by_name[name] = self._versions[uuid]
-        if asked and (stored := Definition.of(self._by_name[name].table.state)) and stored.unstored:
-            self.note(name, SyncResult("", str(name), "failed", not_refreshable(name, stored), None, None, False))
+        if asked and (why := self._left.get(self._by_name[name].uuid)):
+            self.note(name, SyncResult("", str(name), "failed", why, None, None, False))
         return self._by_name[name]
 
     @contextmanager
@@ -131,8 +136,12 @@ class Run:
         return [self.version(name) for name in names]
 
     def _refreshed(self, found: LoadedTable, full: bool) -> Version:
-        stored = Definition.of(found.state)
-        if stored is None or stored.unstored or self._dry:
+        stored = Definition.in_force(found)
+        if keys.DERIVED in found.state.properties and (why := self._obstacle(found, stored)):
+            self._left[found.state.uuid] = why
+            if stored:
+                log.warning("%s is read as it is. %s", found.name, why)
+        if stored is None or found.state.uuid in self._left or self._dry:
             return Version.of(found, found.state.head())
         if stored.kind == "view":
             view = self.stored_view(found, stored, full=full)
@@ -144,6 +153,17 @@ class Run:
         if result.snapshot_id not in (None, *loaded.state.snapshots):
             raise CommitConflict(f"Another copy has brought {found.name} further.")
         return Version(loaded, result.snapshot_id, made_from)
+
+    def _obstacle(self, found: LoadedTable, stored: Definition | None) -> str | None:
+        """Why it can't be refreshed. A copy may be all that is left of its source, so it follows no other."""
+        if stored is None or stored.unstored:
+            return not_refreshable(found.name, stored)
+        if stored.kind == "view":
+            return None
+        source = self._engine.find(name := absolute(stored.sources[0], found.name))
+        if source is None or source.state.uuid != DerivedRecord.of(found.state).source_uuid:
+            return f"The table that {found.name} follows is no longer {name}. Make its own call to follow another."
+        return None
 
     def _follow(
         self, found: LoadedTable, stored: Definition, full: bool
@@ -166,7 +186,7 @@ class Run:
         """Refuses sources that hold different versions of one table, as one that can't be refreshed may."""
         upstream: dict[str, int | None] = {}
         for source in sources.values():
-            if found and found.state.uuid in source.lineage and source.uuid in self._unrefreshed:
+            if found and found.state.uuid in source.lineage and source.uuid in self._left:
                 raise Cycle(
                     f"A table can't be derived from itself, but {name} reads {source.table.name}, which reads it."
                 )
@@ -175,14 +195,9 @@ class Run:
                     raise UsageError(self._mixed(name, uuid))
         return upstream
 
-    @property
-    def _unrefreshed(self) -> dict[str, Version]:
-        return {uuid: one for uuid, one in self._versions.items() if one.table.name not in self.results}
-
     def _mixed(self, name: TableName, uuid: str) -> str:
-        behind = [one.table for one in self._unrefreshed.values() if uuid in one.made_from]
         shared = self._versions[uuid].table.name if uuid in self._versions else "a table"
-        advice = " ".join(not_refreshable(table.name, Definition.of(table.state)) for table in behind)
+        advice = " ".join(why for left, why in self._left.items() if uuid in self._versions[left].made_from)
         return f"{name} would mix two versions of {shared}, so it was not refreshed. {advice}"
 
 

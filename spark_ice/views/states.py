@@ -9,16 +9,14 @@ from spark_ice.consumers.pins import forget
 from spark_ice.derived.definition import Definition, Name, absolute
 from spark_ice.derived.target import DerivedRecord
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.loaded import LoadedTable
 from spark_ice.errors import SparkIceError
 from spark_ice.names import TableName
 from spark_ice.operations import definition
-from spark_ice.records import keys
 
 
-def state_name(view: TableName, stored: Definition | None, part_id: str) -> TableName:
+def state_name(view: TableName, stored: Definition | None, identity: str) -> TableName:
     """A view that was renamed keeps the state tables that it has."""
-    suffix = f"_ice_state_{part_id[:12]}"
+    suffix = f"_ice_state_{identity[:12]}"
     known = (absolute(name, view) for name in (stored.states if stored else ()) if name[-1].endswith(suffix))
     return next(known, view.sibling(view.name + suffix))
 
@@ -27,8 +25,7 @@ def drop_states(view: TableHandle, states: Iterable[Name], sources: Sequence[Nam
     """`sources` are the tables in which they may have pins."""
     handles = [TableHandle(view.engine, absolute(name, view.name)) for name in states]
     found = [(handle, table) for handle in handles if (table := handle.find())]
-    own = [(handle, table) for handle, table in found if DerivedRecord.of(table.state).kind in ("state", None)]
-    if own := [(handle, table) for handle, table in own if _is_derived(table)]:
+    if own := [(handle, table) for handle, table in found if DerivedRecord.of(table.state).kind == "state"]:
         unpin(view, [table.state.uuid for _, table in own], sources)
     for handle, _ in own:
         definition.drop(handle, purge=True, if_exists=True)
@@ -50,7 +47,3 @@ def drop(table: TableHandle, *, purge: bool, if_exists: bool) -> bool:
         drop_states(table, stored.states, stored.sources)
         unpin(table, [found.state.uuid], stored.sources)
     return was_there
-
-
-def _is_derived(table: LoadedTable) -> bool:
-    return keys.DERIVED in table.state.properties

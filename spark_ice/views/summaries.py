@@ -20,8 +20,6 @@ from spark_ice.iceberg.state import MAIN
 from spark_ice.names import pick_columns, quote
 from spark_ice.views.calls import MaterializeOptions, materialize
 
-_MARK = {"call": "summarize_to"}
-
 
 def summarize(
     source: TableHandle,
@@ -34,7 +32,8 @@ def summarize(
     """See `Table.summarize_to`."""
     found = target.find()
     stored = Definition.of(found.state) if found else None
-    if stored and stored.arguments == _MARK and stored.sources == (relative(source.name.parts, target.name),):
+    mark = {"summary_of": quote(*relative(source.name.parts, target.name))}
+    if stored and stored.arguments == mark:
         options["overwrite"] = True
     try:
         return derived.summarize(source, target, by=by, measures=measures, where=where, **options)
@@ -53,4 +52,4 @@ def summarize(
     kept: Any = {key: value for key, value in options.items() if key in MaterializeOptions.__annotations__}
     if found and DerivedRecord.of(found.state).source_uuid == loaded.state.uuid:
         kept["overwrite"] = True
-    return materialize(target, query, arguments=_MARK, **kept)
+    return materialize(target, query, arguments=mark, **kept)

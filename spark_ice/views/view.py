@@ -32,6 +32,7 @@ from spark_ice.maintenance import Upkeep
 from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.operations import definition as tables
 from spark_ice.records import keys
+from spark_ice.records.model import digest
 from spark_ice.views.costs import Timings, Work
 from spark_ice.views.design import Design
 from spark_ice.views.keeping import KeptRows, KeptTotals, Rebuilt
@@ -77,14 +78,13 @@ class View:
         check_ownership(None, found, request.overwrite)
         self.target, self._found, self._request, self.design, self.upstream = target, found, request, design, upstream
         self._stored = Definition.of(found.state) if found else None
+        if found and self._stored and not (request.overwrite or Definition.in_force(found)):
+            raise UsageError(
+                f"{target.name} was replaced from outside, so it was left alone. Pass overwrite=True to replace it."
+            )
         self._standing, self._meaning = TargetPosition.of(found), fingerprint(design.meaning)
         self._timings = Timings.of(found.state if found else None, self._meaning)
-        self.states = {part.id: state_name(target.name, self._stored, part.id) for part in design.parts[:-1]}
-        self._definition = replace(
-            request.definition,
-            sources=tuple(relative(one.table.name.parts, target.name) for one in design.sources.values()),
-            states=tuple(relative(name.parts, target.name) for name in self.states.values()),
-        )
+        self._name_states(found)
         if request.definition.strategy == "incremental" and design.obstacle:
             raise UsageError(
                 f"{target.name} can't be kept incrementally, since {design.obstacle}. Nothing was changed. Change the"
@@ -134,6 +134,7 @@ class View:
         began, choice = time.monotonic(), self.choice
         self._whole(self._found).require_not_ahead()
         found = self._found or self._create()
+        self._name_states(found)
         try:
             with ExitStack() as cleanup:
                 result = self._by_parts(found, cleanup) if choice.by_parts else self._plainly(found, choice)
@@ -146,6 +147,17 @@ class View:
         sources = list(self.design.sources.values())
         head = sources[0].head if len(sources) == 1 else None
         return replace(result, source=", ".join(str(one.table.name) for one in sources), source_snapshot_id=head)
+
+    def _name_states(self, view: LoadedTable | None) -> None:
+        """They are the view's own by its UUID, so they have their names once it exists."""
+        name, design = self.target.name, self.design
+        owner = f"{view.state.uuid if view else ''} {design.wording}"
+        self.states = {part.id: state_name(name, self._stored, digest(owner + part.id)) for part in design.parts[:-1]}
+        self._definition = replace(
+            self._request.definition,
+            sources=tuple(relative(one.table.name.parts, name) for one in design.sources.values()),
+            states=tuple(relative(state.parts, name) for state in self.states.values()) if view else (),
+        )
 
     def _plainly(self, found: LoadedTable, choice: Choice) -> SyncResult:
         result = self._publish(self._whole(found), choice.reason if choice.mode == "full" else None)
@@ -194,7 +206,7 @@ class View:
         engine, sources = self.target.engine, {key: versions[key] for key in part.sources}
         table, meaning = (
             TableHandle(engine, self.states[part.id]),
-            {"kind": "state", "part": part.id, **self.design.session},
+            {"kind": "state", "part": part.id, "wording": self.design.wording},
         )
         kept: Derivation
         if part.way == "totals":
@@ -234,7 +246,8 @@ class View:
             now = self.target.load().state
             is_unborn, stored = self._found is None and now.head() is None, Definition.of(now)
             kept = () if is_unborn or stored is None else stored.states
-            drop_states(self.target, set(self._definition.states) - set(kept), self._definition.sources)
+            if is_unborn or self._found:
+                drop_states(self.target, set(self._definition.states) - set(kept), self._definition.sources)
             if is_unborn:
                 tables.drop(self.target, purge=True, if_exists=True)
                 unpin(self.target, [now.uuid], self._definition.sources)
@@ -243,7 +256,7 @@ class View:
         before, now = self._stored, self._definition
         if before and (changed := {k: v for k, v in now.properties.items() if before.properties.get(k) != v}):
             tables.set_properties(self.target, changed)
-        store(self.target, found, now)
+        store(self.target, None if self._needs_reshaping else found, now)
         if before:
             drop_states(self.target, set(before.states) - set(now.states), before.sources)
             unpin(self.target, [found.state.uuid], set(before.sources) - set(now.sources))

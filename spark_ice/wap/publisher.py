@@ -31,7 +31,7 @@ from spark_ice.records.model import digest
 from spark_ice.wap.lineage import correction
 from spark_ice.wap.opening import earlier_publish
 from spark_ice.wap.quarantine import SideTable, quarantine
-from spark_ice.wap.record import OUTSIDE_WRITE, PublishNote, Restored, StageRecord
+from spark_ice.wap.record import OUTSIDE_WRITE, REBUILD, PublishNote, Restored, StageRecord
 from spark_ice.wap.replay import obstacle
 from spark_ice.wap.rerun import Writes
 from spark_ice.wap.result import PublishResult
@@ -112,7 +112,11 @@ class Publisher:
         report, refusal = AuditReport(True, None, ()), None
         if self.audits:
             with ExitStack() as cleanup:
-                batch, checks = Batch(engine, loaded, self.record.branch.base, head, cleanup), self.checks(loaded)
+                whole = any(step.verb == REBUILD for step in self.record.steps)
+                batch, checks = (
+                    Batch(engine, loaded, self.record.branch.base, head, cleanup, whole),
+                    self.checks(loaded),
+                )
                 auditor = Auditor(batch, self.audits, checks)
                 report = auditor.run()
                 if not report.ok and self.side:

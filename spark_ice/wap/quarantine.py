@@ -154,7 +154,9 @@ def quarantine(
 
         def work(fork: Branch) -> None:
             to = Destination(engine, workspace.table.load(), fork.name)
-            if only_adds:
+            if batch.whole:
+                writes.overwrite(to, good, None)
+            elif only_adds:
                 writes.append(to, good)
             else:
                 apply_rows(to, _undoing(batch, bad.drop(REASONS), good, keys, list(filter(None, deletes))))

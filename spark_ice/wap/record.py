@@ -18,6 +18,10 @@ OUTSIDE_WRITE = "outside write"
 State = Literal["writing", "written", "audited", "failed"]
 
 
+REBUILD = "rebuild"
+"""The verb of a write that replaces all rows, and after which audits judge them all."""
+
+
 @dataclass(frozen=True)
 class Step:
     """One write, as far as it can be told in text.

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -13,14 +12,11 @@ from pyspark.sql import types as T
 
 from spark_ice.engine.catalyst.expressions import Catalyst
 from spark_ice.engine.catalyst.operators import Formula, Join
-from spark_ice.engine.catalyst.trees import expression_json, nodes_of_kind, swaps
+from spark_ice.engine.catalyst.trees import expression_json, nodes_of_kind, swaps, without_chance
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine
 from spark_ice.records.model import digest
 
-_IDENTITY = re.compile(r'"id":(\d+),"jvmId":"[^"]*"')
-_ADDRESS = re.compile(r"\[B@\w+")
-_COLUMN = re.compile(r'(?<="nameParts":"\[)_c\d+')
 _RANKS = ("Rank", "DenseRank", "PercentRank")
 _JOINS = {"inner": "inner", "left": "left", "single": "left", "semi": "semi", "exists": "semi", "anti": "anti"}
 
@@ -40,17 +36,14 @@ def formula(catalyst: Catalyst, tree: Any) -> Formula:
         return formula(catalyst, tree.child())
     if kind == "AttributeReference":
         return Formula.of(name_of(tree), type_of(tree))
+    leaves = [(leaf, name_of(leaf)) for leaf in nodes_of_kind(jvm, tree, "AttributeReference")]
+    text = _text(catalyst, tree, leaves)
     if kind == "WindowExpression" and (rank := tree.windowFunction()).nodeName() in _RANKS:
         # These ask for their inputs' types as they are made. The analyzer gives them the window's order again.
         tree = tree.copy(rank.withOrder(catalyst.nil), tree.windowSpec())
-    leaves = [(leaf, name_of(leaf)) for leaf in nodes_of_kind(jvm, tree, "AttributeReference")]
     free = tree.transformUp(swaps(jvm, ((leaf, _by_name(catalyst, name)) for leaf, name in leaves)))
-    return Formula(
-        lambda: as_column(catalyst.engine, free),
-        type_of(tree),
-        frozenset(name for _, name in leaves),
-        _text(expression_json(jvm, free), _bytes_in(catalyst, tree)),
-    )
+    reads = frozenset(name for _, name in leaves)
+    return Formula(lambda: as_column(catalyst.engine, free), type_of(tree), reads, text)
 
 
 def as_column(engine: Engine, tree: Any) -> Column:
@@ -91,16 +84,16 @@ def _by_name(catalyst: Catalyst, name: str) -> Any:
     return catalyst.single("analysis.UnresolvedAttribute").quoted(name)
 
 
-def _bytes_in(catalyst: Catalyst, tree: Any) -> list[str]:
-    """Spark's JSON shows a binary constant by its address."""
-    if not tree.containsAnyPattern(catalyst.patterns("LITERAL")) or "0x" not in tree.toString():
-        return []
-    return [literal.sql() for literal in nodes_of_kind(catalyst.jvm, tree, "Literal")]
+def _text(catalyst: Catalyst, tree: Any, leaves: Sequence[tuple[Any, str]]) -> str:
+    """A digest of all but the columns, which follow it, so that a query's own numbering can be taken out.
 
-
-def _text(tree: str, constants: Iterable[str]) -> str:
-    """A digest of all but the columns, which follow it, so that a query's own numbering can be taken out."""
-    numbers: dict[str, int] = {}
-    tree = _IDENTITY.sub(lambda found: str(numbers.setdefault(found[1], len(numbers))), _ADDRESS.sub("", tree))
-    tree = re.sub(r'(NamedLambdaVariable","num-children":0,"name":")[^"]*', r"\1", tree)
-    return f"{digest(_COLUMN.sub('', tree) + str(list(constants)))}({', '.join(_COLUMN.findall(tree))})"
+    Each of Spark's three ways to show an expression leaves something out: a long IN list, options, or an ANSI mode.
+    """
+    names = list(dict.fromkeys(name for _, name in leaves))
+    pairs = (
+        (leaf, catalyst.new("expressions.BoundReference", names.index(name), leaf.dataType(), True))
+        for leaf, name in leaves
+    )
+    bound = tree.transformUp(swaps(catalyst.jvm, pairs))
+    shown = without_chance(f"{expression_json(catalyst.jvm, bound)} {bound.toString()}")
+    return f"{digest(f'{shown} {bound.sql()}')}({', '.join(names)})"

@@ -9,7 +9,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice.engine.catalyst.relations import Relation, leaves
-from spark_ice.engine.catalyst.trees import plan_json
+from spark_ice.engine.catalyst.trees import plan_json, without_chance
 from spark_ice.engine.failures import translated
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
@@ -115,19 +115,16 @@ class Analysis:
             plan = engine.analyzed(text)
             inputs = Inputs.of_plan(engine, plan, table, hashed=True)
             tree = plan_json(engine.jvm, plan).replace(branch, "")
+        numbers: dict[str, int] = {}
+        tree = _EXPRESSION_ID.sub(lambda found: f"#{numbers.setdefault(found[1], len(numbers))}", tree)
         sources = (inputs.held, [(read.uuid, read.branch) for read in inputs.tables], sorted(inputs.files))
-        return cls(inputs, digest(_without_chance(tree) + str(sources)), '"isTempView":true' in tree)
+        return cls(inputs, digest(_CHANCE.sub(r"\1", tree) + str(sources)), '"isTempView":true' in tree)
 
 
 def plan_digest(engine: Engine, plan: Any) -> str:
     """Equal for two analyses of one query, in any process."""
     data = [leaf.data().hashCode() for leaf in leaves(engine, plan) if leaf.nodeName() == "LocalRelation"]
-    return digest(_without_chance(plan_json(engine.jvm, plan)) + str(data))
-
-
-def _without_chance(tree: str) -> str:
-    numbers: dict[str, int] = {}
-    return _CHANCE.sub(r"\1", _EXPRESSION_ID.sub(lambda found: f"#{numbers.setdefault(found[1], len(numbers))}", tree))
+    return digest(without_chance(plan_json(engine.jvm, plan)) + str(data))
 
 
 def _is_being_rewritten(leaf: Any) -> bool:

@@ -18,7 +18,7 @@ from spark_ice.engine.catalyst import operators as op
 from spark_ice.engine.catalyst.expressions import Catalyst
 from spark_ice.engine.catalyst.formulas import formula, name_of, new_attribute, type_of
 from spark_ice.engine.catalyst.operators import Formula, Operator, Unsupported, passed
-from spark_ice.engine.catalyst.trees import has_subquery, nodes_of_kind, swaps
+from spark_ice.engine.catalyst.trees import has_subquery, nodes_of_kind, plan_nodes, swaps, without_chance
 from spark_ice.records.model import digest
 
 # These move rows, or drop early what a node above them drops anyway.
@@ -28,6 +28,7 @@ _JOINS: Mapping[str, op.JoinKind] = {
     **{"LeftSemi": "semi", "LeftAnti": "anti", "LeftSingle": "single"},
 }
 _MEASURES = {"Count": "count", "Sum": "sum", "Average": "avg", "Min": "min", "Max": "max"}
+_NAMED = ("AttributeReference", "Alias")
 _DISGUISED = ("Count", "Sum", "Average")
 _WORDS = {"UnionLoop": "a recursive CTE", "Sample": "TABLESAMPLE", "Tail": "tail"}
 
@@ -63,17 +64,15 @@ class Lowering:
         It would rewrite several of those in an order that differs from run to run. `tree` puts the word back.
         """
         pairs = []
-        for part in (plan, *self._items(plan.subqueriesAll())):
-            for node in nodes_of_kind(self._jvm, part, "Aggregate"):
-                for found in nodes_of_kind(self._jvm, self._catalyst.bundle(node.expressions()), "AggregateExpression"):
-                    if found.isDistinct() and (function := found.aggregateFunction()).nodeName() in _DISGUISED:
-                        self._distinct.add(found.resultId().id())
-                        # Or the optimizer would take it for the plain aggregate, and a count for count(*).
-                        hidden = (
-                            self._catalyst.new("expressions.KnownNullable", one)
-                            for one in self._items(function.children())
-                        )
-                        pairs.append((found, _with(found, function.withNewChildren(self._catalyst.seq(hidden)), False)))
+        for node in plan_nodes(self._jvm, plan, "Aggregate"):
+            for found in nodes_of_kind(self._jvm, self._catalyst.bundle(node.expressions()), "AggregateExpression"):
+                if found.isDistinct() and (function := found.aggregateFunction()).nodeName() in _DISGUISED:
+                    self._distinct.add(found.resultId().id())
+                    # Or the optimizer would take it for the plain aggregate, and a count for count(*).
+                    hidden = (
+                        self._catalyst.new("expressions.KnownNullable", one) for one in self._items(function.children())
+                    )
+                    pairs.append((found, _with(found, function.withNewChildren(self._catalyst.seq(hidden)), False)))
         return plan.transformAllExpressionsWithSubqueries(swaps(self._jvm, pairs)) if pairs else plan
 
     def tree(self, plan: Any) -> Operator:
@@ -111,11 +110,7 @@ class Lowering:
     def _constant(self, plan: Any) -> Operator:
         rows = self._catalyst.engine.frame(plan).toDF(*map(name_of, self._items(plan.output())))
         if (kind := plan.nodeName()) == "LocalRelation":
-            types = [field.dataType for field in rows.schema]
-            if any(not isinstance(one, T.AtomicType) or one == T.BinaryType() for one in types):
-                content = f"{plan.data().hashCode()} {plan.data().size()}"  # their text would show addresses
-            else:
-                content = plan.data().toString()
+            content = f"{plan.data().hashCode()} {without_chance(plan.data().toString())}"
         else:
             content = f"{plan.start()} {plan.end()} {plan.step()}" if kind == "Range" else ""
         return op.Constant(rows, digest(f"{kind} {content}"))
@@ -187,6 +182,7 @@ class Lowering:
     def _aggregate(self, plan: Any) -> Operator:
         """As three steps: work out the keys, aggregate, and work out what is around the aggregates."""
         groups, results = self._items(plan.groupingExpressions()), self._items(plan.aggregateExpressions())
+        require_plain_keys(groups)
         child, values = self._bound(self.tree(plan.child()), groups)
         keys, calls, pairs = dict[str, Formula](), dict[str, op.Call](), []
         for group, value in zip(groups, values, strict=True):
@@ -208,6 +204,8 @@ class Lowering:
         return op.Project(wider, dict(zip(map(name_of, results), formulas, strict=True)))
 
     def _call(self, child: Operator, found: Any) -> tuple[Operator, op.Call]:
+        if found.aggregateFunction().nodeName() == "PivotFirst":
+            raise Unsupported("a PIVOT")
         if found.resultId().id() in self._distinct:
             found = _with(found, found.aggregateFunction(), True)
         child, (whole,) = self._bound(child, [found])
@@ -238,6 +236,12 @@ class Lowering:
         ways = [f"{one.direction().sql()} {one.nullOrdering().sql()}".lower().replace(" ", "_") for one in orders]
         order = [Formula.call(way, _ordered(way), v.type, [v]) for way, v in zip(ways, values, strict=True)]
         return op.Top(child, order)
+
+
+def require_plain_keys(keys: Sequence[Any]) -> None:
+    """Only a mark on its key tells an aggregate by sessions from any other."""
+    if any(key.nodeName() in _NAMED and key.metadata().contains("spark.sessionWindow") for key in keys):
+        raise Unsupported("a session window")
 
 
 def _with(aggregate: Any, function: Any, is_distinct: bool) -> Any:

@@ -17,7 +17,7 @@ from spark_ice.engine.catalyst.lowering import Lowering
 from spark_ice.engine.catalyst.operators import Operator, Scan
 from spark_ice.engine.catalyst.relations import Relation, leaves
 from spark_ice.engine.catalyst.repeatable import unrepeatable
-from spark_ice.engine.catalyst.trees import swaps
+from spark_ice.engine.catalyst.trees import plan_nodes, swaps
 from spark_ice.engine.failures import translated
 from spark_ice.engine.jvm.scans import spark_schema
 from spark_ice.engine.loaded import LoadedTable
@@ -64,6 +64,12 @@ class Query:
         """Differs wherever the query does, and also for changes to columns that it does not use."""
         with translated():
             return plan_digest(self.engine, self._plan)
+
+    @cached_property
+    def view_texts(self) -> list[str]:
+        """Of the logical views that it reads."""
+        with translated():
+            return [view.desc().viewText().toString() for view in plan_nodes(self.engine.jvm, self._plan, "View")]
 
     def operators(self, tables: Mapping[str, LoadedTable]) -> Operator:
         """Raises Unsupported. The root's columns are the query's, in order."""

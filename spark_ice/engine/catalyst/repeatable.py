@@ -22,6 +22,7 @@ _RESOLVED = """
     SecondWithFraction SortOrder SpecifiedWindowFrame SubtractDates SubtractTimestamps TimeAdd TimestampAddInterval
     TimestampAddYMInterval TryEval UpdateFields WindowExpression WindowSpecDefinition With CommonExpressionDef
     CommonExpressionRef CurrentRow$ UnboundedFollowing$ UnboundedPreceding$ AssertNotNull ToPrettyString
+    TypedNullLiteral HistogramNumeric
     CumeDist DenseRank Lag Lead NTile NthValue PercentRank Rank RowNumber Explode Inline JsonTuple PosExplode Stack
 """
 _AGGREGATES = """

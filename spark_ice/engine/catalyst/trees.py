@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +11,11 @@ from spark_ice.engine.bridge import Jvm
 _CATALYST = "org.apache.spark.sql.catalyst."
 _TREE = _CATALYST + "trees.TreeNode"
 _MOST_CHILDREN = 200
+_IDENTITY = re.compile(r'"id":(\d+),"jvmId":"[^"]*"|\blambda \w+#(\d+)')
+_CHANCE = re.compile(
+    r'("(?:id|cteId|randomSeed|createTime)":|"hideSeed":true[^}]*\},\{[^}]*"value":")-?\d+'
+    r'|(?<=NamedLambdaVariable","num-children":0,"name":")\w+|(?<=\[B@)[0-9a-f]+'
+)
 
 
 def swaps(jvm: Jvm, pairs: Iterable[tuple[Any, Any]]) -> Any:
@@ -28,6 +34,18 @@ def kinds(jvm: Jvm, tree: Any) -> list[str]:
 def nodes_of_kind(jvm: Jvm, tree: Any, kind: str) -> list[Any]:
     nodes = all_nodes(jvm, tree)
     return [nodes.get(at) for at, name in enumerate(jvm.texts(nodes, (_TREE, "nodeName"))) if name == kind]
+
+
+def plan_nodes(jvm: Jvm, plan: Any, kind: str) -> list[Any]:
+    """The same for a plan and its subqueries."""
+    return [node for part in (plan, *jvm.items(plan.subqueriesAll())) for node in nodes_of_kind(jvm, part, kind)]
+
+
+def without_chance(text: str) -> str:
+    """A tree's JSON or text, without what differs between two analyses of the same: ids, seeds and addresses."""
+    numbers: dict[str, int] = {}
+    text = _IDENTITY.sub(lambda found: f"#{numbers.setdefault(found[1] or found[2], len(numbers))}", text)
+    return _CHANCE.sub(r"\1", text)
 
 
 def has_subquery(jvm: Jvm, tree: Any) -> bool:

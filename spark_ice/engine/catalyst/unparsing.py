@@ -14,9 +14,10 @@ from pyspark.sql import DataFrame
 
 from spark_ice.engine.catalyst.expressions import Catalyst
 from spark_ice.engine.catalyst.formulas import formula
+from spark_ice.engine.catalyst.lowering import require_plain_keys
 from spark_ice.engine.catalyst.operators import Unsupported
 from spark_ice.engine.catalyst.relations import Relation
-from spark_ice.engine.catalyst.trees import has_subquery, nodes_of_kind, swaps
+from spark_ice.engine.catalyst.trees import has_subquery, nodes_of_kind, plan_nodes, swaps
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine
 from spark_ice.errors import QueryError, UsageError
@@ -32,7 +33,7 @@ def portable_text(engine: Engine, query: str | DataFrame, rows: DataFrame) -> st
     """`rows` are the query's. None if they have no such text."""
     with suppress(Unsupported, UsageError, QueryError), translated():
         writer, plan = _Writer(Catalyst(engine)), rows._jdf.queryExecution().analyzed()
-        if isinstance(query, str) and not writer.temporary_views(plan):
+        if isinstance(query, str) and not any(view.isTempView() for view in plan_nodes(engine.jvm, plan, "View")):
             return query
         if isinstance(query, str):
             text = writer.with_views(query, plan)
@@ -84,7 +85,11 @@ class _Writer:
         return [_name(column) for column in self._items(plan.output())]
 
     def temporary_views(self, plan: Any) -> list[Any]:
-        return [view for view in self._nodes(plan, "View") if view.isTempView()]
+        """Those that the plan itself names. One within another may be an earlier view of the same name."""
+        if plan.nodeName() == "View":
+            return [plan] if plan.isTempView() else []
+        below = (*self._items(plan.children()), *self._items(plan.subqueries()))
+        return [view for part in below for view in self.temporary_views(part)]
 
     def with_views(self, query: str, plan: Any) -> str:
         """The query, with each temporary view that it reads as a CTE of that name."""
@@ -98,7 +103,7 @@ class _Writer:
     def held(self, plan: Any) -> Iterator[str]:
         """The form of each expression in a plan."""
         for kind in ("Project", "Window", "Filter", "Aggregate", "Generate", "Join", "Sort"):
-            for node in self._nodes(plan, kind):
+            for node in plan_nodes(self._jvm, plan, kind):
                 yield from map(self._form, self._items(node.expressions()))
 
     def _own_text(self, plan: Any) -> str | None:
@@ -109,10 +114,6 @@ class _Writer:
                 if again.sameResult(plan) and again.schema().equals(plan.schema()):
                     return f"\n{self.with_views(origin.get(), again).rstrip().rstrip(';')}\n"
         return None
-
-    def _nodes(self, plan: Any, kind: str) -> list[Any]:
-        parts = (plan, *self._items(plan.subqueriesAll()))
-        return [node for part in parts for node in nodes_of_kind(self._jvm, part, kind)]
 
     def _form(self, tree: Any) -> str:
         return "" if has_subquery(self._jvm, tree) else formula(self._catalyst, tree).text.partition("(")[0]
@@ -165,6 +166,7 @@ class _Writer:
 
     def _aggregate(self, plan: Any) -> str:
         keys = self._items(plan.groupingExpressions())
+        require_plain_keys(keys)
         by = ", ".join("true" if key.foldable() else self._sql(key) for key in keys)
         items = self._named(plan.aggregateExpressions())
         return f"SELECT {items} {self._from(plan)} " + (f"GROUP BY {by}" if by else "HAVING true")
