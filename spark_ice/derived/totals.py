@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from spark_ice.changes import ChangeSet
 from spark_ice.derived.measures import ROWS
 from spark_ice.derived.summary_plan import STALE, SummaryPlan
 from spark_ice.engine.jvm.scans import read_snapshot
+from spark_ice.engine.key_sets import Keys
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.rowsql import KeyRange
 from spark_ice.engine.session import Engine, view
-from spark_ice.iceberg.fields import Field
 from spark_ice.names import quote, quote_all, same_keys
 from spark_ice.operations.merge import BROADCAST_ROWS, run_merge
 from spark_ice.operations.writes import Destination
@@ -48,7 +48,9 @@ class Totals:
     def apply(self, to: Destination, changes: Sequence[ChangeSet]) -> int:
         plan, columns = self.plan, to.table.state.columns
         with ExitStack() as cleanup:
-            rows, recomputed = self._updated(to.table, changes, cleanup, touched_only=True)
+            rows, recomputed, bounds = self._updated(to.table, changes, cleanup, touched_only=True)
+            if bounds == "false":  # no group is touched, and Spark can't plan such a MERGE
+                return 0
             gone = f"`source`.{ROWS} = 0" if plan.dimensions else "false"
             values = ", ".join(f"{quote(name)} = {quote('source', name)}" for name in columns)
             clauses = (
@@ -56,7 +58,7 @@ class Totals:
                 f" ({gone}) THEN INSERT ({quote_all(columns)}) VALUES ({quote_all(columns, 'source')})"
             )
             kept = cleanup.enter_context(self._engine.materialize(rows)) if recomputed else rows
-            run_merge(to, kept, same_keys(plan.dimensions, "target", "source"), clauses, None)
+            run_merge(to, kept, f"{same_keys(plan.dimensions, 'target', 'source')} AND {bounds}", clauses, None)
         return recomputed
 
     def rewritten(self, target: LoadedTable, changes: Sequence[ChangeSet]) -> DataFrame | None:
@@ -73,13 +75,14 @@ class Totals:
 
     def _updated(
         self, target: LoadedTable, changes: Sequence[ChangeSet], cleanup: ExitStack, *, touched_only: bool
-    ) -> tuple[DataFrame, int]:
+    ) -> tuple[DataFrame, int, str]:
+        """The rows; how many groups were reread; and a condition on `target` that the stored ones among them meet."""
         plan, engine, head = self.plan, self._engine, target.state.head()
         stored = read_snapshot(engine, target, head)
-        deltas = self._deltas(changes)
+        deltas, bounds = self._deltas(changes), "true"
         if touched_only and head and target.state.snapshots[head].count("total-records") > BROADCAST_ROWS:
             deltas = cleanup.enter_context(engine.materialize(deltas))
-            stored = self._within(stored, deltas, target.state.fields)[0]
+            stored, bounds = self._touched(target, stored, deltas)
         rows = engine.sql(
             plan.combined(view("stored"), view("deltas"), touched_only=touched_only),
             {"stored": stored, "deltas": deltas},
@@ -87,26 +90,28 @@ class Totals:
         if touched_only or plan.may_go_stale:
             rows = cleanup.enter_context(engine.materialize(rows))
         if not plan.may_go_stale:
-            return rows.drop(STALE), 0
+            return rows.drop(STALE), 0, bounds
         needed, count = self._reread(changes, rows.where(STALE))
         known = rows.where(f"NOT {STALE}").drop(STALE)
         if not count:
-            return known, 0
+            return known, 0, bounds
         both = f"SELECT * FROM {view('known')} UNION ALL " + plan.fresh(f"SELECT * FROM {view('needed')}")
-        return engine.sql(both, {"known": known, "needed": needed}), count
+        return engine.sql(both, {"known": known, "needed": needed}), count, bounds
 
     def _deltas(self, changes: Sequence[ChangeSet]) -> DataFrame:
         text = self.plan.deltas(self.plan.projected(view("rows"), signed=True))
         return self._engine.sql(text, {"rows": self._signed(changes)})
 
-    def _within(self, rows: DataFrame, groups: DataFrame, fields: Sequence[Field]) -> tuple[DataFrame, int]:
-        """The rows that belong to these groups, with a filter that skips files; and the number of groups."""
-        span = KeyRange.of(self.plan.dimensions, groups.schema, fields)
-        items = ", ".join(["count(*) AS `groups`", *span.aggregates()])
-        survey = self._engine.rows(f"SELECT {items} FROM {view('groups')}", {"groups": groups})[0].asDict()
-        if not survey["groups"]:
-            return rows.limit(0), 0
-        hint = "/*+ BROADCAST(g) */ " if survey["groups"] <= BROADCAST_ROWS else ""
-        joined = f"{view('rows')} r LEFT SEMI JOIN {view('groups')} g ON {same_keys(self.plan.dimensions, 'r', 'g')}"
-        text = f"SELECT {hint}* FROM {joined} WHERE {span.condition(survey, 'r')}"
-        return self._engine.sql(text, {"rows": rows, "groups": groups}), survey["groups"]
+    def _touched(self, target: LoadedTable, stored: DataFrame, deltas: DataFrame) -> tuple[DataFrame, str]:
+        """The stored rows of the groups that have deltas, and a condition on `target` that skips the others' files."""
+        groups, fields = list(self.plan.dimensions), {field["name"]: field for field in target.state.fields}
+        keys = Keys(self._engine, deltas, [F.col(quote(name)) for name in groups])
+        if not keys.count:
+            return stored.limit(0), "false"
+        pairs = zip(keys.names, groups, strict=True)
+        terms = (keys.condition(key, fields[name], takes_nulls=True, alias="target") for key, name in pairs)
+        bounds = " AND ".join(f"({term})" for term in terms) or "true"
+        hint = "/*+ BROADCAST(g) */ " if keys.count <= BROADCAST_ROWS else ""
+        joined = f"{view('rows')} `target` LEFT SEMI JOIN {view('groups')} g ON {same_keys(groups, 'target', 'g')}"
+        text = f"SELECT {hint}* FROM {joined} WHERE {bounds}"
+        return self._engine.sql(text, {"rows": stored, "groups": deltas}), bounds

@@ -98,9 +98,8 @@ def defining(
         text = portable_text(engine, query, given)
         unstored = definition.unstored or (None if text else "its query could not be put into SQL of its own")
         stored = replace(definition, query=text or "", unstored=unstored).as_read("The view's definition")
-        request = Request(
-            stored, audits, *(bool(options.get(key)) for key in ("overwrite", "full")), strategy == "full"
-        )
+        overwrite, full = options.get("overwrite", False), options.get("full", False)
+        request = Request(stored, audits, overwrite, full, anew=strategy == "full")
         ready = [given] if text is None or text is query else []
         target = TableHandle(engine, table.name)
         return run.view(target, found, request, lambda: ready.pop() if ready else analyzed(text or query))

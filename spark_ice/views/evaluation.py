@@ -15,8 +15,9 @@ from spark_ice.engine.catalyst import operators as op
 from spark_ice.engine.catalyst.formulas import joined, opaque
 from spark_ice.engine.catalyst.operators import Operator
 from spark_ice.engine.jvm.scans import read_snapshot
+from spark_ice.engine.key_sets import Keys
 from spark_ice.engine.session import Engine
-from spark_ice.views.probes import Keys, Match, Probe, small
+from spark_ice.views.probes import Match, Probe, small
 from spark_ice.views.storable import converted
 
 NARROW_FROM = 200_000
@@ -27,7 +28,7 @@ def guarded(engine: Engine, version: Version, skip_by: str, columns: Mapping[str
     """A table's columns under new names. Iceberg sees `skip_by`, and no filter that Spark finds above it."""
     rows = read_snapshot(engine, version.table, version.head)
     rows = rows if skip_by == "true" else rows.where(skip_by)
-    return rows.select(*(opaque(engine, column).alias(name) for name, column in columns.items()))
+    return rows.select(*(opaque(engine, column) for column in columns.values())).toDF(*columns)
 
 
 def typed(rows: DataFrame, scan: op.Scan) -> DataFrame:
@@ -45,8 +46,8 @@ def applied(node: Operator, rows: DataFrame, *, signed: bool = False) -> DataFra
         case op.Filter():
             return rows.where(node.condition.column)
         case op.Project():
-            items = (name if item.name == name else item.column.alias(name) for name, item in node.items.items())
-            return rows.select(*items, *([SIGN] if signed else []))
+            items, more = [item.name or item.column for item in node.items.values()], [SIGN] if signed else []
+            return rows.select(*items, *more).toDF(*node.items, *more)
         case op.Explode():
             return rows.select("*", node.generator.column.alias(*node.made))
         case op.Window():

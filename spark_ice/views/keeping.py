@@ -37,6 +37,9 @@ RERUN_BELOW = 200_000
 
 def as_stored(rows: DataFrame, names: Sequence[str]) -> DataFrame:
     """The rows' first columns under these names, in the types that Iceberg has for them; and their sign, if any."""
+    kinds = [(field.dataType, storable(field.dataType) or field.dataType, field.metadata) for field in rows.schema]
+    if all(own.simpleString() == stored.simpleString() and not notes for own, stored, notes in kinds):
+        return rows.toDF(*[*names, SIGN][: len(kinds)])  # a Column costs PySpark some thirty calls to the JVM
     rows = rows.toDF(*(f"_ice_{at}" if at < len(names) else name for at, name in enumerate(rows.columns)))
     values = (converted(F.col(f.name), f.dataType, storable(f.dataType) or f.dataType) for f in rows.schema)
     return rows.select(*(v.alias(name, metadata={}) for v, name in zip(values, [*names, SIGN], strict=False)))

@@ -40,6 +40,8 @@ from spark_ice.views.parts import Part, stored_names
 from spark_ice.views.reshaping import reshape
 from spark_ice.views.states import drop_states, state_name, unpin
 
+_WITHOUT_STATES = 0.5
+"""The share of a build with state tables that a plain rebuild is taken to need, until one has been timed."""
 _STATE_UPKEEP = Upkeep(keep_snapshots=5)
 _STATE_PROPERTIES = {keys.DERIVED: DerivedRecord("state").text()}
 
@@ -267,6 +269,8 @@ class View:
 
     def _note_time(self, mode: Mode, seconds: float) -> None:
         if (work := self._work).is_weighed and self.design.parts and (mode == "full" or work.changed_rows):
+            if mode == "full" and self.choice.by_parts and self.states:
+                seconds *= _WITHOUT_STATES
             timings = (self._timings.after_rebuild if mode == "full" else self._timings.after_catch_up)(work, seconds)
             self.target.edit(lambda _: Edit(properties={keys.TIMINGS: timings.text()}))
 

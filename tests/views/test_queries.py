@@ -6,8 +6,8 @@ from pyspark.sql import functions as F
 
 import spark_ice as ice
 from spark_ice.engine.catalyst.unparsing import portable_text
+from spark_ice.engine.key_sets import merged
 from spark_ice.views.costs import Timings, Work
-from spark_ice.views.probes import merged
 from spark_ice.views.statements import parse
 from tests.support import bag, ids, values
 

@@ -130,7 +130,10 @@ class Lowering:
         generator = plan.generator()
         generator = self._catalyst.new("expressions.GeneratorOuter", generator) if plan.outer() else generator
         child, (made,) = self._bound(self.tree(plan.child()), [generator])
-        return op.Explode(child, made, {name_of(one): type_of(one) for one in self._items(plan.generatorOutput())})
+        outputs = self._items(plan.generatorOutput())  # those of EXCEPT ALL have the identities of its input's columns
+        names = {self.fresh_name(): type_of(column) for column in outputs}
+        own = dict(zip(map(name_of, outputs), passed(names).values(), strict=True))
+        return op.Project(op.Explode(child, made, names), passed(child.columns) | own)
 
     def _expand(self, plan: Any) -> Operator:
         """ROLLUP and its like, as an array of rows that is exploded."""

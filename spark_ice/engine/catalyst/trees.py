@@ -13,7 +13,7 @@ _TREE = _CATALYST + "trees.TreeNode"
 _MOST_CHILDREN = 200
 _IDENTITY = re.compile(r'"id":(\d+),"jvmId":"[^"]*"|\blambda \w+#(\d+)')
 _CHANCE = re.compile(
-    r'("(?:id|cteId|randomSeed|createTime)":|"hideSeed":true[^}]*\},\{[^}]*"value":")-?\d+'
+    r'("(?:id|cteId|loopId|randomSeed|createTime)":|"hideSeed":true[^}]*\},\{[^}]*"value":")-?\d+'
     r'|(?<=NamedLambdaVariable","num-children":0,"name":")\w+|(?<=\[B@)[0-9a-f]+'
 )
 
