@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,11 +17,12 @@ from spark_ice.derived.summary_plan import SummaryPlan
 from spark_ice.derived.totals import Totals, is_one_small_file
 from spark_ice.derived.version import Version
 from spark_ice.engine.catalyst import operators as op
+from spark_ice.engine.failures import translated
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.jvm.scans import iceberg_fields, read_snapshot
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine, view
-from spark_ice.errors import QueryError
+from spark_ice.errors import QueryError, UsageError
 from spark_ice.iceberg.fields import Field
 from spark_ice.operations.definition import optional
 from spark_ice.operations.writes import Destination
@@ -33,6 +34,16 @@ from spark_ice.wap.row_delta import apply_rows, remaining
 
 RERUN_BELOW = 200_000
 """A part that reads only state tables, with fewer rows than this, is simply run again."""
+
+
+@contextmanager
+def planning() -> Iterator[None]:
+    """The user's query is valid, so a plan that Spark refuses is the kit's own, and a reason to rebuild."""
+    try:
+        with translated():
+            yield
+    except UsageError as refusal:
+        raise QueryError(str(refusal)) from refusal.__cause__
 
 
 def as_stored(rows: DataFrame, names: Sequence[str]) -> DataFrame:
@@ -62,7 +73,8 @@ class Rebuilt:
     def compute(self, snapshots: Sequence[int | None]) -> DataFrame:
         if (key := tuple(snapshots)) not in self._computed:
             pairs = zip(self.sources.items(), snapshots, strict=True)
-            self._computed[key] = self.rows({name: Version(one.table, head) for (name, one), head in pairs})
+            with planning():
+                self._computed[key] = self.rows({name: Version(one.table, head) for (name, one), head in pairs})
         return self._computed[key]
 
     def check(self, snapshots: Sequence[int | None]) -> None:
@@ -123,6 +135,7 @@ class KeptRows(Rebuilt):
         stored = with_sign(read_snapshot(self.engine, target, target.state.head()), 1)
         return remaining(target, self.engine, stored.union(signed), QueryError)
 
+    @planning()
     def _signed(self, target: LoadedTable, changes: Sequence[ChangeSet]) -> DataFrame | None:
         part, deltas = self._part, Deltas(self.engine, dict(zip(self.sources, changes, strict=True)), self._cleanup)
         if part.way == "rows":
@@ -170,11 +183,13 @@ class KeptTotals(Totals, Rebuilt):
     def _deltas_of(self, changes: Sequence[ChangeSet]) -> Deltas:
         return Deltas(self.engine, dict(zip(self.sources, changes, strict=True)), self._cleanup)
 
+    @planning()
     def _signed(self, changes: Sequence[ChangeSet]) -> DataFrame:
         signed = self._deltas_of(changes).of(self._input)
         assert signed is not None
         return signed
 
+    @planning()
     def _reread(self, changes: Sequence[ChangeSet], groups: DataFrame) -> tuple[DataFrame, int]:
         new = self._deltas_of(changes).new
         probe = new.probe_of(groups, self.plan.dimensions) if self.plan.dimensions else None

@@ -170,16 +170,17 @@ class View:
         try:
             for part in self.design.parts[:-1]:
                 results.append(self._keep_state(part, versions, cleanup))
+            root = self.design.parts[-1]
+            sources = {key: versions[key] for key in root.sources}
+            is_above_states = self.states.keys() >= sources.keys()
+            kept = KeptRows(
+                *(self.target.engine, root, sources, self.design.meaning, self.design.columns, cleanup),
+                reads_only_states=is_above_states,
+                is_stored=self._passing if self.design.rejecting else None,
+            )
+            kept.compute([one.head for one in sources.values()])
         except (QueryError, DataError) as failure:  # such as a sum that overflows, which Spark may let pass
-            return self._plainly(found, Choice("full", f"a state table could not be kept: {str(failure)[:300]}", False))
-        root = self.design.parts[-1]
-        sources = {key: versions[key] for key in root.sources}
-        is_above_states = self.states.keys() >= sources.keys()
-        kept = KeptRows(
-            *(self.target.engine, root, sources, self.design.meaning, self.design.columns, cleanup),
-            reads_only_states=is_above_states,
-            is_stored=self._passing if self.design.rejecting else None,
-        )
+            return self._plainly(found, Choice("full", f"a part of it could not be kept: {str(failure)[:300]}", False))
         catch_up = self._catch_up(found, kept, list(sources.values()))
         result = self._publish(catch_up, choice.reason if choice.mode == "full" else None)
         parts = [*results, result]

@@ -189,9 +189,11 @@ class Lowering:
         child, values = self._bound(self.tree(plan.child()), groups)
         keys, calls, pairs = dict[str, Formula](), dict[str, op.Call](), []
         for group, value in zip(groups, values, strict=True):
-            if value.name is None:
+            if value.name is None and value.reads:
                 pairs.append((group, key := new_attribute(self._catalyst, group.dataType())))
-            keys[value.name or name_of(key)] = value
+                keys[name_of(key)] = value
+            else:  # a constant stays one wherever else it stands
+                keys[value.name or self.fresh_name()] = value
         known: dict[str, Any] = {}
         for found in (one for result in results for one in nodes_of_kind(self._jvm, result, "AggregateExpression")):
             child, call = self._call(child, found)
