@@ -172,8 +172,7 @@ def test_a_renamed_column_is_followed(spark, ns, make, sync):
 def test_bad_definitions_are_refused_before_a_target_is_made(lake, ns, make):
     source = make("('a', 1)")
     for by, measure in (
-        ("g", "median(x)"),
-        ("g", "sum(x) + sum(x)"),
+        ("g", "x + sum(x)"),
         ("g", "sum(g)"),
         ("g", "sum(y)"),
         ("gg", "sum(x)"),
