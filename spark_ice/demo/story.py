@@ -164,7 +164,7 @@ class _Story:
         self.lake.table(AIRLINES).update({"name": "'Delta Air Lines'"}, "carrier = 'DL'")
         self.lake.table(AIRPORTS).update({"name": "'Atlanta Hartsfield-Jackson'"}, "faa = 'ATL'")
         results.append(self.lake.refresh(ROUTES)[ROUTES])
-        for result in results:
+        for result in (*results, *(self.lake.refresh(name)[name] for name in (SUMMARY, REPLICA))):
             self.say(f"   {result.target}: {result.mode} ({result.reason})")
         rows = self.lake.table(ROUTES).read()
         self.show(rows.columns, rows.orderBy(rows.flights.desc()).take(3))

@@ -7,13 +7,14 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
 import spark_ice as ice
 from spark_ice.engine import interrupts
 from spark_ice.operations import writes
+from spark_ice.wap.publisher import Publisher
 from spark_ice.wap.record import Step
 from tests.support import ids
 
@@ -87,16 +88,15 @@ def test_an_interrupted_write_is_cancelled_and_taken_back(table, spark):
     assert_goes_on(table, spark, table.stage("n"))
 
 
-def test_a_block_interrupted_as_it_opens_or_ends_leaves_no_stage(lake, spark, ns):
+def test_a_block_interrupted_as_it_opens_or_ends_leaves_no_stage(lake, spark, ns, monkeypatch):
     table = lake.create_table(f"{ns}.t", spark.range(1))
     with pytest.raises(KeyboardInterrupt), signalled(signal.SIGINT, "\ncommit\n"):
         table.wap()
-    with pytest.raises(KeyboardInterrupt), ExitStack() as later, table.wap() as stage:
+    monkeypatch.setattr(Publisher, "audit", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt), table.wap() as stage:
         stage.append(spark.range(1, 2))
-        later.enter_context(signalled(signal.SIGINT, "\nloadTable\n"))
-    with pytest.raises(KeyboardInterrupt), ExitStack() as later, lake.wap({table.name: []}, token="t") as stages:
+    with pytest.raises(KeyboardInterrupt), lake.wap({table.name: []}, token="t") as stages:
         stages[table.name].append(spark.range(1, 2))
-        later.enter_context(signalled(signal.SIGINT, "\nloadTable\n"))
     assert not table.stages() and ids(table) == [0]
 
 
