@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from spark_ice.errors import UsageError
+from spark_ice.names import quote
 
 _WORD = re.compile(r"\w+")
 _CLOSERS = {"(": ")", "[": "]"}
@@ -79,6 +80,14 @@ class Cursor:
             raise cls(text, tokens).fault("A quote or a comment is never closed.", len(text) - len(rest.lstrip()))
         return cls(text, tokens)
 
+    @classmethod
+    def over_statement(cls, text: str) -> Cursor:
+        """Without its closing semicolons."""
+        cursor = cls.over(text)
+        while cursor.tokens[-1].text == ";":
+            cursor.split_off(-1)
+        return cursor
+
     @property
     def position(self) -> int:
         return self.tokens[0].start if self.tokens else self._end
@@ -109,6 +118,13 @@ class Cursor:
             raise self.expected(what)
         self.tokens = self.tokens[1:]
         return name
+
+    def full_name(self, kind: str) -> str:
+        """The dotted name of a table or a view, quoted."""
+        parts = [self.name(f"a {kind}'s name")]
+        while self.accept("."):
+            parts.append(self.name(f"the rest of the {kind}'s name"))
+        return quote(*parts)
 
     def rest(self) -> str:
         """The text of the tokens that are left."""

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 
 from spark_ice.common.lexer import Cursor, tokenize
-from spark_ice.names import quote
 from spark_ice.reflections.clauses import ParsedDefinition, reflection_name
 
 # Keeps the tokenizer away from ordinary queries.
@@ -53,9 +52,7 @@ def parse(text: str) -> Statement | None:
     """
     if not _CANDIDATE.match(text) or not _is_ours(Cursor(text, tokenize(text)[0])):
         return None
-    cursor = Cursor.over(text)
-    while cursor.tokens[-1].text == ";":
-        cursor.split_off(-1)
+    cursor = Cursor.over_statement(text)
     statement = _show(cursor) if cursor.accept("SHOW REFLECTIONS") else _alter(cursor)
     cursor.finish("the end of the statement")
     return statement
@@ -75,10 +72,7 @@ def _is_ours(cursor: Cursor) -> bool:
 def _table(cursor: Cursor) -> str:
     if cursor.at("CREATE AGGREGATE"):
         raise cursor.expected("a table's name")
-    parts = [cursor.name("a table's name")]
-    while cursor.accept("."):
-        parts.append(cursor.name("the rest of the table's name"))
-    return quote(*parts)
+    return cursor.full_name("table")
 
 
 def _show(cursor: Cursor) -> Show:

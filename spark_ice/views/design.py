@@ -117,7 +117,7 @@ class Design:
             return None
         empty = as_stored(self._query.rows, self.columns)
         for audit, check in zip(self.rejecting, prepare(Scope(self.engine, empty), self.rejecting), strict=True):
-            is_plain = isinstance(check, RowCheck) and not audit.tolerate and audit.options is not None
+            is_plain = not audit.tolerate and audit.options is not None
             if not (is_plain and isinstance(check, RowCheck) and facts(self.engine, empty, [check.violation]).row_only):
                 return f"the quarantine of the audit {audit.name}, which does not judge each row by itself"
         return None

@@ -8,7 +8,6 @@ from typing import Literal
 
 from spark_ice import audits
 from spark_ice.common.lexer import Cursor, tokenize
-from spark_ice.names import quote
 from spark_ice.views.calls import MaterializeOptions
 from spark_ice.wap.options import Quarantine
 
@@ -42,19 +41,17 @@ def parse(text: str) -> Statement | None:
     explain = ahead.accept("EXPLAIN")
     if not any(ahead.at(f"{start} MATERIALIZED VIEW") for start in (*_STARTS, *([""] if explain else []))):
         return None
-    cursor = Cursor.over(text)
-    while cursor.tokens[-1].text == ";":
-        cursor.split_off(-1)
+    cursor = Cursor.over_statement(text)
     cursor.accept("EXPLAIN")
     if cursor.accept("CREATE"):
         return replace(_create(cursor), explain=explain)
     if not explain and cursor.accept("DROP MATERIALIZED VIEW"):
         tolerant = cursor.accept("IF EXISTS")
-        found = Statement("drop", _name(cursor), tolerant=tolerant)
+        found = Statement("drop", cursor.full_name("view"), tolerant=tolerant)
     else:
         cursor.accept("REFRESH")
         cursor.expect("MATERIALIZED VIEW")
-        found = Statement("refresh", _name(cursor), full=cursor.accept("FULL"), explain=explain)
+        found = Statement("refresh", cursor.full_name("view"), full=cursor.accept("FULL"), explain=explain)
     cursor.finish("the end of the statement")
     return found
 
@@ -63,7 +60,7 @@ def _create(cursor: Cursor) -> Statement:
     replaces = cursor.accept("OR REPLACE")
     cursor.expect("MATERIALIZED VIEW")
     tolerant = not replaces and cursor.accept("IF NOT EXISTS")
-    name, options = _name(cursor), MaterializeOptions()
+    name, options = cursor.full_name("view"), MaterializeOptions()
     if cursor.at("("):
         options = _constraints(cursor)
     while not cursor.accept("AS"):
@@ -102,13 +99,6 @@ def _constraints(cursor: Cursor) -> MaterializeOptions:
     if len(actions) > 1:
         raise cursor.fault("One view can't both FAIL UPDATE and DROP ROW. Put a second view on the first.", opened)
     return {"audits": checks, "on_failure": Quarantine(max_share=1.0) if "DROP ROW" in actions else "discard"}
-
-
-def _name(cursor: Cursor) -> str:
-    parts = [cursor.name("a view's name")]
-    while cursor.accept("."):
-        parts.append(cursor.name("the rest of the view's name"))
-    return quote(*parts)
 
 
 def _strategy(cursor: Cursor) -> Literal["auto", "incremental", "full"]:
