@@ -1,6 +1,7 @@
 """Materialized views on merge-on-read TPC-H, against a rebuild, after 1,500 orders come and 1,500 go.
 
-SPARK_ICE_VIEWS names the views to time, with commas between; by default all of them.
+SPARK_ICE_VIEWS names the views to time, with commas between; by default all of them. From scale 10 on, each
+baseline runs once, in the last round.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import math
 import os
 import statistics
+from functools import partial
 
 from benchmarks.harness import Bench, Measurement, checksum, timed
 from tests import tpc
@@ -36,14 +38,23 @@ def run(bench: Bench) -> None:
         bench.lake.create_table(f"rebuilt_{name}", bench.spark.sql(query).schema)
     for round_number in range(1 + bench.runs):
         turn_over(bench)
+        has_baseline = bench.scale < 10 or round_number == bench.runs
         for name, query in queries.items():
-            ours, result = timed(lambda n=name, q=query: bench.lake.materialize(f"kept_{n}", q))
-            baseline, _ = timed(lambda n=name, q=query: bench.spark.sql(f"INSERT OVERWRITE rebuilt_{n} {q}"))
-            if len({checksum(bench.spark.table(f"{side}_{name}")) for side in ("kept", "rebuilt")}) > 1:
+            sides = [
+                partial(bench.lake.materialize, f"kept_{name}", query),
+                partial(bench.spark.sql, f"INSERT OVERWRITE rebuilt_{name} {query}"),
+            ]
+            order = (0, 1) if round_number % 2 else (1, 0)  # the second finds Spark's generated code compiled
+            took = {side: timed(sides[side]) for side in order if side == 0 or has_baseline}
+            sums = {checksum(bench.spark.table(f"{side}_{name}")) for side in ("kept", "rebuilt") if has_baseline}
+            if len(sums) > 1:
                 raise AssertionError(f"{name}: the view differs from its query")
-            print(f"round {round_number}, {name}: {ours:.2f} s against {baseline:.2f} s, {result.reason}", flush=True)
+            seconds = " against ".join(f"{took[side][0]:.2f} s" for side in sorted(took))
+            print(f"round {round_number}, {name}: {seconds}, {took[0][1].reason}", flush=True)
             if round_number:
-                times[name][0].append(ours), times[name][1].append(baseline), modes[name].append(result.mode)
+                modes[name].append(took[0][1].mode)
+                for side in took:
+                    times[name][side].append(took[side][0])
     targets = {"star": 10 if bench.scale >= 10 else 1 / 1.3, "rows": 5}
     found = {
         name: bench.record(
@@ -71,12 +82,17 @@ def load(bench: Bench) -> None:
 
 
 def turn_over(bench: Bench) -> None:
-    """The oldest orders go with their lines, and come again under new keys."""
+    """The oldest orders go with their lines. The new ones are copies of others, so that no total stays as it was."""
     sql = bench.spark.sql
     first, last = sql("SELECT min(o_orderkey), max(o_orderkey) FROM orders").first()
-    oldest = sql(f"SELECT o_orderkey FROM orders WHERE o_orderkey < {first + 100 * ORDERS} ORDER BY 1").take(ORDERS)
+    middle = first + int(bench.scale * 3_000_000)
+
+    def span(start: int) -> str:
+        near = f"SELECT o_orderkey FROM orders WHERE o_orderkey BETWEEN {start} AND {start + 100 * ORDERS}"
+        return f"BETWEEN {start} AND {sql(f'{near} ORDER BY 1').take(ORDERS)[-1][0]}"
+
+    going, copied = span(first), span(middle)
     for table, key in (("orders", "o_orderkey"), ("lineitem", "l_orderkey")):
-        going = f"{key} <= {oldest[-1][0]}"
-        rows = bench.spark.table(table).where(going)
-        rows.withColumn(key, rows[key] + last).coalesce(1).writeTo(table).append()
-        sql(f"DELETE FROM {table} WHERE {going}")
+        rows = bench.spark.table(table).where(f"{key} {copied}")
+        rows.withColumn(key, rows[key] + last + 1 - middle).coalesce(1).writeTo(table).append()
+        sql(f"DELETE FROM {table} WHERE {key} {going}")

@@ -48,19 +48,26 @@ def replaced_column(state: TableState, snapshot: int | None) -> str | None:
 
 
 class ChangeSet:
-    """The change from `start` to `end` (None is the empty table). Its DataFrames are readable until `close()`."""
+    """The change from `start` to `end` (None is the empty table). Its DataFrames are readable until `close()`.
 
-    def __init__(self, engine: Engine, table: LoadedTable, start: int | None, end: int | None) -> None:
+    `files` spares the comparison of manifests, if another change set has made it.
+    """
+
+    def __init__(
+        self, engine: Engine, table: LoadedTable, start: int | None, end: int | None, files: FileDiff | None = None
+    ) -> None:
         for snapshot in (start, end):
             if snapshot is not None and snapshot not in table.state.snapshots:
                 raise SnapshotNotFound(
                     f"{table.name} has no snapshot {snapshot}. It may have expired.", table=table.name, point=snapshot
                 )
         self.engine, self.table, self.start, self.end = engine, table, start, end
-        self._reader = FileReader(engine, table)
+        self._reader, self._files = FileReader(engine, table), files
 
     @cached_property
     def files(self) -> FileDiff:
+        if self._files is not None:
+            return self._files
         parts = stretches(self.table.state, self.start, self.end)
         files = sum((Comparison(self.table, *part).diff for part in parts), FileDiff())
         if len(parts) > 1 and not files.only_adds:  # the same files may have changed in each part

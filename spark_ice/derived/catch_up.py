@@ -85,6 +85,9 @@ class Derivation(Protocol):
     def cost(self, files: FileDiff) -> int:
         """What applying these changes takes, as the number of rows that a rebuild would handle in that time."""
 
+    def is_reached_by(self, changes: Sequence[ChangeSet]) -> bool:
+        """False if it is known that these changes, which have files, change none of its rows."""
+
     def apply(self, to: Destination, changes: Sequence[ChangeSet]) -> int: ...
 
     def rewritten(self, target: LoadedTable, changes: Sequence[ChangeSet]) -> DataFrame | None:
@@ -227,7 +230,7 @@ class CatchUp:
         whole = sum(source.rows for source in self.sources)
         with ExitStack() as cleanup:
             changes = [
-                cleanup.enter_context(ChangeSet(self.target.engine, source.table, start.snapshot, source.head))
+                cleanup.enter_context(source.since(self.target.engine, start.snapshot))
                 for source, start in zip(self.sources, self._reached, strict=True)
             ]
             files = sum((one.files for one in changes), FileDiff())
@@ -248,10 +251,10 @@ class CatchUp:
 
     def _apply(self, target: LoadedTable, changes: Sequence[ChangeSet]) -> tuple[int | None, int]:
         """The target's new snapshot, and how many groups were recomputed."""
-        if not any(one.files for one in changes):
-            return self._publish(target, lambda _: None) if self.options.audits else self.publish_directly(
-                target, None
-            ), 0
+        if not (any(one.files for one in changes) and self.derivation.is_reached_by(changes)):
+            if self.options.audits:
+                return self._publish(target, lambda _: None), 0
+            return self.publish_directly(target, None), 0
         if not self.options.audits and (rows := self.derivation.rewritten(target, changes)) is not None:
             return self.publish_directly(target, rows), 0
         groups: list[int] = []
@@ -316,6 +319,14 @@ class CatchUp:
             raise PublishConflict(
                 f"{planned.name} changed while its next rows were being prepared.", table=planned.name
             )
+
+
+def version_after(target: TableHandle, found: LoadedTable | None, result: SyncResult) -> Version:
+    """What a catch-up left, for those who read it in the same run."""
+    loaded = found if found and result.mode == "noop" else target.load()
+    if result.snapshot_id not in (None, *loaded.state.snapshots):
+        raise CommitConflict(f"Another copy has brought {target.name} further.")
+    return Version(loaded, result.snapshot_id)
 
 
 def _descends(state: TableState, later: int | None, earlier: int) -> bool:

@@ -78,6 +78,9 @@ class Replica:
         """A search for deleted rows is cheap beside writing a copy, so only rewritten files count."""
         return sum(scan.records for scan in (*files.added, *files.removed))
 
+    def is_reached_by(self, changes: Sequence[ChangeSet]) -> bool:
+        return True
+
     def apply(self, to: Destination, changes: Sequence[ChangeSet]) -> int:
         with self._engine.materialize(self._per_key(*changes)) as rows:
             span = KeyRange.of(self._keys, rows.schema, to.table.state.fields)

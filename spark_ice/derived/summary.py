@@ -23,13 +23,11 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.jvm.scans import iceberg_fields
 from spark_ice.engine.ordering import is_collated, is_orderable
-from spark_ice.engine.rowsql import KeyRange
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
 from spark_ice.iceberg.fields import Field
-from spark_ice.names import find_column, quote, same_keys
+from spark_ice.names import find_column, quote
 from spark_ice.operations.definition import optional
-from spark_ice.operations.merge import BROADCAST_ROWS
 
 DAY_START = "_ice_start_"
 """Begins the name of a reflection's hidden dimension, which no state column can clash with."""
@@ -85,6 +83,9 @@ class Summary(Totals):
     def cost(self, files: FileDiff) -> int:
         return files.records
 
+    def is_reached_by(self, changes: Sequence[ChangeSet]) -> bool:
+        return True
+
     def always_known(self) -> Summary:
         """The summary of just those measures whose `current` never rereads the source's groups."""
         narrower = copy.copy(self)
@@ -96,19 +97,7 @@ class Summary(Totals):
 
     def _reread(self, changes: Sequence[ChangeSet], groups: DataFrame) -> tuple[DataFrame, int]:
         projected = self._engine.sql(self.plan.projected(view("rows")), {"rows": self._source.at(changes[0].end)})
-        return self._within(projected, groups, self._plain_dimensions())
-
-    def _within(self, rows: DataFrame, groups: DataFrame, fields: Sequence[Field]) -> tuple[DataFrame, int]:
-        """The rows that belong to these groups, with a filter that skips files; and the number of groups."""
-        span = KeyRange.of(self.plan.dimensions, groups.schema, fields)
-        items = ", ".join(["count(*) AS `groups`", *span.aggregates()])
-        survey = self._engine.rows(f"SELECT {items} FROM {view('groups')}", {"groups": groups})[0].asDict()
-        if not survey["groups"]:
-            return rows.limit(0), 0
-        hint = "/*+ BROADCAST(g) */ " if survey["groups"] <= BROADCAST_ROWS else ""
-        joined = f"{view('rows')} r LEFT SEMI JOIN {view('groups')} g ON {same_keys(self.plan.dimensions, 'r', 'g')}"
-        text = f"SELECT {hint}* FROM {joined} WHERE {span.condition(survey, 'r')}"
-        return self._engine.sql(text, {"rows": rows, "groups": groups}), survey["groups"]
+        return self._within(projected, groups, self._plain_dimensions())[:2]
 
     def _plain_dimensions(self) -> list[Field]:
         """The dimensions that are source columns, as fields under the summary's names."""

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from spark_ice.changes import ChangeSet
 from spark_ice.derived.target import TargetPosition
+from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.session import Engine
 from spark_ice.records import keys
 
 
@@ -17,11 +20,18 @@ class Version:
     table: LoadedTable
     head: int | None
     made_from: Mapping[str, int | None] = field(default_factory=dict)
+    _compared: dict[int | None, FileDiff] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, table: LoadedTable, head: int | None) -> Version:
         progress = TargetPosition.of(table).progress if keys.DERIVED in table.state.properties else None
         return cls(table, head, progress.made_from if progress and head == table.state.head() else {})
+
+    def since(self, engine: Engine, start: int | None) -> ChangeSet:
+        """All who ask in one run share one comparison of the manifests."""
+        changes = ChangeSet(engine, self.table, start, self.head, self._compared.get(start))
+        self._compared[start] = changes.files
+        return changes
 
     @property
     def uuid(self) -> str:
@@ -30,8 +40,15 @@ class Version:
     @property
     def rows(self) -> int:
         """Deleted ones count until their files are rewritten."""
-        return 0 if self.head is None else self.table.state.snapshots[self.head].count("total-records")
+        return self._total("records")
+
+    @property
+    def files(self) -> int:
+        return self._total("data-files")
 
     @property
     def lineage(self) -> dict[str, int | None]:
         return {**self.made_from, self.uuid: self.head}
+
+    def _total(self, what: str) -> int:
+        return 0 if self.head is None else self.table.state.snapshots[self.head].count(f"total-{what}")

@@ -59,9 +59,12 @@ def merge(
 def run_merge(to: Destination, rows: DataFrame, on: str, clauses: str, count: int | None) -> None:
     """The statement itself, for callers that have checked and bounded their source. `count` is its size, if known."""
     to.require_row_level()
-    hint = "/*+ BROADCAST(s) */ " if count is not None and count <= BROADCAST_ROWS and _is_narrow(rows) else ""
-    using = f"(SELECT {hint}* FROM {view('source')} s)"
+    using = f"(SELECT {broadcast_hint('s', rows, count)}* FROM {view('source')} s)"
     to.engine.sql(f"MERGE INTO {to.sql} AS `target` USING {using} AS `source` ON {on} {clauses}", {"source": rows})
+
+
+def broadcast_hint(alias: str, rows: DataFrame, count: int | None) -> str:
+    return f"/*+ BROADCAST({alias}) */ " if count is not None and count <= BROADCAST_ROWS and _is_narrow(rows) else ""
 
 
 def when_clauses(to: Destination, available: Sequence[str], clauses: Sequence[Clause]) -> str:

@@ -8,20 +8,21 @@ from dataclasses import replace
 from functools import reduce
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from spark_ice.changes import SIGN, ChangeSet
+from spark_ice.changes import SIGN, ChangeSet, expand, net
 from spark_ice.derived.version import Version
 from spark_ice.engine.catalyst import operators as op
 from spark_ice.engine.catalyst.formulas import joined
 from spark_ice.engine.catalyst.operators import Operator
+from spark_ice.engine.key_sets import ONE_TASK_ROWS
 from spark_ice.engine.session import Engine
 from spark_ice.names import quote
 from spark_ice.views.evaluation import Evaluation, applied, typed
+from spark_ice.views.probes import Probe
 
 
 def with_sign(rows: DataFrame, sign: int) -> DataFrame:
-    return rows.withColumn(SIGN, F.lit(sign))
+    return rows.selectExpr("*", f"{sign} AS {SIGN}")
 
 
 def added(terms: Iterable[DataFrame | None]) -> DataFrame | None:
@@ -39,7 +40,7 @@ class Deltas:
         self._known: dict[Operator, DataFrame | None] = {}
 
     def of(self, node: Operator) -> DataFrame | None:
-        """None if no file below it changed. A row may come with both signs, even one that neither version has."""
+        """None if it is known to be empty. A row may come with both signs, even one that neither version has."""
         if node not in self._known:
             self._known[node] = self._delta(node)
         return self._known[node]
@@ -62,24 +63,41 @@ class Deltas:
         if not (changes := self._changes[scan.source]).files:
             return None
         picked = [f"{quote(column)} AS {name}" for name, column in scan.picks.items()] or ["0 AS _ice_unit"]
-        return typed(changes.net(changes.signed.selectExpr(*picked, SIGN)).drop("_ice_unit"), scan)
+        rows = changes.signed.selectExpr(*picked, SIGN)
+        rows = rows.coalesce(1) if changes.files.records <= ONE_TASK_ROWS else rows
+        return typed(changes.net(rows).drop("_ice_unit"), scan)
 
     def _from_left(self, join: op.Join) -> DataFrame | None:
         """Every kind of join takes each left row by itself, so the changed ones meet the new right side."""
-        left = self.of(join.left)
-        return None if left is None else joined(self._engine, join, *self.new.beside(left, join))
+        if (left := self.of(join.left)) is None:
+            return None
+        left, probe, count = self.new.narrowing(left, join)
+        return None if count == 0 else joined(self._engine, join, left, self.new.rows(join.right, probe))
 
     def _from_right(self, join: op.Join) -> DataFrame | None:
         """What the right side's changes do to the old left rows."""
         if (right := self.of(join.right)) is None:
             return None
         turned = join.mirrored("inner")
-        right, left = self.old.beside(right, turned)
+        if join.kind != "inner" and self.new.is_large(join.right):  # `_ends` reads it again
+            right = self._known[join.right] = self.new.hold(right)
+        right, probe, count = self.old.narrowing(right, turned)
+        if count == 0:
+            return None
+        left = self.old.rows(join.left, probe)
         if join.kind == "inner":
             return joined(self._engine, turned, right, left)
         touched = joined(self._engine, replace(join, kind="semi"), left, right)
-        probe = None
-        if self.old.is_large(join.right) or self.new.is_large(join.right):
-            touched, probe = self.old.probing(touched, join)
-        ends = ((self.new, 1), (self.old, -1))
-        return added(with_sign(joined(self._engine, join, touched, end.rows(join.right, probe)), s) for end, s in ends)
+        touched, probe, count = (self.old if self.old.is_large(join.right) else self.new).narrowing(touched, join)
+        if count == 0:
+            return None
+        ends = zip(self._ends(join.right, probe), (1, -1), strict=True)
+        return added(with_sign(joined(self._engine, join, touched, rows), sign) for rows, sign in ends)
+
+    def _ends(self, node: Operator, probe: Probe | None) -> tuple[DataFrame, DataFrame]:
+        """Its new and its old rows. A probe may have to read a whole table, so that is done once."""
+        if probe is None or (delta := self.of(node)) is None:
+            return self.new.rows(node), self.old.rows(node)
+        new = self.new.hold(self.new.exactly(node, probe))
+        undone = probe.applied(delta).selectExpr(*node.columns, f"-{SIGN} AS {SIGN}")
+        return new, expand(self._engine, net(self._engine, with_sign(new, 1).unionByName(undone))).drop(SIGN)

@@ -19,13 +19,12 @@ from spark_ice.derived.version import Version
 from spark_ice.engine.catalyst.analysis import facts
 from spark_ice.engine.catalyst.operators import Operator, Scan, Unsupported
 from spark_ice.engine.catalyst.query import Query
-from spark_ice.engine.jvm.scans import iceberg_fields, read_snapshot
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import QueryError, UsageError
 from spark_ice.iceberg.fields import Field
-from spark_ice.operations.definition import optional
 from spark_ice.views import passes
 from spark_ice.views.evaluation import guarded
-from spark_ice.views.keeping import as_stored
+from spark_ice.views.keeping import as_stored, stored_fields
 from spark_ice.views.parts import Part, cut
 from spark_ice.views.storable import storable
 
@@ -80,7 +79,7 @@ class Design:
 
     @cached_property
     def fields(self) -> Sequence[Field]:
-        return iceberg_fields(self.engine, optional(as_stored(self._query.rows, self.columns).schema))
+        return stored_fields(self.engine, ((column.name, column.dataType) for column in self._query.rows.schema))
 
     @cached_property
     def wording(self) -> str:

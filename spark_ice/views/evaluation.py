@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import reduce
 
@@ -17,11 +17,13 @@ from spark_ice.engine.catalyst.operators import Operator
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.key_sets import Keys
 from spark_ice.engine.session import Engine
+from spark_ice.records.keys import DERIVED
 from spark_ice.views.probes import Match, Probe, small
 from spark_ice.views.storable import converted
 
 NARROW_FROM = 200_000
 """Below so many rows, reading all of them is quicker than the jobs that would find out which are needed."""
+_MANY_FILES, _MOST_LEFT = 8, 0.9
 
 
 def guarded(engine: Engine, version: Version, skip_by: str, columns: Mapping[str, str]) -> DataFrame:
@@ -29,6 +31,10 @@ def guarded(engine: Engine, version: Version, skip_by: str, columns: Mapping[str
     rows = read_snapshot(engine, version.table, version.head)
     rows = rows if skip_by == "true" else rows.where(skip_by)
     return rows.select(*(opaque(engine, column) for column in columns.values())).toDF(*columns)
+
+
+def _all_of(terms: Iterable[str]) -> str:
+    return " AND ".join(f"({term})" for term in terms if term != "true") or "true"
 
 
 def typed(rows: DataFrame, scan: op.Scan) -> DataFrame:
@@ -93,25 +99,24 @@ class Evaluation:
         rows = self.rows(node, probe)
         return probe.applied(rows) if probe and not isinstance(node, op.Scan) else rows
 
-    def beside(self, left: DataFrame, join: op.Join) -> tuple[DataFrame, DataFrame]:
-        """Few rows of a join's left side, held if that pays; and at least those of its right side that they match."""
-        if not self.is_large(join.right):
-            return left, self.rows(join.right)
-        left, probe = self.probing(left, join)
-        return left, self.rows(join.right, probe)
+    def narrowing(self, left: DataFrame, join: op.Join) -> tuple[DataFrame, Probe | None, int | None]:
+        """Few rows of a join's left side; a probe for those of its right side that they match; and their number.
 
-    def probing(self, left: DataFrame, join: op.Join) -> tuple[DataFrame, Probe | None]:
+        They are held and counted only if the right side is large.
+        """
+        if not self.is_large(join.right):
+            return left, None, None
         usable = [(one, name) for one in join.equalities if (name := one.right.name)]
         held = self.hold(left)
-        keys = Keys(self.engine, held, [one.left.column for one, _ in usable])
+        keys = Keys(self.engine, held, [one.left.name or one.left.column for one, _ in usable])
         matches = [Match(name, key, one.takes_nulls) for (one, name), key in zip(usable, keys.names, strict=True)]
         held = small(held, keys.count) if join.kind == "inner" else held
-        return held if keys.count else held.where(F.lit(False)), Probe(keys, matches) if matches else None
+        return held if keys.count else held.where("false"), Probe(keys, matches) if matches else None, keys.count
 
     def probe_of(self, rows: DataFrame, columns: Mapping[str, str]) -> Probe:
         """For the keys in some rows, nulls included. `columns` maps the probe's columns to those of the rows."""
         distinct = self.hold(rows.select(*dict.fromkeys(columns.values())).distinct())
-        keys = Keys(self.engine, distinct, [F.col(name) for name in columns.values()])
+        keys = Keys(self.engine, distinct, list(columns.values()))
         return Probe(keys, [Match(name, key, True) for name, key in zip(columns, keys.names, strict=True)])
 
     def hold(self, rows: DataFrame) -> DataFrame:
@@ -122,16 +127,26 @@ class Evaluation:
         return sum(self._versions[scan.source].rows for scan in scans) >= NARROW_FROM
 
     def _scan(self, scan: op.Scan, probe: Probe | None) -> DataFrame:
-        version, terms = self._versions[scan.source], [scan.skip_by]
-        if probe and probe.keys.count and self.is_large(scan):
-            fields = {field["name"]: field for field in version.table.state.fields}
-            for match in probe.matches:
-                terms.append(
-                    probe.keys.condition(match.key, fields[scan.picks[match.column]], takes_nulls=match.takes_nulls)
-                )
-        skip_by = " AND ".join(f"({term})" for term in terms if term != "true") or "true"
-        rows = typed(guarded(self.engine, version, skip_by, scan.picks), scan)
+        version = self._versions[scan.source]
+        terms = [scan.skip_by, self._ranges(scan, probe) if probe and probe.keys.count else "true"]
+        rows = typed(guarded(self.engine, version, _all_of(terms), scan.picks), scan)
         return probe.applied(rows) if probe else rows
+
+    def _ranges(self, scan: op.Scan, probe: Probe) -> str:
+        """A filter that skips nothing can double a scan's time, since Iceberg tests it on each Parquet dictionary."""
+        if not self.is_large(scan):
+            return "true"
+        version, state = self._versions[scan.source], self._versions[scan.source].table.state
+        fields = {field["name"]: field for field in state.fields}
+        ranges = _all_of(
+            probe.keys.condition(one.key, fields[scan.picks[one.column]], takes_nulls=one.takes_nulls)
+            for one in probe.matches
+        )
+        may_skip_row_groups = DERIVED in state.properties or state.raw.get("default-sort-order-id")
+        if ranges == "true" or may_skip_row_groups or version.files < _MANY_FILES:
+            return ranges
+        left = self.engine.estimated_rows(read_snapshot(self.engine, version.table, version.head).where(ranges))
+        return ranges if left is None or left < _MOST_LEFT * version.rows else "true"
 
     def _join(self, join: op.Join, probe: Probe | None) -> DataFrame:
         """The side that the probe narrows is read first, and its keys narrow the other."""
@@ -145,4 +160,5 @@ class Evaluation:
         if not own:
             rows = joined(self.engine, join, self.rows(join.left), self.rows(join.right))
             return probe.applied(rows) if probe else rows
-        return joined(self.engine, join, *self.beside(self.rows(join.left, own), join))
+        left, onward, _ = self.narrowing(self.rows(join.left, own), join)
+        return joined(self.engine, join, left, self.rows(join.right, onward))

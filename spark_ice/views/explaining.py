@@ -35,8 +35,7 @@ def explanation(view: View) -> str:
 
 
 def _size(source: Version) -> str:
-    files = 0 if source.head is None else source.table.state.snapshots[source.head].count("total-data-files")
-    return f"{counted(source.rows, 'row')} in {counted(files, 'file')}"
+    return f"{counted(source.rows, 'row')} in {counted(source.files, 'file')}"
 
 
 def _way(part: Part) -> str:

@@ -19,7 +19,7 @@ from spark_ice.engine.catalyst import operators as op
 from spark_ice.engine.catalyst.operators import Formula, Operator, Unsupported
 from spark_ice.engine.ordering import is_orderable
 from spark_ice.iceberg.state import TableState
-from spark_ice.views.passes import signature
+from spark_ice.views.passes import join_keys, signature
 from spark_ice.views.storable import comes_back, storable
 
 _Blocking = op.Aggregate | op.Window | op.Top
@@ -43,6 +43,12 @@ class Part:
     @property
     def sources(self) -> list[str]:
         return list(dict.fromkeys(node.source for node in self.tree.walk() if isinstance(node, op.Scan)))
+
+    @property
+    def order(self) -> list[str]:
+        """The columns by which its table is sorted, so that a change to a few keys finds their rows in few files."""
+        joining = join_keys(self.tree)
+        return sorted(self.keys, key=lambda name: name not in joining) or joining[:1]
 
 
 def stored_names(tree: Operator) -> dict[str, str]:

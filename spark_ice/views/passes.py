@@ -47,6 +47,16 @@ def pruned(tree: Operator, needed: Collection[str]) -> Operator:
     return tree.over(*(pruned(one, below) for one in tree.inputs))
 
 
+def join_keys(tree: Operator) -> list[str]:
+    """Those of its columns that are a key of some join below."""
+    found = {name for below in tree.inputs for name in join_keys(below)}
+    if isinstance(tree, op.Project):
+        return [name for name, item in tree.items.items() if item.name in found]
+    if isinstance(tree, op.Join):
+        found |= {side.name for one in tree.equalities for side in (one.left, one.right) if side.name}
+    return [name for name in tree.columns if name in found]
+
+
 def signature(tree: Operator, tables: Mapping[str, TableState]) -> str:
     """Equal for trees that give equal rows in equal order of columns, whatever those are called."""
     numbers: dict[str, int] = {}

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spark_ice.engine.key_sets import Keys
@@ -37,13 +36,10 @@ class Probe:
 
     def applied(self, rows: DataFrame) -> DataFrame:
         if not self.keys.count:
-            return rows.where(F.lit(False))
-        tests = (
-            F.col(m.column).eqNullSafe(F.col(m.key)) if m.takes_nulls else F.col(m.column) == F.col(m.key)
-            for m in self.matches
-        )
+            return rows.where("false")
+        same = " AND ".join(f"{m.column} {'<=>' if m.takes_nulls else '='} {m.key}" for m in self.matches)
         keys = self.keys.rows.select(*dict.fromkeys(m.key for m in self.matches))
-        return rows.join(small(keys, self.keys.count), reduce(Column.__and__, tests), "semi")
+        return rows.join(small(keys, self.keys.count), F.expr(same), "semi")
 
 
 def small(rows: DataFrame, count: int) -> DataFrame:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
 from spark_ice.common.results import Result
-from spark_ice.derived.catch_up import FollowSettings, SyncResult
+from spark_ice.derived.catch_up import FollowSettings, SyncResult, version_after
 from spark_ice.derived.definition import Definition, absolute
 from spark_ice.derived.following import Call, follow_once
 from spark_ice.derived.replica import Replica
@@ -149,10 +149,7 @@ class Run:
         else:
             result, made_from = self._follow(found, stored, full)
         self.note(found.name, result)
-        loaded = found if result.mode == "noop" else self._engine.load(found.name)
-        if result.snapshot_id not in (None, *loaded.state.snapshots):
-            raise CommitConflict(f"Another copy has brought {found.name} further.")
-        return Version(loaded, result.snapshot_id, made_from)
+        return replace(version_after(TableHandle(self._engine, found.name), found, result), made_from=made_from)
 
     def _obstacle(self, found: LoadedTable, stored: Definition | None) -> str | None:
         """Why it can't be refreshed. A copy may be all that is left of its source, so it follows no other."""

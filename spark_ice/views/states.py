@@ -1,17 +1,70 @@
-"""Names and drops a view's state tables, and the pins that they and the view hold."""
+"""A view's state tables: their names, their catch-ups, their upkeep, and their end."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
 
 from spark_ice.consumers.pins import forget
+from spark_ice.derived.catch_up import CatchUp, Derivation, FollowSettings, SyncResult, version_after
 from spark_ice.derived.definition import Definition, Name, absolute
-from spark_ice.derived.target import DerivedRecord
+from spark_ice.derived.target import DerivedRecord, check_ownership
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError
+from spark_ice.maintenance import Upkeep
+from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.names import TableName
 from spark_ice.operations import definition
+from spark_ice.records import keys
+from spark_ice.views.design import Design
+from spark_ice.views.keeping import KeptRows, KeptTotals, Setting
+from spark_ice.views.parts import Part, stored_names
+
+SMALL_ROW_GROUPS = {"write.parquet.row-group-size-bytes": str(2 * 2**20)}
+"""A row group is the least that is read to find a row."""
+# A file is the least that is read to find which of its rows went.
+_SMALL_FILES = {"write.target-file-size-bytes": str(4 * 2**20)}
+_PROPERTIES = {keys.DERIVED: DerivedRecord("state").text(), **SMALL_ROW_GROUPS, **_SMALL_FILES}
+_UPKEEP = Upkeep(keep_snapshots=5)
+
+
+class States:
+    """For one refresh. `names` go by the ids of the parts."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        design: Design,
+        names: Mapping[str, TableName],
+        options: FollowSettings,
+        cleanup: ExitStack,
+    ) -> None:
+        self._engine, self._design, self._names, self._cleanup = engine, design, names, cleanup
+        self._options, self._versions = replace(options, properties=_PROPERTIES), dict(design.sources)
+
+    def keep(self, part: Part) -> SyncResult:
+        """Bring a part's table up to date. Later parts read the version that this gives."""
+        table = TableHandle(self._engine, self._names[part.id])
+        setting = self.setting(part, {"kind": "state", "part": part.id, "wording": self._design.wording})
+        kept: Derivation
+        if part.way == "totals":
+            kept = KeptTotals(setting)
+        else:
+            kept = KeptRows(setting, list(stored_names(part.tree).values()), reads_only_states=self.are_all_of(part))
+        check_ownership(None, found := table.find(), False)
+        result = CatchUp(table, found, list(setting.sources.values()), kept, self._options).run()
+        self._versions[part.id] = version_after(table, found, result)
+        return result
+
+    def setting(self, part: Part, meaning: Mapping[str, Any]) -> Setting:
+        return Setting(self._engine, part, {key: self._versions[key] for key in part.sources}, meaning, self._cleanup)
+
+    def are_all_of(self, part: Part) -> bool:
+        """Whether the part reads nothing but state tables."""
+        return all(source in self._names for source in part.sources)
 
 
 def state_name(view: TableName, stored: Definition | None, identity: str) -> TableName:
@@ -19,6 +72,12 @@ def state_name(view: TableName, stored: Definition | None, identity: str) -> Tab
     suffix = f"_ice_state_{identity[:12]}"
     known = (absolute(name, view) for name in (stored.states if stored else ()) if name[-1].endswith(suffix))
     return next(known, view.sibling(view.name + suffix))
+
+
+def compact_states(view: TableHandle, states: Iterable[Name]) -> None:
+    for handle in (TableHandle(view.engine, absolute(name, view.name)) for name in states):
+        if loaded := handle.find():  # one that could not be kept may be missing
+            try_upkeep(handle, _UPKEEP, loaded.state)
 
 
 def drop_states(view: TableHandle, states: Iterable[Name], sources: Sequence[Name]) -> None:

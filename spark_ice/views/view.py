@@ -11,10 +11,9 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 
 from spark_ice.audits import Audit, split
-from spark_ice.changes import ChangeSet
 from spark_ice.common.results import counted
 from spark_ice.derived.catch_up import CatchUp, Derivation, FollowSettings, Mode, SyncResult
-from spark_ice.derived.definition import Definition, absolute, relative, store
+from spark_ice.derived.definition import Definition, relative, store
 from spark_ice.derived.target import (
     OTHER_INPUTS,
     DerivedRecord,
@@ -28,22 +27,17 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, DataError, QueryError, SparkIceError, UsageError
-from spark_ice.maintenance import Upkeep
-from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.operations import definition as tables
 from spark_ice.records import keys
 from spark_ice.records.model import digest
 from spark_ice.views.costs import Timings, Work
 from spark_ice.views.design import Design
-from spark_ice.views.keeping import KeptRows, KeptTotals, Rebuilt
-from spark_ice.views.parts import Part, stored_names
+from spark_ice.views.keeping import KeptRows, Rebuilt
 from spark_ice.views.reshaping import reshape
-from spark_ice.views.states import drop_states, state_name, unpin
+from spark_ice.views.states import SMALL_ROW_GROUPS, States, compact_states, drop_states, state_name, unpin
 
 _WITHOUT_STATES = 0.5
 """The share of a build with state tables that a plain rebuild is taken to need, until one has been timed."""
-_STATE_UPKEEP = Upkeep(keep_snapshots=5)
-_STATE_PROPERTIES = {keys.DERIVED: DerivedRecord("state").text()}
 
 
 @dataclass(frozen=True)
@@ -101,7 +95,7 @@ class View:
             if uuid not in made_from or made_from[uuid] not in (None, *source.table.state.snapshots):
                 return None
             if made_from[uuid] != source.head:
-                found[uuid] = ChangeSet(self.target.engine, source.table, made_from[uuid], source.head).files
+                found[uuid] = source.since(self.target.engine, made_from[uuid]).files
         return found
 
     @cached_property
@@ -128,7 +122,7 @@ class View:
         seconds = (self._timings.rebuild(work), self._timings.catch_up(work))
         if strategy == "auto" and work.is_weighed and seconds[0] < seconds[1]:
             return Choice("full", "a rebuild is cheaper: about {:.1f} s against {:.1f} s".format(*seconds), False)
-        files = counted(sum(len(diff.paths) for diff in self.changed.values()), "file")
+        files = counted(self._files_changed, "file")
         names = ", ".join(str(design.sources[uuid].table.name) for uuid, diff in self.changed.items() if diff)
         return Choice("incremental", f"{files} changed in {names}", True)
 
@@ -166,65 +160,37 @@ class View:
         return replace(result, reason=choice.reason) if result.mode == choice.mode else result
 
     def _by_parts(self, found: LoadedTable, cleanup: ExitStack) -> SyncResult:
-        choice, versions, results = self.choice, dict(self.design.sources), []
+        design, choice, root = self.design, self.choice, self.design.parts[-1]
+        options = FollowSettings(**self._definition.pinning, full=self._request.full)
+        states = States(self.target.engine, design, self.states, options, cleanup)
         try:
-            for part in self.design.parts[:-1]:
-                results.append(self._keep_state(part, versions, cleanup))
-            root = self.design.parts[-1]
-            sources = {key: versions[key] for key in root.sources}
-            is_above_states = self.states.keys() >= sources.keys()
+            results = [states.keep(part) for part in design.parts[:-1]]
             kept = KeptRows(
-                *(self.target.engine, root, sources, self.design.meaning, self.design.columns, cleanup),
-                reads_only_states=is_above_states,
-                is_stored=self._passing if self.design.rejecting else None,
+                states.setting(root, design.meaning),
+                design.columns,
+                reads_only_states=states.are_all_of(root),
+                is_stored=self._passing if design.rejecting else None,
             )
-            kept.compute([one.head for one in sources.values()])
+            catch_up = self._catch_up(found, kept, list(kept.sources.values()))
+            result = self._publish(catch_up, choice.reason if choice.mode == "full" else None)
         except (QueryError, DataError) as failure:  # such as a sum that overflows, which Spark may let pass
             return self._plainly(found, Choice("full", f"a part of it could not be kept: {str(failure)[:300]}", False))
-        catch_up = self._catch_up(found, kept, list(sources.values()))
-        result = self._publish(catch_up, choice.reason if choice.mode == "full" else None)
-        parts = [*results, result]
-        rebuilt = [one for one in parts if one.mode == "full" and not (is_above_states and one.reason == OTHER_INPUTS)]
         mode, reason = choice.mode, choice.reason
+        rebuilt = [f"{one.target}: {one.reason}" for one in results if one.mode == "full"]
+        if result.mode == "full" and not (states.are_all_of(root) and result.reason == OTHER_INPUTS):
+            rebuilt.append(result.reason)
         if rebuilt and mode != "full":
-            mode, reason = (
-                "full",
-                rebuilt[0].reason if rebuilt[0] is result else f"{rebuilt[0].target}: {rebuilt[0].reason}",
-            )
+            mode, reason = "full", rebuilt[0]
         elif mode == "noop" and result.mode != "noop":
             mode, reason = "incremental", "no row changed"
         return replace(
             result,
             mode=mode,
             reason=reason,
-            pinned=all(one.pinned for one in parts),
-            files_read=sum(len(diff.paths) for diff in (self.changed or {}).values())
-            if mode == "incremental"
-            else None,
+            pinned=all(one.pinned for one in (*results, result)),
+            files_read=self._files_changed if mode == "incremental" else None,
             recomputed_groups=sum(one.recomputed_groups for one in results) + kept.groups,
         )
-
-    def _keep_state(self, part: Part, versions: dict[str, Version], cleanup: ExitStack) -> SyncResult:
-        """It also puts the state table's new version among the others."""
-        engine, sources = self.target.engine, {key: versions[key] for key in part.sources}
-        table, meaning = (
-            TableHandle(engine, self.states[part.id]),
-            {"kind": "state", "part": part.id, "wording": self.design.wording},
-        )
-        kept: Derivation
-        if part.way == "totals":
-            kept = KeptTotals(engine, part, sources, meaning, cleanup)
-        else:
-            names, only_states = list(stored_names(part.tree).values()), self.states.keys() >= sources.keys()
-            kept = KeptRows(engine, part, sources, meaning, names, cleanup, reads_only_states=only_states)
-        options = FollowSettings(**self._definition.pinning, full=self._request.full, properties=_STATE_PROPERTIES)
-        check_ownership(None, found := table.find(), False)
-        result = CatchUp(table, found, list(sources.values()), kept, options).run()
-        loaded = found if found and result.mode == "noop" else table.load()
-        if result.snapshot_id not in loaded.state.snapshots:
-            raise CommitConflict(f"Another copy has brought {table.name} further.")
-        versions[part.id] = Version(loaded, result.snapshot_id)
-        return result
 
     def _publish(self, catch_up: CatchUp, rebuild: str | None) -> SyncResult:
         if not self._needs_reshaping:
@@ -263,10 +229,8 @@ class View:
         if before:
             drop_states(self.target, set(before.states) - set(now.states), before.sources)
             unpin(self.target, [found.state.uuid], set(before.sources) - set(now.sources))
-        for name in now.states if self.choice.by_parts and self.choice.mode != "noop" else ():
-            state = TableHandle(self.target.engine, absolute(name, self.target.name))
-            if loaded := state.find():  # one that could not be kept may be missing
-                try_upkeep(state, _STATE_UPKEEP, loaded.state)
+        if self.choice.by_parts and self.choice.mode != "noop":
+            compact_states(self.target, now.states)
 
     def _note_time(self, mode: Mode, seconds: float) -> None:
         if (work := self._work).is_weighed and self.design.parts and (mode == "full" or work.changed_rows):
@@ -287,7 +251,7 @@ class View:
             quarantine=now.quarantine,
             partition_by=now.partition_by,
             sort_by=now.sort_by,
-            properties=now.properties,
+            properties={**(SMALL_ROW_GROUPS if self.design.parts else {}), **now.properties},
         )
         return CatchUp(self.target, found, sources, kept, options, upstream=self.upstream)
 
@@ -296,7 +260,12 @@ class View:
 
     @cached_property
     def _plain(self) -> Rebuilt:
-        return Rebuilt(self.target.engine, self.design.sources, self.design.meaning, self.design.rows)
+        design = self.design
+        return Rebuilt(self.target.engine, design.sources, design.meaning, design.rows, design.fields)
+
+    @property
+    def _files_changed(self) -> int:
+        return sum(len(diff.paths) for diff in (self.changed or {}).values())
 
     @property
     def _properties(self) -> dict[str, str]:

@@ -10,30 +10,43 @@ from spark_ice.changes import SIGN, expand, net
 from spark_ice.clauses import matched_delete, matched_update, not_matched_insert
 from spark_ice.engine.failures import raise_sql
 from spark_ice.engine.jvm.scans import read_snapshot
+from spark_ice.engine.key_sets import Keys
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.rowsql import KeyRange, comparable, row_text
+from spark_ice.engine.rowsql import comparable, row_text
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import PublishConflict, SparkIceError
 from spark_ice.names import literal, quote, quote_all
 from spark_ice.operations import writes
-from spark_ice.operations.merge import merge, run_merge
+from spark_ice.operations.merge import BROADCAST_ROWS, broadcast_hint, merge, run_merge
 from spark_ice.operations.writes import Destination
 
+_BOUNDED = 8
+"""So many of a table's first columns tell which of its files may hold a row."""
 
-def apply_rows(to: Destination, signed: DataFrame, error: type[SparkIceError] = PublishConflict) -> None:
-    """Add the +1 rows and remove one copy of each -1 row. A -1 row that the branch lacks is an `error`."""
+
+def apply_rows(
+    to: Destination, signed: DataFrame, error: type[SparkIceError] = PublishConflict, order: Sequence[str] = ()
+) -> None:
+    """Add the +1 rows and remove one copy of each -1 row. A -1 row that the branch lacks is an `error`.
+
+    `order` names columns by which the branch's files are sorted.
+    """
     engine = to.engine
     with engine.materialize(signed) as delta:
         gone = delta.where(f"{SIGN} < 0")
         new = delta.where(f"{SIGN} > 0").drop(SIGN)
-        if (on := _equal_to(to, gone.drop(SIGN))) is None:
+        on, count = _equal_to(to, gone.drop(SIGN), order)
+        if not count:
             writes.append(to, new)
             return
+        is_few = count <= BROADCAST_ROWS
+        gone = gone.coalesce(1) if is_few else gone
         # MERGE can only delete every copy of a row, so the copies that should stay are added back.
         views = {"table": read_snapshot(engine, to.table, to.table.state.head(to.branch)), "gone": gone}
-        copies = f"SELECT *, 1 AS {SIGN} FROM {view('table')} `target` LEFT SEMI JOIN {view('gone')} `source` ON {on}"
+        items = f"{broadcast_hint('source', gone, count)}*, 1 AS {SIGN}"
+        copies = f"SELECT {items} FROM {view('table')} `target` LEFT SEMI JOIN {view('gone')} `source` ON {on}"
         stay = remaining(to.table, engine, engine.sql(f"{copies} UNION ALL SELECT * FROM {view('gone')}", views), error)
-        run_merge(to, net(engine, gone).drop(SIGN), on, "WHEN MATCHED THEN DELETE", None)
+        run_merge(to, net(engine, gone).drop(SIGN), on, "WHEN MATCHED THEN DELETE", count)
         writes.append(to, stay.union(new))
 
 
@@ -49,20 +62,24 @@ def touch_rows(to: Destination, distinct: DataFrame) -> None:
     """Update every row that equals one of these, and change no value."""
     column = quote(to.table.state.columns[0])
     with to.engine.materialize(distinct) as rows:
-        if on := _equal_to(to, rows):
+        on, count = _equal_to(to, rows)
+        if count:
             run_merge(to, rows, on, f"WHEN MATCHED THEN UPDATE SET {column} = `target`.{column}", None)
 
 
-def _equal_to(to: Destination, rows: DataFrame) -> str | None:
-    """The condition that a row of `target` is one of these, as `source`; None if there are none."""
-    span = KeyRange.of(to.table.state.columns[:8], rows.schema, to.table.state.fields)
-    items = ", ".join(["count(*) AS `rows`", *span.aggregates()])
-    survey = to.engine.rows(f"SELECT {items} FROM {view('rows')}", {"rows": rows})[0].asDict()
-    same = " AND ".join(
+def _equal_to(to: Destination, rows: DataFrame, order: Sequence[str] = ()) -> tuple[str, int]:
+    """The condition that a row of `target` is one of these, as `source`; and their number."""
+    fields = [field for at, field in enumerate(to.table.state.fields) if at < _BOUNDED or field["name"] in order[:1]]
+    keys = Keys(to.engine, rows, [quote(field["name"]) for field in fields])
+    same = (
         f"{comparable(quote('target', f.name), f.dataType)} <=> {comparable(quote('source', f.name), f.dataType)}"
         for f in rows.schema
     )
-    return f"{same} AND {span.condition(survey, 'target')}" if survey["rows"] else None
+    bounds = (
+        f"({keys.condition(key, field, takes_nulls=True, alias='target', finely=field['name'] in order[:1])})"
+        for key, field in zip(keys.names, fields, strict=True)
+    )
+    return " AND ".join([*same, *bounds]), keys.count
 
 
 def apply_by_key(to: Destination, signed: DataFrame, keys: Sequence[str]) -> None:

@@ -57,6 +57,8 @@ def test_a_view_always_equals_its_query(lake, spark, ns, monkeypatch):
         read = [table for table in sources.tables if str(table.name) in query]
         if seed % 2:  # as if every table were large
             monkeypatch.setattr("spark_ice.views.evaluation.NARROW_FROM", 0)
+            monkeypatch.setattr("spark_ice.views.evaluation._MANY_FILES", 2)
+            monkeypatch.setattr("spark_ice.views.deltas.ONE_TASK_ROWS", seed % 3 * 10)
             monkeypatch.setattr("spark_ice.views.keeping.RERUN_BELOW", 0)
             monkeypatch.setattr("spark_ice.derived.totals.BROADCAST_ROWS", seed % 4 - 1)
         try:
