@@ -3,12 +3,16 @@
 import os
 import random
 from collections import Counter
+from contextlib import contextmanager
+
+import pytest
 
 from tests.generators.queries import Queries
 from tests.support import MODES, bag, compact, rollback
 
 SEED, OPERATIONS = int(os.environ.get("SPARK_ICE_SEED", 1)), int(os.environ.get("SPARK_ICE_OPERATIONS", 12))
-REFRESHES_A_QUERY = 4
+ROUNDS = 4
+MOST_QUERIES = 6
 VALUES = ([0, 1, 2, 3, 900, "NULL"], ["'a'", "'a'", "'b'", "NULL"], [0, 1, 1, 2, 3, "NULL"])
 
 
@@ -48,32 +52,39 @@ class Sources:
             compact(self.spark, table) if statement == "compact" else self.spark.sql(statement)
 
 
-def test_a_view_always_equals_its_query(lake, spark, ns, monkeypatch):
-    failures, modes = [], Counter()
-    for seed in range(SEED, SEED + OPERATIONS // REFRESHES_A_QUERY):
+@contextmanager
+def sized(number):
+    """Each odd view is kept as if its tables were large."""
+    with pytest.MonkeyPatch.context() as patch:
+        if number % 2:
+            patch.setattr("spark_ice.views.evaluation.NARROW_FROM", 0)
+            patch.setattr("spark_ice.views.evaluation._MANY_FILES", 2)
+            patch.setattr("spark_ice.views.deltas.ONE_TASK_ROWS", number % 3 * 10)
+            patch.setattr("spark_ice.views.keeping.RERUN_BELOW", 0)
+            patch.setattr("spark_ice.derived.totals.BROADCAST_ROWS", number % 4 - 1)
+        yield
+
+
+def test_a_view_always_equals_its_query(lake, spark, ns):
+    failures, modes, count = [], Counter(), min(MOST_QUERIES, OPERATIONS // ROUNDS)
+    for seed in range(SEED, SEED + OPERATIONS // (ROUNDS * count)):
         sources = Sources(lake, ns, seed)
-        chance, name = sources.chance, f"{ns}.view{seed}"
-        query = Queries(chance, [table.name for table in sources.tables]).query(chance.choice([1, 2, 2, 3]))
-        read = [table for table in sources.tables if str(table.name) in query]
-        if seed % 2:  # as if every table were large
-            monkeypatch.setattr("spark_ice.views.evaluation.NARROW_FROM", 0)
-            monkeypatch.setattr("spark_ice.views.evaluation._MANY_FILES", 2)
-            monkeypatch.setattr("spark_ice.views.deltas.ONE_TASK_ROWS", seed % 3 * 10)
-            monkeypatch.setattr("spark_ice.views.keeping.RERUN_BELOW", 0)
-            monkeypatch.setattr("spark_ice.derived.totals.BROADCAST_ROWS", seed % 4 - 1)
-        try:
-            lake.materialize(name, query)
-            for _ in range(REFRESHES_A_QUERY):
-                for table in chance.sample(read, chance.randint(1, len(read))):
-                    sources.change(table)
-                result = lake.refresh(name)[name]
-                modes[result.mode] += 1
-                assert result.mode in ("incremental", "noop"), result.reason
-                assert bag(spark.table(name)) == bag(spark.sql(query))
-        except Exception as failure:
-            failures.append(
-                f"SPARK_ICE_SEED={seed}: {query}\n{sources.log}\n{type(failure).__name__}: {failure}"[:4000]
-            )
-        monkeypatch.undo()
-    print(f"{modes.total()} operations: {dict(modes)}")
+        chance, names = sources.chance, [table.name for table in sources.tables]
+        queries = {at: Queries(chance, names).query(chance.choice([1, 2, 2, 3])) for at in range(count)}
+        for round_number in range(1 + ROUNDS):
+            for table in chance.sample(sources.tables, chance.choice([1, 2, 3, 3, 3])) if round_number else ():
+                sources.change(table)
+            for at, query in list(queries.items()):
+                name = f"{ns}.view{seed}_{at}"
+                try:
+                    with sized(at):
+                        result = lake.refresh(name)[name] if round_number else lake.materialize(name, query)
+                    if round_number:
+                        modes[result.mode] += 1
+                        assert result.mode in ("incremental", "noop"), result.reason
+                        assert bag(spark.table(name)) == bag(spark.sql(query))
+                except Exception as failure:
+                    what = f"{type(failure).__name__}: {failure}"[:2000]
+                    failures.append(f"SPARK_ICE_SEED={seed}, view {at}: {queries.pop(at)}\n{sources.log}\n{what}")
+        print(f"up to seed {seed}, {modes.total()} operations: {dict(modes)}; {len(failures)} failed", flush=True)
     assert not failures, "\n\n".join(failures)

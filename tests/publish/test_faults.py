@@ -85,6 +85,27 @@ def test_a_summary_killed_at_any_step_counts_each_row_once(lake, spark, ns, monk
     assert faults(monkeypatch, job, check) >= steps
 
 
+@pytest.mark.heavy
+@pytest.mark.timeout(900)
+def test_a_view_killed_at_any_step_counts_each_row_once(lake, spark, ns, monkeypatch):
+    sources = [lake.create_table(f"{ns}.{name}", "id bigint") for name in "ab"]
+    query, written = f"SELECT count(*) AS n FROM {ns}.a JOIN {ns}.b USING (id)", set()
+    lake.materialize(f"{ns}.view", query)
+
+    def job(number):
+        for source in () if number in written else sources:
+            spark.sql(f"INSERT INTO {source.name} VALUES ({number})")
+        written.add(number)
+        assert lake.materialize(f"{ns}.view", query).mode != "full"
+
+    def check(number, finished):
+        assert spark.table(f"{ns}.view").first().n in (number + 1, number)[: 1 if finished else 2]
+        for table in lake.tables(ns):
+            expire(spark, table)
+
+    assert faults(monkeypatch, job, check) >= 16
+
+
 @pytest.mark.parametrize("way", ["replays", "reruns"])
 @pytest.mark.heavy
 def test_a_publish_killed_while_it_catches_up_lands_once(lake, spark, ns, monkeypatch, way):

@@ -71,6 +71,11 @@ def publish_each(lake, barrier, name, keys):
     return [publish(lake, barrier, name, f"row {key}", key) for key in keys]
 
 
+def materialize(lake, barrier, name, query):
+    barrier.wait()
+    return lake.materialize(name, query).mode
+
+
 def summarize(lake, barrier, source, target):
     table = lake.table(source)
     barrier.wait()

@@ -89,6 +89,19 @@ def test_changes_and_a_summary_follow_an_update_and_a_delete(lake, spark, ns, na
     assert rows(spark.table(f"{ns}.sales"), "region", "n", "revenue") == [("EU", 2, 35)]
 
 
+@pytest.mark.heavy
+def test_a_view_with_a_long_query_follows_a_self_join(lake, spark, ns, name):
+    kept = ", ".join(map(str, range(2000)))  # longer than a metastore's property
+    query = f"SELECT region, sum(b.total) AS n FROM {name} a JOIN {name} b USING (region) WHERE a.id IN ({kept})"
+    lake.materialize(f"{ns}.pairs", f"{query} GROUP BY region")
+    spark.sql(f"UPDATE {name} SET region = 'US' WHERE id = 2")
+
+    assert lake.refresh(ns)["pairs"].mode == "incremental"
+    assert rows(spark.table(f"{ns}.pairs")) == [("EU", 10), ("US", 100)]
+    lake.sql(f"DROP MATERIALIZED VIEW {ns}.pairs")
+    assert [table.name for table in lake.tables(ns)] == [name]
+
+
 def test_pyiceberg_reads_what_a_procedure_rewrote(lake, spark, name, catalog):
     spark.sql(f"INSERT INTO {name} VALUES (4, 'US', 40)")
     result = lake.table(name).procedures.rewrite_data_files(options={"rewrite-all": "true"})

@@ -71,6 +71,18 @@ def test_two_copies_of_a_summary_count_each_row_once(lake, spark, rivals, ns, na
 
 
 @pytest.mark.heavy
+@on_each_catalog
+def test_two_copies_of_a_view_count_each_row_once(lake, spark, rivals, ns, name):
+    query = f"SELECT a.region, sum(b.total) AS n FROM {name} a JOIN {name} b USING (region) GROUP BY a.region"
+    view = (f"{ns}.pairs", query)
+    for rows in (2, 3, 4):
+        spark.sql(f"INSERT INTO {name} VALUES ({rows}, 'EU', 10)")
+        modes = rivals.race(lake, work.materialize, view, view)
+        assert column(spark, f"{ns}.pairs", "n") == [10 * rows * rows]
+        assert rows == 2 or "full" not in modes
+
+
+@pytest.mark.heavy
 def test_four_processes_that_publish_appends_to_one_table_all_get_through(lake, spark, rivals, name):
     shares = [(name, range(first, 10, 4)) for first in (2, 3, 4, 5)]
     assert rivals.race(lake, work.publish_each, *shares) == [[True, True]] * 4

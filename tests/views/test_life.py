@@ -175,3 +175,20 @@ def test_a_change_reads_only_the_files_that_its_keys_lie_in(lake, spark, ns, cus
     with hidden(path for path in data_files(spark, visits) if "p=1" in path):
         assert lake.materialize(f"{ns}.view", query).mode == "incremental"
     assert equals(f"{ns}.view", query)
+
+
+@pytest.mark.heavy
+def test_a_large_state_table_is_sorted_and_keeps_itself_compact(lake, spark, ns, equals, monkeypatch):
+    monkeypatch.setattr("spark_ice.views.states._UPKEEP", ice.Upkeep(every_commits=7, keep_snapshots=2))
+    events = lake.create_table(f"{ns}.events", spark.range(300_000).selectExpr("id * 7 % 150000 AS k", "1 AS v"))
+    name, query = f"{ns}.busy", f"SELECT k, sum(v) AS n FROM {events.name} GROUP BY k HAVING sum(v) > 2"
+    lake.materialize(name, query)
+    state = next(table for table in lake.tables(ns) if "_ice_state" in table.name)
+    step = "c0 - lag(c0) OVER (PARTITION BY _file ORDER BY _pos)"
+    assert spark.sql(f"SELECT min(step) FROM (SELECT {step} AS step FROM {state.name})").first()[0] > 0
+    for key in range(6):
+        spark.sql(f"INSERT INTO {events.name} VALUES ({key}, 1), (149999, -1)")
+        assert lake.refresh(name)[name].mode == "incremental"
+    assert "replace" in [commit.operation for commit in state.history()] and len(data_files(spark, state)) < 6
+    spark.sql(f"DELETE FROM {events.name} WHERE v < 0 OR k = 3")
+    assert lake.refresh(name)[name].mode == "incremental" and equals(name, query) and spark.table(name).count() == 5
