@@ -13,6 +13,10 @@ from spark_ice.records.model import Record
 _ROWS_A_SECOND = 2_500_000
 _SECONDS_A_REBUILD, _SECONDS_A_PART, _SECONDS_A_CHANGED_SCAN = 0.7, 0.8, 0.6
 _CHANGED_ROW_WEIGHT = 2
+_WITHOUT_STATES = 0.7
+"""The share of a build with state tables that a plain rebuild is taken to need."""
+_FADING = 0.97
+"""Each rebuild lessens the last catch-up's time, so that one slow run does not rule catch-ups out for good."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,10 @@ class Timings(Record):
         guess = _SECONDS_A_PART * work.parts + _SECONDS_A_CHANGED_SCAN * work.changed_scans
         return (guess if self.catch_up_seconds is None else self.catch_up_seconds) + self._changed(work)
 
-    def after_rebuild(self, work: Work, seconds: float) -> Timings:
-        return replace(self, seconds_a_row=max(seconds - _SECONDS_A_REBUILD, 0) / work.rows)
+    def after_rebuild(self, work: Work, seconds: float, *, with_states: bool = False) -> Timings:
+        rate = max(seconds * (_WITHOUT_STATES if with_states else 1) - _SECONDS_A_REBUILD, 0) / work.rows
+        faded = self.catch_up_seconds and round(self.catch_up_seconds * _FADING, 3)
+        return replace(self, seconds_a_row=rate, catch_up_seconds=faded)
 
     def after_catch_up(self, work: Work, seconds: float) -> Timings:
         return replace(self, catch_up_seconds=round(max(seconds - self._changed(work), 0), 2))

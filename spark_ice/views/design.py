@@ -18,10 +18,11 @@ from spark_ice.derived.target import fingerprint
 from spark_ice.derived.version import Version
 from spark_ice.engine.catalyst.analysis import facts
 from spark_ice.engine.catalyst.operators import Operator, Scan, Unsupported
-from spark_ice.engine.catalyst.query import Query
+from spark_ice.engine.catalyst.query import Filtering, Query
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import QueryError, UsageError
 from spark_ice.iceberg.fields import Field
+from spark_ice.iceberg.state import TableState
 from spark_ice.views import passes
 from spark_ice.views.evaluation import guarded
 from spark_ice.views.keeping import as_stored, stored_fields
@@ -89,11 +90,12 @@ class Design:
     def rows(self, versions: Mapping[str, Version]) -> DataFrame:
         """The query as Spark would run it by itself."""
 
-        def read(uuid: str, skip_by: str | None) -> DataFrame:
-            version = versions[uuid]
-            if skip_by is None:
+        def read(uuid: str, filtering: Filtering | None) -> DataFrame:
+            version, state = versions[uuid], versions[uuid].table.state
+            if filtering is None:
                 return read_snapshot(self.engine, version.table, version.head)
-            return guarded(self.engine, version, skip_by, {name: name for name in version.table.state.columns})
+            bare = _whole_numbers(state) - filtering.compared
+            return guarded(self.engine, version, filtering.skip_by, {name: name for name in state.columns}, bare)
 
         _ = self._plan  # which finds what may be skipped
         return as_stored(self._query.reading(read), self.columns)
@@ -120,6 +122,16 @@ class Design:
             if not (is_plain and isinstance(check, RowCheck) and facts(self.engine, empty, [check.violation]).row_only):
                 return f"the quarantine of the audit {audit.name}, which does not judge each row by itself"
         return None
+
+
+def _whole_numbers(table: TableState) -> set[str]:
+    """Spark plans joins better on bare columns, and hands Iceberg a join's keys only where they are partitions."""
+    partitioned = {part["source-id"] for spec in table.raw.get("partition-specs") or () for part in spec["fields"]}
+    return {
+        column["name"]
+        for column in table.fields
+        if column["type"] in ("int", "long") and column["id"] not in partitioned and "initial-default" not in column
+    }
 
 
 def _check_columns(rows: DataFrame) -> None:

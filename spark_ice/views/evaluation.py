@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import reduce
 
@@ -17,6 +17,7 @@ from spark_ice.engine.catalyst.operators import Operator
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.key_sets import Keys
 from spark_ice.engine.session import Engine
+from spark_ice.names import quote
 from spark_ice.records.keys import DERIVED
 from spark_ice.views.probes import Match, Probe, small
 from spark_ice.views.storable import converted
@@ -26,11 +27,15 @@ NARROW_FROM = 200_000
 _MANY_FILES, _MOST_LEFT = 8, 0.9
 
 
-def guarded(engine: Engine, version: Version, skip_by: str, columns: Mapping[str, str]) -> DataFrame:
-    """A table's columns under new names. Iceberg sees `skip_by`, and no filter that Spark finds above it."""
+def guarded(
+    engine: Engine, version: Version, skip_by: str, columns: Mapping[str, str], bare: Collection[str] = ()
+) -> DataFrame:
+    """A table's columns under new names. Iceberg sees `skip_by`, and of Spark's filters only those on `bare` ones."""
     rows = read_snapshot(engine, version.table, version.head)
     rows = rows if skip_by == "true" else rows.where(skip_by)
-    return rows.select(*(opaque(engine, column) for column in columns.values())).toDF(*columns)
+    return rows.select(*(quote(name) if name in bare else opaque(engine, name) for name in columns.values())).toDF(
+        *columns
+    )
 
 
 def _all_of(terms: Iterable[str]) -> str:

@@ -20,6 +20,8 @@ def explanation(view: View) -> str:
         if choice.mode == "full":
             news = "new to it" if view.changed is None else "changed" if diff else "unchanged"
             lines.append(f"  {source.table.name}: {news}; read whole, {_size(source)}")
+        elif view.changed is None:
+            lines.append(f"  {source.table.name}: read from where each state table stands, of {_size(source)}")
         elif diff:
             lines.append(f"  {source.table.name}: changed; {counted(len(diff.paths), 'file')}, {diff.bytes:,} bytes")
             lines += [f"    {path}" for path in sorted(diff.paths)[:_FILES_SHOWN]]

@@ -36,9 +36,6 @@ from spark_ice.views.keeping import KeptRows, Rebuilt
 from spark_ice.views.reshaping import reshape
 from spark_ice.views.states import SMALL_ROW_GROUPS, States, compact_states, drop_states, state_name, unpin
 
-_WITHOUT_STATES = 0.5
-"""The share of a build with state tables that a plain rebuild is taken to need, until one has been timed."""
-
 
 @dataclass(frozen=True)
 class Request:
@@ -111,12 +108,14 @@ class View:
         if why or design.outside:
             return Choice("full", why or str(design.obstacle), may_keep)
         assert progress is not None
-        was_by_parts = [one.source for one in progress.reached] != list(design.sources)
+        if self.changed is None and may_keep and self.states and self._was_by_parts:  # they pin their own positions
+            return Choice("incremental", "its state tables go on from where they stand", True)
         if self.changed is None:
             return Choice("full", "the position was lost: a snapshot of a source has expired", may_keep)
         if not any(self.changed.values()):
             is_new = self.changed or dict(progress.made_from) != self.upstream
-            return Choice(*(("incremental", "no row changed") if is_new else ("noop", "nothing new")), was_by_parts)
+            mode: Mode = "incremental" if is_new else "noop"
+            return Choice(mode, "no row changed" if is_new else "nothing new", self._was_by_parts)
         if not may_keep:
             return Choice("full", design.obstacle or 'its strategy is "full"', False)
         seconds = (self._timings.rebuild(work), self._timings.catch_up(work))
@@ -188,7 +187,7 @@ class View:
             mode=mode,
             reason=reason,
             pinned=all(one.pinned for one in (*results, result)),
-            files_read=self._files_changed if mode == "incremental" else None,
+            files_read=self._files_changed if mode == "incremental" and self.changed is not None else None,
             recomputed_groups=sum(one.recomputed_groups for one in results) + kept.groups,
         )
 
@@ -233,11 +232,21 @@ class View:
             compact_states(self.target, now.states)
 
     def _note_time(self, mode: Mode, seconds: float) -> None:
-        if (work := self._work).is_weighed and self.design.parts and (mode == "full" or work.changed_rows):
-            if mode == "full" and self.choice.by_parts and self.states:
-                seconds *= _WITHOUT_STATES
-            timings = (self._timings.after_rebuild if mode == "full" else self._timings.after_catch_up)(work, seconds)
+        """Only a run that went as planned says what the next one will take."""
+        work, timings = self._work, self._timings
+        if not (work.is_weighed and self.design.parts and mode == self.choice.mode):
+            return
+        if mode == "full":
+            timings = timings.after_rebuild(work, seconds, with_states=self.choice.by_parts and bool(self.states))
+        elif work.changed_rows and (self._was_by_parts or not self.states):  # state tables that lag take longer
+            timings = timings.after_catch_up(work, seconds)
+        if timings != self._timings:
             self.target.edit(lambda _: Edit(properties={keys.TIMINGS: timings.text()}))
+
+    @property
+    def _was_by_parts(self) -> bool:
+        reached = self._standing.progress.reached if self._standing.progress else []
+        return [one.source for one in reached] != list(self.design.sources)
 
     def _whole(self, found: LoadedTable | None) -> CatchUp:
         return self._catch_up(found, self._plain, list(self.design.sources.values()))

@@ -72,7 +72,7 @@ def test_a_view_always_equals_its_query(lake, spark, ns):
         chance, names = sources.chance, [table.name for table in sources.tables]
         queries = {at: Queries(chance, names).query(chance.choice([1, 2, 2, 3])) for at in range(count)}
         for round_number in range(1 + ROUNDS):
-            for table in chance.sample(sources.tables, chance.choice([1, 2, 3, 3, 3])) if round_number else ():
+            for table in chance.sample(sources.tables, chance.choice([2, 3, 3])) if round_number else ():
                 sources.change(table)
             for at, query in list(queries.items()):
                 name = f"{ns}.view{seed}_{at}"

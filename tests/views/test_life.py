@@ -8,8 +8,23 @@ from pyspark.sql import functions as F
 
 import spark_ice as ice
 from spark_ice import audits
+from spark_ice.maintenance import Upkeep
+from spark_ice.records import keys
+from spark_ice.views.costs import Timings
 from spark_ice.views.view import View
-from tests.support import bag, counting_jobs, data_files, expire, hidden, ids, metadata_file, rollback, settings, values
+from tests.support import (
+    bag,
+    counting_jobs,
+    data_files,
+    expire,
+    hidden,
+    ids,
+    metadata,
+    metadata_file,
+    rollback,
+    settings,
+    values,
+)
 
 
 def names(lake, ns):
@@ -179,7 +194,7 @@ def test_a_change_reads_only_the_files_that_its_keys_lie_in(lake, spark, ns, cus
 
 @pytest.mark.heavy
 def test_a_large_state_table_is_sorted_and_keeps_itself_compact(lake, spark, ns, equals, monkeypatch):
-    monkeypatch.setattr("spark_ice.views.states._UPKEEP", ice.Upkeep(every_commits=7, keep_snapshots=2))
+    monkeypatch.setattr("spark_ice.views.states._UPKEEP", Upkeep(every_commits=7, keep_snapshots=2))
     events = lake.create_table(f"{ns}.events", spark.range(300_000).selectExpr("id * 7 % 150000 AS k", "1 AS v"))
     name, query = f"{ns}.busy", f"SELECT k, sum(v) AS n FROM {events.name} GROUP BY k HAVING sum(v) > 2"
     lake.materialize(name, query)
@@ -192,3 +207,19 @@ def test_a_large_state_table_is_sorted_and_keeps_itself_compact(lake, spark, ns,
     assert "replace" in [commit.operation for commit in state.history()] and len(data_files(spark, state)) < 6
     spark.sql(f"DELETE FROM {events.name} WHERE v < 0 OR k = 3")
     assert lake.refresh(name)[name].mode == "incremental" and equals(name, query) and spark.table(name).count() == 5
+
+
+def test_auto_goes_from_one_way_to_the_other_and_times_only_what_it_planned(lake, spark, ns, orders, equals):
+    view, query = lake.table(f"{ns}.sums"), f"SELECT customer, sum(total) AS total FROM {orders.name} GROUP BY 1"
+    lake.materialize(view.name, query)
+    seen = []
+    for guess in (1000, 0, 0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("spark_ice.views.costs.SMALL_TABLE_ROWS", 0)
+            patch.setattr(Timings, "catch_up", lambda *_, seconds=guess: seconds)
+            spark.sql(f"UPDATE {orders.name} SET total = total + 1 WHERE id < 3")
+            mode = lake.refresh(view.name)[view.name].mode
+        assert equals(view.name, query)
+        timings = Timings.find(metadata(spark, view)["properties"], keys.TIMINGS)
+        seen.append((mode, timings.catch_up_seconds is not None))
+    assert seen == [("full", False), ("incremental", False), ("incremental", True)]

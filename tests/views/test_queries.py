@@ -104,3 +104,6 @@ def test_past_runs_overrule_the_guess():
     assert guess.catch_up(work) < guess.rebuild(work) and slow.catch_up(work) > slow.rebuild(work)
     most = Work(60_000_000, 50_000_000, 2, 2)
     assert guess.catch_up(most) > guess.rebuild(most)
+    for _ in range(25):
+        slow = slow.after_rebuild(work, 5)
+    assert slow.catch_up(work) < slow.rebuild(work)

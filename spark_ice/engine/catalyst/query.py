@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,7 @@ from spark_ice.engine.catalyst.lowering import Lowering
 from spark_ice.engine.catalyst.operators import Operator, Scan
 from spark_ice.engine.catalyst.relations import Relation, leaves
 from spark_ice.engine.catalyst.repeatable import unrepeatable
-from spark_ice.engine.catalyst.trees import plan_nodes, swaps
+from spark_ice.engine.catalyst.trees import nodes_of_kind, plan_nodes, swaps
 from spark_ice.engine.failures import translated
 from spark_ice.engine.jvm.scans import spark_schema
 from spark_ice.engine.loaded import LoadedTable
@@ -25,8 +26,17 @@ from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
 from spark_ice.names import TableName
 
-Read = Callable[[str, str | None], DataFrame]
-"""A table's rows, by its UUID and a condition that all rows which matter satisfy; None if that is unknown."""
+
+@dataclass(frozen=True)
+class Filtering:
+    """All rows that matter satisfy `skip_by`. The query filters only by the `compared` columns, and by nulls."""
+
+    skip_by: str
+    compared: frozenset[str]
+
+
+Read = Callable[[str, Filtering | None], DataFrame]
+"""A table's rows, by its UUID and by how the query filters them; None if that is unknown."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ class Query:
     def __init__(self, engine: Engine, rows: DataFrame) -> None:
         self.engine, self.rows, self._catalyst = engine, engine.adopt(rows), Catalyst(engine)
         self._leaves: list[_Leaf] = []
-        self._skips: dict[int, list[str]] = {}
+        self._filters: dict[int, list[Filtering]] = {}
         if self.rows.isStreaming:
             raise UsageError("A materialized view is made from a batch query. For a stream, use Table.write_stream.")
         with translated():
@@ -88,26 +98,35 @@ class Query:
             table = tables[uuid := self._leaves[index].relation.uuid]
             picks = dict(zip(map(name_of, columns), table.state.columns, strict=True))
             skip_by = "true" if condition is None else skipping(table.state, spark_schema(table), condition)
-            skips.setdefault(index, []).append(skip_by)
+            compared = frozenset(picks[name] for name in self._compared(condition) if name in picks)
+            filters.setdefault(index, []).append(Filtering(skip_by, compared))
             return Scan(uuid, picks, dict(zip(picks, map(type_of, columns), strict=True)), skip_by)
 
-        skips: dict[int, list[str]] = {}
+        filters: dict[int, list[Filtering]] = {}
         with translated():
             lowering = Lowering(self._catalyst, scan_of)
             plan = self._reading(lowering.disguised(self._plan), placeholder)._jdf.queryExecution().optimizedPlan()
             tree = lowering.renamed(plan, [lowering.fresh_name() for _ in self.rows.columns])
-        self._skips = skips
+        self._filters = filters
         return tree
 
     def reading(self, read: Read) -> DataFrame:
         """The query as it was written, on other rows for its tables. `operators` works out the conditions."""
 
         def rows(index: int) -> DataFrame:
-            skips = self._skips.get(index)
-            return read(self._leaves[index].relation.uuid, (skips and " OR ".join(dict.fromkeys(skips))) or None)
+            uuid, each = self._leaves[index].relation.uuid, self._filters.get(index, [])
+            skip_by = " OR ".join(dict.fromkeys(one.skip_by for one in each))
+            return read(uuid, Filtering(skip_by, frozenset().union(*(one.compared for one in each))) if each else None)
 
         with translated():
             return self._reading(self._plan, rows)
+
+    def _compared(self, condition: Any) -> Iterable[str]:
+        if condition is None:
+            return ()
+        uses = Counter(map(name_of, nodes_of_kind(self.engine.jvm, condition, "AttributeReference")))
+        tested = (test.child() for test in nodes_of_kind(self.engine.jvm, condition, "IsNotNull"))
+        return uses - Counter(name_of(value) for value in tested if value.nodeName() == "AttributeReference")
 
     def _reading(self, query: Any, rows: Callable[[int], DataFrame]) -> DataFrame:
         catalyst, items, pairs = self._catalyst, self.engine.jvm.items, []
