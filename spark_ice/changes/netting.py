@@ -18,7 +18,7 @@ def net(engine: Engine, signed: DataFrame) -> DataFrame:
     for field in signed.schema:
         if field.name != SIGN:
             column = quote(field.name)
-            keys.append(comparable(column, field.dataType))
+            keys.append(comparable(column, field.dataType, in_order=True))
             values.append(column if keys[-1] == column else f"first({column}) AS {column}")
     grouped = f"SELECT {', '.join(values)}, sum({SIGN}) AS {SIGN} FROM {view('signed')} GROUP BY {', '.join(keys)}"
     return engine.sql(f"SELECT * FROM ({grouped}) WHERE {SIGN} <> 0", {"signed": signed})

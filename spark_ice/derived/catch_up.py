@@ -273,7 +273,10 @@ class CatchUp:
         ]
         first, last_id = (each[0], states[0].raw["last-column-id"]) if each else (Reached("", None, 0), 0)
         ids = (first.schema_id, last_id, target.state.raw["last-column-id"])
-        meaning, more = fingerprint(self.derivation.meaning), (tuple(each[1:]), self.upstream)
+        meaning, more = (
+            fingerprint(self.derivation.meaning),
+            (tuple(each[1:]), self.upstream, target.state.schema["schema-id"]),
+        )
         progress = SourcePosition(first.source, first.snapshot, meaning, self.columns, *ids, *more)
         after = standing.receipt.snapshot_id if standing.receipt else None
         return Position(SOURCE_POSITION, progress.to_value(), after, force=standing.unprovable)
@@ -299,10 +302,12 @@ class CatchUp:
                 on_conflict="fail",
             ).snapshot_id
         except AuditFailed as failure:
-            if quarantine and failure.stage:
-                with suppress(UsageError):
-                    Stage.reopen(self.target, failure.stage).discard()
-            raise
+            if not (quarantine and failure.stage):
+                raise
+            with suppress(UsageError):
+                Stage.reopen(self.target, failure.stage).discard()
+            findings = str(failure).rpartition("\n")[0]  # its last line says that the stage is kept
+            raise AuditFailed(f"{findings}\nThe stage was discarded.", failure.report, table=failure.table) from None
 
     def _reloaded(self, before: LoadedTable, schema: Mapping[str, Any] | None) -> LoadedTable:
         after = self.target.load()

@@ -12,12 +12,13 @@ from spark_ice.audits.model import audit_list
 from spark_ice.audits.specs import to_spec
 from spark_ice.common.durations import Age
 from spark_ice.consumers.pins import pin_age
-from spark_ice.derived.target import TargetPosition
+from spark_ice.derived.target import SourcePosition, TargetPosition
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.iceberg.state import MAIN, TableState, millis
 from spark_ice.names import TableName
+from spark_ice.publish.ledger import Ledger
 from spark_ice.records import keys
 from spark_ice.records.model import Record
 from spark_ice.wap.options import Quarantine
@@ -57,13 +58,20 @@ class Definition(Record):
 
     @classmethod
     def in_force(cls, table: LoadedTable) -> Definition | None:
-        """None also for a table that someone has replaced with their own, since that keeps its properties."""
+        """None also for a table that someone has replaced with their own, since that keeps its properties.
+
+        Where its history no longer tells, it must have the columns of its last publish.
+        """
         state = table.state
         if (stored := cls.of(state)) is None or keys.REPLACED in state.properties:
             return stored
         standing = TargetPosition.of(table)
+        if standing.unprovable:
+            receipts = [one for one in Ledger.read(state, MAIN).receipts if one.positions.get(keys.SOURCE_POSITION)]
+            last = receipts[-1].position(keys.SOURCE_POSITION, SourcePosition) if receipts else None
+            return stored if last and last.fits(state) else None
         is_unborn = state.head() is None and keys.LEDGER_PREFIX + MAIN not in state.properties
-        return stored if standing.receipt or standing.unprovable or is_unborn else None
+        return stored if standing.receipt or is_unborn else None
 
     @property
     def checks(self) -> list[Audit]:

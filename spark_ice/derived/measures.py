@@ -207,8 +207,8 @@ class Kept:
             f"{function}(IF({SIGN} {sign} 0, {value}, NULL)) AS {alias}" for sign, alias in ((">", came), ("<", went))
         ]
         best, as_good = ("least", "<=") if function == "min" else ("greatest", ">=")
-        return (
-            items,
-            f"{best}({old}, {came})",
-            f"{went} {as_good} {old} AND NOT coalesce({came} {as_good} {old}, false)",
-        )
+        unknown = f"{went} {as_good} {old} AND NOT coalesce({came} {as_good} {old}, false)"
+        if self.argument.is_float:  # the changed values are grouped, which makes 0.0 of -0.0
+            items.append(f"bool_or({value} = 0) AS _ice_zero{label}")
+            unknown = f"({unknown}) OR (_ice_zero{label} AND {best}({old}, {came}) = 0)"
+        return items, f"{best}({old}, {came})", unknown

@@ -67,6 +67,12 @@ class SourcePosition(Record):
     target_last_id: int
     others: tuple[Reached, ...] = ()
     upstream: Mapping[str, int | None] = field(default_factory=dict)
+    target_schema_id: int | None = None
+
+    def fits(self, target: TableState) -> bool:
+        """Whether the target has the columns with which this was published."""
+        is_same_schema = self.target_schema_id in (None, target.schema["schema-id"])
+        return is_same_schema and self.target_last_id == target.raw["last-column-id"]
 
     @property
     def reached(self) -> list[Reached]:
@@ -136,6 +142,8 @@ def _obstacle_in(source: TableState, reached: Reached) -> str | None:
     retyped = any(f["id"] in then and not can_become(then[f["id"]], f) for _, f in walk(source.fields))
     if not then or retyped or replaced_column(source, reached.snapshot):
         return "the source's columns were replaced"
+    if any(f["required"] and not then.get(f["id"], f)["required"] for _, f in walk(source.fields)):
+        return "a column of the source became required, and rows that went may have had nulls in it"
     return None
 
 

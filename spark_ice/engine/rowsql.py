@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pyspark.sql import types as T
@@ -16,25 +17,26 @@ from spark_ice.names import literal, quote
 _LONGEST_VALUE = 1000
 
 
-def comparable(value: str, kind: T.DataType, depth: int = 0) -> str:
+def comparable(value: str, kind: T.DataType, depth: int = 0, *, in_order: bool = False) -> str:
     """An expression that Spark can group by, and that is equal only for identical values.
 
     Spark can't compare maps or variants, and takes -0.0 for 0.0. For all other types this is `value` itself.
+    With `in_order` the order of a map's entries counts, as it does for `map_keys` and `to_json`.
     """
-    item = f"_ice_item{depth}"
+    item, inner = f"_ice_item{depth}", partial(comparable, depth=depth + 1, in_order=in_order)
     if isinstance(kind, T.FloatType | T.DoubleType):
         return f"named_struct('v', {value}, 'negative_zero', {value} = 0 AND CAST({value} AS STRING) = '-0.0')"
     if kind.typeName() == "variant":
         return f"named_struct('json', to_json({value}), 'type', schema_of_variant({value}))"
     if isinstance(kind, T.MapType):
-        key = comparable(f"{item}.key", kind.keyType, depth + 1)
-        entry = f"named_struct('k', {key}, 'v', {comparable(f'{item}.value', kind.valueType, depth + 1)})"
-        return f"sort_array(transform(map_entries({value}), {item} -> {entry}))"
-    if isinstance(kind, T.ArrayType) and (element := comparable(item, kind.elementType, depth + 1)) != item:
+        key, held = inner(f"{item}.key", kind.keyType), inner(f"{item}.value", kind.valueType)
+        entries = f"transform(map_entries({value}), {item} -> named_struct('k', {key}, 'v', {held}))"
+        return entries if in_order else f"sort_array({entries})"
+    if isinstance(kind, T.ArrayType) and (element := inner(item, kind.elementType)) != item:
         return f"transform({value}, {item} -> {element})"
     if isinstance(kind, T.StructType):
         members = [f"{value}.{quote(field.name)}" for field in kind]
-        compared = [comparable(member, field.dataType, depth) for member, field in zip(members, kind, strict=True)]
+        compared = [inner(member, field.dataType, depth=depth) for member, field in zip(members, kind, strict=True)]
         if compared != members:
             listed = ", ".join(f"'f{index}', {member}" for index, member in enumerate(compared))
             return f"IF({value} IS NULL, NULL, named_struct({listed}))"

@@ -14,7 +14,7 @@ from spark_ice.config import io_properties_from_spark
 from spark_ice.engine import dialect
 from spark_ice.engine.batch_views import BatchViews
 from spark_ice.engine.bridge import Jvm
-from spark_ice.engine.copies import OWN_VIEWS, InheritedViews, copy_session
+from spark_ice.engine.copies import OWN_VIEWS, InheritedViews, copy_session, view_names
 from spark_ice.engine.failures import translated
 from spark_ice.engine.interrupts import cancellable
 from spark_ice.engine.loaded import LoadedTable
@@ -24,7 +24,7 @@ from spark_ice.engine.settings import Settings
 from spark_ice.errors import SparkIceError, TableNotFound, UsageError
 from spark_ice.iceberg.state import TableState
 from spark_ice.launch.setup_errors import remember_secrets
-from spark_ice.names import TableName, quote, split
+from spark_ice.names import TableName, mentions, quote, split
 
 _WAP_SETTINGS = ("spark.wap.branch", "spark.wap.id")
 _REMEMBERED_TABLES = 64
@@ -120,6 +120,16 @@ class Engine:
             finally:
                 for name in views or ():
                     self._views.dropTempView(view(name))  # spark.catalog's way would also uncache the DataFrame
+
+    def stored_sql(self, text: str) -> DataFrame:
+        """A query that was written in another session, so that no temporary view takes the place of its tables."""
+        with translated(), self._own_views(text):
+            if not (hiding := [name for name in view_names(self._views) if mentions(text, name)]):
+                return self.sql(text)
+            session = self._copy(self._to_fix(text))
+            for name in hiding:
+                session._jsparkSession.sessionState().catalog().dropTempView(name)
+            return self._moved(session.sql(text), self.spark)
 
     def user_sql(self, text: str) -> DataFrame:
         """A statement under all of the user's settings."""

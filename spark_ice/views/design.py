@@ -21,13 +21,15 @@ from spark_ice.engine.catalyst.operators import Operator, Scan, Unsupported
 from spark_ice.engine.catalyst.query import Filtering, Query
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import QueryError, UsageError
-from spark_ice.iceberg.fields import Field
+from spark_ice.iceberg.fields import Field, walk
 from spark_ice.iceberg.state import TableState
 from spark_ice.views import passes
 from spark_ice.views.evaluation import guarded
 from spark_ice.views.keeping import as_stored, stored_fields
 from spark_ice.views.parts import Part, cut
 from spark_ice.views.storable import storable
+
+_ICEBERGS_OWN = ("_file", "_pos", "_deleted", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number")
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Design:
     @cached_property
     def meaning(self) -> Mapping[str, Any]:
         tree, stored = self._plan.tree, self._definition
-        query = passes.signature(tree, self._states) if tree else [self._query.digest, *self.sources]
+        query = passes.signature(tree, self._states) if tree else [self._query.digest, self._field_ids]
         rules = [
             [audit.name for audit in self._blocking],
             [spec for spec in stored.audits if spec["severity"] == "block"],
@@ -99,6 +101,11 @@ class Design:
 
         _ = self._plan  # which finds what may be skipped
         return as_stored(self._query.reading(read), self.columns)
+
+    @property
+    def _field_ids(self) -> list[object]:
+        """Spark's plan shows only names, and a name may have passed to another column."""
+        return [[uuid, [(path, f["id"]) for path, f in walk(state.fields)]] for uuid, state in self._states.items()]
 
     @cached_property
     def _plan(self) -> _Plan:
@@ -139,10 +146,11 @@ def _check_columns(rows: DataFrame) -> None:
     if not folded:
         raise UsageError("A materialized view needs at least one column.")
     for field in rows.schema:
-        if folded.count(field.name.lower()) > 1 or field.name.startswith("_ice_") or not field.name:
+        is_reserved = field.name.startswith("_ice_") or field.name.lower() in _ICEBERGS_OWN
+        if folded.count(field.name.lower()) > 1 or is_reserved or not field.name:
             raise UsageError(
-                f"{field.name!r} can't name a column of a view: it is used twice, or starts with _ice_. Nothing was"
-                " changed. Give it another name with AS."
+                f"{field.name!r} can't name a column of a view: it is used twice, starts with _ice_, or is one of"
+                " Iceberg's hidden columns. Nothing was changed. Leave it out, or give it another name with AS."
             )
         if storable(field.dataType) is None:
             raise UsageError(

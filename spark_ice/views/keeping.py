@@ -155,6 +155,7 @@ class KeptRows(_Kept):
             return True
         return self._deltas_of(changes).of(self._part.below) is not None
 
+    @planning()
     def apply(self, to: Destination, changes: Sequence[ChangeSet]) -> int:
         if (signed := self._signed(to.table, changes)) is not None:
             signed = expand(self.engine, net(self.engine, signed))

@@ -130,7 +130,7 @@ class Run:
         names = (absolute(name, found.name) for name in stored.sources)
         self._all([name for name in names if name not in self._path and (name in self._by_name or engine.find(name))])
         request = Request(stored, stored.checks, full=full)
-        return self.view(TableHandle(engine, found.name), found, request, lambda: engine.sql(stored.query))
+        return self.view(TableHandle(engine, found.name), found, request, lambda: engine.stored_sql(stored.query))
 
     def _all(self, names: Sequence[TableName]) -> list[Version]:
         return [self.version(name) for name in names]

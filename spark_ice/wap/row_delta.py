@@ -72,7 +72,7 @@ def _equal_to(to: Destination, rows: DataFrame, order: Sequence[str] = ()) -> tu
     fields = [field for at, field in enumerate(to.table.state.fields) if at < _BOUNDED or field["name"] in order[:1]]
     keys = Keys(to.engine, rows, [quote(field["name"]) for field in fields])
     same = (
-        f"{comparable(quote('target', f.name), f.dataType)} <=> {comparable(quote('source', f.name), f.dataType)}"
+        " <=> ".join(comparable(quote(side, f.name), f.dataType, in_order=True) for side in ("target", "source"))
         for f in rows.schema
     )
     bounds = (

@@ -25,6 +25,8 @@ ROW_ONLY = [
 BEYOND = {
     "day < current_date": "the time",
     "day < 'today'": "the time",
+    "day < CAST('08:00' AS timestamp)": "the time",
+    "day < TIMESTAMP'08:00'": "the time",
     "day < DATE 'yesterday'": "the time",
     "unix_timestamp() > id": "the time",
     "v = current_user": "the session",

@@ -17,6 +17,7 @@ def test_what_cannot_be_incremental_is_named(lake, spark, ns, orders):
     for query, why in (
         ("SELECT id, current_date() AS day FROM {}", "the time"),
         ("SELECT id FROM {} WHERE id IN (SELECT id FROM {} WHERE rand() < 2)", "chance"),
+        ("SELECT id, CAST('08:00' AS timestamp) AS opens FROM {}", "the time"),
         ("SELECT twice(id) AS id FROM {}", "twice"),
         ("SELECT id, _pos AS at FROM {}", "metadata column"),
         ("SELECT snapshot_id FROM {}.snapshots", "not an Iceberg table"),
@@ -33,6 +34,7 @@ def test_what_cannot_be_incremental_is_named(lake, spark, ns, orders):
 def test_bad_input_changes_nothing(lake, ns, orders, customers):
     for name, query, why in (
         ("view", f"SELECT id, id FROM {orders.name}", "used twice"),
+        ("view", f"SELECT id, _file FROM {orders.name}", "hidden columns"),
         ("view", "SELECT INTERVAL 1 DAY AS span", "can't hold"),
         ("view", f"DELETE FROM {orders.name}", "made from a query"),
         ("customers", f"SELECT id FROM {orders.name}", "did not make it"),

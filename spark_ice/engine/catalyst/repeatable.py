@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spark_ice.engine.catalyst.expressions import Catalyst
-from spark_ice.engine.catalyst.row_only import FUNCTIONS, SYNTAX
+from spark_ice.engine.catalyst.row_only import FUNCTIONS, SYNTAX, TIME_OF_DAY
 from spark_ice.engine.catalyst.trees import all_nodes, nodes_of_kind
 
 _EXPRESSIONS = "org.apache.spark.sql.catalyst.expressions."
@@ -79,4 +79,7 @@ def _callee(node: Any, kind: str) -> str:
 def _is_moving_day(catalyst: Catalyst, node: Any) -> bool:
     if not node.dataType().typeName().startswith(("date", "timestamp")):
         return False
+    given = catalyst.jvm.items(node.children())
+    if len(given) == 1 and given[0].nodeName() == "Literal" and re.match(TIME_OF_DAY, given[0].toString()):
+        return True
     return any(_MOVING_DAY.match(one.toString()) for one in nodes_of_kind(catalyst.jvm, node, "Literal"))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -19,7 +19,8 @@ from spark_ice.engine.jvm.manifests import FileScan, task_list
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import SnapshotNotFound
-from spark_ice.iceberg.state import MAIN, Ref
+from spark_ice.iceberg.fields import walk
+from spark_ice.iceberg.state import MAIN, Ref, TableState
 from spark_ice.records import keys
 
 _HISTORY = (
@@ -47,6 +48,7 @@ def read_snapshot(engine: Engine, table: LoadedTable, snapshot_id: int | None) -
             "current-snapshot-id": snapshot_id,
             "refs": {MAIN: Ref(snapshot_id).to_json()},
         }
+        changes |= _allowing_nulls(state, found[0].get("schema-id"))
     with translated():
         frozen = _freeze(table, changes, f"{table.name}@{snapshot_id}:{state.schema['schema-id']}:{state.uuid}")
         return engine.frame(relation(engine, _spark_table(engine, frozen), {}))
@@ -82,9 +84,8 @@ class FileReader:
         with translated():
             if self._frozen is None:
                 # As version 3, the scan would gain lineage columns and lose `_deleted`. Reading needs neither.
-                self._frozen = _freeze(
-                    self._table, {"format-version": 2, "last-sequence-number": 0}, str(self._table.name)
-                )
+                changes = {"format-version": 2, "last-sequence-number": 0, **_allowing_nulls(self._table.state, None)}
+                self._frozen = _freeze(self._table, changes, str(self._table.name))
             jvm.iceberg("spark.ScanTaskSetManager").get().stageTasks(self._frozen, key, task_list(jvm, scans))
             self._keys.append(key)
             if self._engine.version >= (4, 1):
@@ -107,6 +108,27 @@ class FileReader:
     def close(self) -> None:
         while self._keys:
             self._engine.jvm.iceberg("spark.ScanTaskSetManager").get().removeTasks(self._frozen, self._keys.pop())
+
+
+def _allowing_nulls(state: TableState, written: int | None) -> dict[str, Any]:
+    """A null reads as zero in a required column, so none is that was optional in that schema; with None, in any."""
+    schemas = state.raw.get("schemas") or ()
+    earlier = (walk(schema["fields"]) for schema in schemas if written in (None, schema["schema-id"]))
+    ids = {field["id"] for fields in earlier for _, field in fields if not field["required"]}
+    if not any(field["required"] and field["id"] in ids for _, field in walk(state.fields)):
+        return {}
+    relaxed = {**_optional(state.schema, ids), "identifier-field-ids": []}
+    return {"schemas": [relaxed if schema["schema-id"] == relaxed["schema-id"] else schema for schema in schemas]}
+
+
+def _optional(part: Any, ids: Collection[int]) -> Any:
+    """Any part of a schema's JSON, with these fields, elements and values optional."""
+    if isinstance(part, list):
+        return [_optional(item, ids) for item in part]
+    if not isinstance(part, Mapping):
+        return part
+    flags = {f"{prefix}required": False for prefix in ("", "element-", "value-") if part.get(f"{prefix}id") in ids}
+    return {key: _optional(value, ids) for key, value in part.items()} | flags
 
 
 def _freeze(table: LoadedTable, changes: Mapping[str, Any], label: str) -> Any:
