@@ -28,8 +28,9 @@ from spark_ice.names import TableName
 from spark_ice.operations.catalog import list_tables
 from spark_ice.operations.definition import property_text
 from spark_ice.records import keys
+from spark_ice.views.choosing import Request
 from spark_ice.views.run import Cycle, RefreshRun, Run, not_refreshable
-from spark_ice.views.view import Request, View
+from spark_ice.views.view import View
 from spark_ice.wap.options import Quarantine, failure_policy
 
 

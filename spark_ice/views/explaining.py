@@ -13,14 +13,14 @@ _FILES_SHOWN = 20
 
 
 def explanation(view: View) -> str:
-    choice, design = view.choice, view.design
+    choice, changed, design = view.situation.choice, view.situation.changed, view.design
     lines = [f"{view.target.name}: {choice.mode}, since {choice.reason}", "Sources:"]
     for uuid, source in design.sources.items():
-        diff = None if view.changed is None else view.changed.get(uuid)
+        diff = None if changed is None else changed.get(uuid)
         if choice.mode == "full":
-            news = "new to it" if view.changed is None else "changed" if diff else "unchanged"
+            news = "new to it" if changed is None else "changed" if diff else "unchanged"
             lines.append(f"  {source.table.name}: {news}; read whole, {_size(source)}")
-        elif view.changed is None:
+        elif changed is None:
             lines.append(f"  {source.table.name}: read from where each state table stands, of {_size(source)}")
         elif diff:
             lines.append(f"  {source.table.name}: changed; {counted(len(diff.paths), 'file')}, {diff.bytes:,} bytes")

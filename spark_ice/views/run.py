@@ -26,8 +26,9 @@ from spark_ice.iceberg.state import MAIN
 from spark_ice.names import TableName, split
 from spark_ice.operations.reads import snapshot_at
 from spark_ice.records import keys
+from spark_ice.views.choosing import Request
 from spark_ice.views.design import Design
-from spark_ice.views.view import Request, View
+from spark_ice.views.view import View
 
 log = logging.getLogger(__name__)
 _ANALYSES = 3

@@ -1,60 +1,36 @@
-"""One refresh of one view: choose the way, bring its state tables up to date, and then the view."""
+"""One refresh of one view: bring its state tables up to date, then the view, and store its definition."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from pyspark.sql import DataFrame
 
-from spark_ice.audits import Audit, split
-from spark_ice.common.results import counted
-from spark_ice.derived.catch_up import CatchUp, Derivation, FollowSettings, Mode, SyncResult
+from spark_ice.audits import split
+from spark_ice.derived.catch_up import CatchUp, Derivation, FollowSettings, SyncResult
 from spark_ice.derived.definition import Definition, relative, store
 from spark_ice.derived.target import (
     OTHER_INPUTS,
     DerivedRecord,
-    TargetPosition,
     check_ownership,
-    fingerprint,
     mirroring,
 )
 from spark_ice.derived.version import Version
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, DataError, QueryError, SparkIceError, UsageError
 from spark_ice.operations import definition as tables
 from spark_ice.records import keys
 from spark_ice.records.model import digest
-from spark_ice.views.costs import Timings, Work
+from spark_ice.views.choosing import Choice, Request, Situation
 from spark_ice.views.design import Design
 from spark_ice.views.keeping import KeptRows, Rebuilt
 from spark_ice.views.reshaping import reshape
 from spark_ice.views.states import SMALL_ROW_GROUPS, States, compact_states, drop_states, state_name, unpin
-
-
-@dataclass(frozen=True)
-class Request:
-    """`full` rebuilds the view and its state tables, and `anew` the view alone, even if nothing is new."""
-
-    definition: Definition
-    audits: list[Audit]
-    overwrite: bool = False
-    full: bool = False
-    anew: bool = False
-
-
-@dataclass(frozen=True)
-class Choice:
-    """With `by_parts`, the state tables are brought up to date and the view is made from them."""
-
-    mode: Mode
-    reason: str
-    by_parts: bool
 
 
 class View:
@@ -75,8 +51,7 @@ class View:
             raise UsageError(
                 f"{target.name} was replaced from outside, so it was left alone. Pass overwrite=True to replace it."
             )
-        self._standing, self._meaning = TargetPosition.of(found), fingerprint(design.meaning)
-        self._timings = Timings.of(found.state if found else None, self._meaning)
+        self.situation = Situation(found, request, design, upstream)
         self._name_states(found)
         if request.definition.strategy == "incremental" and design.obstacle:
             raise UsageError(
@@ -84,49 +59,8 @@ class View:
                 ' query, or pass strategy="auto" to have it rebuilt.'
             )
 
-    @cached_property
-    def changed(self) -> dict[str, FileDiff] | None:
-        """For each source that has moved, the files that differ; None if some position is gone."""
-        made_from, found = self._standing.progress.made_from if self._standing.progress else {}, {}
-        for uuid, source in self.design.sources.items():
-            if uuid not in made_from or made_from[uuid] not in (None, *source.table.state.snapshots):
-                return None
-            if made_from[uuid] != source.head:
-                found[uuid] = source.since(self.target.engine, made_from[uuid]).files
-        return found
-
-    @cached_property
-    def choice(self) -> Choice:
-        design, request, progress = self.design, self._request, self._standing.progress
-        strategy, work = request.definition.strategy, self._work
-        may_keep = bool(design.parts) and strategy != "full"
-        if progress and progress.definition != self._meaning and not self._standing.lost:
-            why: str | None = "the definition changed, or a table or a column that it uses did"
-        else:
-            why = self._standing.lost or ("its layout changed" if self._needs_reshaping else None)
-        why = why or ("a rebuild was asked for" if request.full or request.anew else None)
-        if why or design.outside:
-            return Choice("full", why or str(design.obstacle), may_keep)
-        assert progress is not None
-        if self.changed is None and may_keep and self.states and self._was_by_parts:  # they pin their own positions
-            return Choice("incremental", "its state tables go on from where they stand", True)
-        if self.changed is None:
-            return Choice("full", "the position was lost: a snapshot of a source has expired", may_keep)
-        if not any(self.changed.values()):
-            is_new = self.changed or dict(progress.made_from) != self.upstream
-            mode: Mode = "incremental" if is_new else "noop"
-            return Choice(mode, "no row changed" if is_new else "nothing new", self._was_by_parts)
-        if not may_keep:
-            return Choice("full", design.obstacle or 'its strategy is "full"', False)
-        seconds = (self._timings.rebuild(work), self._timings.catch_up(work))
-        if strategy == "auto" and work.is_weighed and seconds[0] < seconds[1]:
-            return Choice("full", "a rebuild is cheaper: about {:.1f} s against {:.1f} s".format(*seconds), False)
-        files = counted(self._files_changed, "file")
-        names = ", ".join(str(design.sources[uuid].table.name) for uuid, diff in self.changed.items() if diff)
-        return Choice("incremental", f"{files} changed in {names}", True)
-
     def refresh(self) -> SyncResult:
-        began, choice = time.monotonic(), self.choice
+        began, choice = time.monotonic(), self.situation.choice
         self._whole(self._found).require_not_ahead()
         found = self._found or self._create()
         self._name_states(found)
@@ -138,7 +72,8 @@ class View:
                 self._take_back()
             raise
         self._tidy(found)
-        self._note_time(result.mode, time.monotonic() - began)
+        if timings := self.situation.lesson(result.mode, time.monotonic() - began):
+            self.target.edit(lambda _: Edit(properties={keys.TIMINGS: timings.text()}))
         sources = list(self.design.sources.values())
         head = sources[0].head if len(sources) == 1 else None
         return replace(result, source=", ".join(str(one.table.name) for one in sources), source_snapshot_id=head)
@@ -159,7 +94,7 @@ class View:
         return replace(result, reason=choice.reason) if result.mode == choice.mode else result
 
     def _by_parts(self, found: LoadedTable, cleanup: ExitStack) -> SyncResult:
-        design, choice, root = self.design, self.choice, self.design.parts[-1]
+        design, choice, root = self.design, self.situation.choice, self.design.parts[-1]
         options = FollowSettings(**self._definition.pinning, full=self._request.full)
         states = States(self.target.engine, design, self.states, options, cleanup)
         try:
@@ -187,12 +122,12 @@ class View:
             mode=mode,
             reason=reason,
             pinned=all(one.pinned for one in (*results, result)),
-            files_read=self._files_changed if mode == "incremental" and self.changed is not None else None,
+            files_read=self.situation.files_changed if mode == "incremental" else None,
             recomputed_groups=sum(one.recomputed_groups for one in results) + kept.groups,
         )
 
     def _publish(self, catch_up: CatchUp, rebuild: str | None) -> SyncResult:
-        if not self._needs_reshaping:
+        if not self.situation.needs_reshaping:
             return catch_up.run(rebuild)
         assert self._found is not None
         changes = mirroring(self._found.state, None, "view", catch_up.derivation.fields)[2]
@@ -200,7 +135,7 @@ class View:
         held = [pin.hold(source.head) for pin, source in pins]
         snapshot = reshape(catch_up, self._found, self._properties)
         held += [pin.settle(source.head, pin.tags(source.table.state)) for pin, source in pins]
-        name, why = str(self.target.name), self.choice.reason
+        name, why = str(self.target.name), self.situation.choice.reason
         return SyncResult("", name, "full", why, None, snapshot, all(held), schema_changes=tuple(changes))
 
     def _create(self) -> LoadedTable:
@@ -224,29 +159,12 @@ class View:
         before, now = self._stored, self._definition
         if before and (changed := {k: v for k, v in now.properties.items() if before.properties.get(k) != v}):
             tables.set_properties(self.target, changed)
-        store(self.target, None if self._needs_reshaping else found, now)
+        store(self.target, None if self.situation.needs_reshaping else found, now)
         if before:
             drop_states(self.target, set(before.states) - set(now.states), before.sources)
             unpin(self.target, [found.state.uuid], set(before.sources) - set(now.sources))
-        if self.choice.by_parts and self.choice.mode != "noop":
+        if self.situation.choice.by_parts and self.situation.choice.mode != "noop":
             compact_states(self.target, now.states)
-
-    def _note_time(self, mode: Mode, seconds: float) -> None:
-        """Only a run that went as planned says what the next one will take."""
-        work, timings = self._work, self._timings
-        if not (work.is_weighed and self.design.parts and mode == self.choice.mode):
-            return
-        if mode == "full":
-            timings = timings.after_rebuild(work, seconds, with_states=self.choice.by_parts and bool(self.states))
-        elif work.changed_rows and (self._was_by_parts or not self.states):  # state tables that lag take longer
-            timings = timings.after_catch_up(work, seconds)
-        if timings != self._timings:
-            self.target.edit(lambda _: Edit(properties={keys.TIMINGS: timings.text()}))
-
-    @property
-    def _was_by_parts(self) -> bool:
-        reached = self._standing.progress.reached if self._standing.progress else []
-        return [one.source for one in reached] != list(self.design.sources)
 
     def _whole(self, found: LoadedTable | None) -> CatchUp:
         return self._catch_up(found, self._plain, list(self.design.sources.values()))
@@ -273,28 +191,5 @@ class View:
         return Rebuilt(self.target.engine, design.sources, design.meaning, design.rows, design.fields)
 
     @property
-    def _files_changed(self) -> int:
-        return sum(len(diff.paths) for diff in (self.changed or {}).values())
-
-    @property
     def _properties(self) -> dict[str, str]:
         return {keys.DERIVED: DerivedRecord("view").text(), keys.DEFINITION: self._definition.text()}
-
-    @cached_property
-    def _needs_reshaping(self) -> bool:
-        if self._found is None:
-            return False
-        layouts = [(one.partition_by, one.sort_by) if one else None for one in (self._stored, self._definition)]
-        return layouts[0] != layouts[1] or self._found.state.columns != self.design.columns or self._has_other_types
-
-    @property
-    def _has_other_types(self) -> bool:
-        assert self._found is not None
-        return mirroring(self._found.state, None, "view", self.design.fields)[0].schema is not None
-
-    @cached_property
-    def _work(self) -> Work:
-        scans, changed = self.design.scans, self.changed or {}
-        rows = sum(self.design.sources[uuid].rows for uuid in scans)
-        diffs = [changed[uuid] for uuid in scans if changed.get(uuid)]
-        return Work(rows, sum(diff.records for diff in diffs), len(diffs), len(self.design.parts))
