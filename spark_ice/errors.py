@@ -107,15 +107,25 @@ class DuplicateKey(DataError):
 
 
 class AuditFailed(SparkIceError):
-    """A blocking audit found offending rows, so nothing was published. `report` has the details of `stage`."""
+    """A blocking audit found offending rows, so nothing was published. `report` has the details of `stage`.
+
+    After a load, `path` names its files.
+    """
 
     exit_status = 1
 
     def __init__(
-        self, message: str, report: AuditReport | None = None, stage: str | None = None, *, table: object = None
+        self,
+        message: str,
+        report: AuditReport | None = None,
+        stage: str | None = None,
+        *,
+        table: object = None,
+        path: str | None = None,
     ) -> None:
         super().__init__(message, table=table)
         self.report = cast("AuditReport", report)  # the kit always gives one
+        self.path = path
         self.stage = stage
 
 

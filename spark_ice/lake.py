@@ -21,6 +21,9 @@ from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
 from spark_ice.launch.preflight import check_session
 from spark_ice.launch.start import start_session
+from spark_ice.monitoring import LakeStatus
+from spark_ice.monitoring.judging import judge
+from spark_ice.monitoring.survey import with_spark
 from spark_ice.operations import catalog
 from spark_ice.operations.definition import CreateOptions
 from spark_ice.reflections import Explanation, accelerate, explain, run_sql
@@ -164,6 +167,10 @@ class Lake:
         finishes the rest.
         """
         return StageGroup(self.engine, tables, token, **options)
+
+    def status(self) -> LakeStatus:
+        """Each table's state, lag, sources and last runs, and each job's. It reads metadata, and commits nothing."""
+        return judge(with_spark(self.engine))
 
     def close(self) -> None:
         """Let go of what the DataFrames of `changes` hold. It commits nothing.

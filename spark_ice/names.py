@@ -9,9 +9,11 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from spark_ice.errors import UsageError
 
+Thing = TypeVar("Thing")
 _PART = re.compile(r"\s*(?:`((?:[^`]|``)+)`|([^.`\s]+))\s*")
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PLACE = re.compile(
@@ -107,6 +109,15 @@ class TableName:
 
     def __str__(self) -> str:
         return display(*self.parts)
+
+
+def by_name(things: Mapping[str, Thing], name: str) -> Thing:
+    """The one thing whose table's full name ends in this one, in any case."""
+    wanted = split(name.lower())
+    found = [thing for full, thing in things.items() if split(full.lower())[-len(wanted) :] == wanted]
+    if len(found) != 1:
+        raise UsageError(f"{name} does not name one of the tables. They are: {', '.join(things) or 'none'}.")
+    return found[0]
 
 
 def expression(text: str) -> str:

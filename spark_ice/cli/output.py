@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -19,15 +18,6 @@ def printable(value: Any) -> str:
     shown = plain(value)
     text = "null" if shown is None else shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-
-
-def brief(value: object) -> object:
-    """A cell of a listing: ages and times to the second, and a dash for none."""
-    if isinstance(value, dt.timedelta):
-        return str(value).split(".")[0]
-    if isinstance(value, dt.datetime):
-        return f"{value:%Y-%m-%d %H:%M:%S} UTC"
-    return "-" if value is None else value
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, title: str | None = None) -> None:

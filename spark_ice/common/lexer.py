@@ -18,6 +18,7 @@ class MalformedStatement(UsageError):
 
     def __init__(self, problem: str, text: str = "", at: int = 0) -> None:
         start = text.rfind("\n", 0, at) + 1
+        self.problem = problem
         self.line, self.column = text.count("\n", 0, at) + 1, at - start + 1
         start = max(start, at - _SHOWN)
         shown = text[start : at + _SHOWN].split("\n")[0].replace("\t", " ").rstrip()
@@ -27,8 +28,11 @@ class MalformedStatement(UsageError):
 
 @dataclass(frozen=True)
 class Token:
+    """`value` is what a string holds, without its quotes and escapes."""
+
     text: str
     start: int
+    value: str = ""
 
     @property
     def end(self) -> int:
@@ -62,7 +66,7 @@ def tokenize(text: str) -> tuple[list[Token], bool]:
         if re.fullmatch(r"[A-Za-z]+(\s+[A-Za-z]+)+", raw):  # PARTITION BY and its like come as one token
             tokens += [Token(word[0], start + word.start()) for word in _WORD.finditer(raw)]
         elif raw and (not tokens or start >= tokens[-1].end):  # 1BD comes as several, all at one place
-            tokens.append(Token(raw, start))
+            tokens.append(Token(raw, start, item.text))
     return tokens, whole
 
 
@@ -153,6 +157,12 @@ class Cursor:
                 self.tokens = self.tokens[first:]
                 return items
         raise self.fault("This '(' is never closed.", opened)
+
+    def statements(self) -> list[Cursor]:
+        """A cursor over each statement of a script."""
+        ends = [at for at, token in enumerate(self.tokens) if token.text == ";"]
+        spans = zip([0, *(end + 1 for end in ends)], [*ends, len(self.tokens)], strict=True)
+        return [Cursor(self.text, self.tokens[a:b], self.tokens[b - 1].end) for a, b in spans if a < b]
 
     def split_off(self, index: int) -> Cursor:
         """Removes the tokens from `index` on, and gives a cursor over them."""

@@ -54,6 +54,15 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def brief(value: object) -> object:
+    """A cell of a listing: ages and times to the second, and a dash for none."""
+    if isinstance(value, dt.timedelta):
+        return str(value).split(".")[0]
+    if isinstance(value, dt.datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S} UTC"
+    return "-" if value is None else value
+
+
 def _fields(value: Any) -> dict[str, Any]:
     names = (field.name for field in dataclasses.fields(value) if not field.name.startswith("_"))
     return {name: plain(getattr(value, name)) for name in names}

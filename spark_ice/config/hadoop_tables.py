@@ -49,6 +49,13 @@ class HadoopLookup(Lookup):
             )
         ]
 
+    def namespaces(self, parent: tuple[str, ...]) -> list[tuple[str, ...]]:
+        from pyarrow.fs import FileSelector, FileType
+
+        entries = self._files.get_file_info(FileSelector("/".join((self._root, *parent)), allow_not_found=True))
+        folders = {entry.base_name for entry in entries if entry.type == FileType.Directory}
+        return [(*parent, name) for name in sorted(folders.difference(self.tables(parent) or ()))]
+
     def _hinted_version(self, folder: str) -> int | None:
         with self._files.open_input_stream(f"{self._root}/{folder}/{_HINT}") as stream:
             text = stream.read(64).strip()
@@ -58,7 +65,10 @@ class HadoopLookup(Lookup):
         from pyarrow.fs import FileSelector
 
         try:
-            return [entry.base_name for entry in self._files.get_file_info(FileSelector(f"{self._root}/{folder}"))]
+            return [
+                entry.base_name
+                for entry in self._files.get_file_info(FileSelector(f"{self._root}/{folder.strip('/')}"))
+            ]
         except (FileNotFoundError, NotADirectoryError):
             return None
 

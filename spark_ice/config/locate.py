@@ -47,9 +47,18 @@ def locate_table(profile: Profile, name: str) -> TableLocation:
         location = lookup.metadata_location(table)
         if location is None:
             raise TableNotFound(f"There is no Iceberg table {table}. {lookup.hint(table)}")
-    vended = lookup.vended
-    remember_secrets(vended)
+    return _with_access(table, location, io_properties(profile, catalog), lookup.vended)
+
+
+def locate_all(profile: Profile, catalog: str) -> list[TableLocation]:
     own = io_properties(profile, catalog)
+    with service_errors(catalog):
+        lookup = _open(profile, catalog)
+        return [_with_access(table, location, own, lookup.vended) for table, location in lookup.every_table()]
+
+
+def _with_access(table: TableName, location: str, own: dict[str, str], vended: dict[str, str]) -> TableLocation:
+    remember_secrets(vended)
     if "s3.access-key-id" in vended:
         own = {key: value for key, value in own.items() if not is_identity(key)}
     return TableLocation(table, location, own | vended)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ class Lookup:
     def __init__(self, profile: Profile, catalog: str) -> None:
         self.profile = profile
         self.catalog = catalog
+        self._opened: Any = None
         self.vended: dict[str, str] = {}
         """File access that the catalog handed out with the last table."""
 
@@ -46,11 +47,25 @@ class Lookup:
         except NoSuchNamespaceError:
             return None
 
+    def namespaces(self, parent: tuple[str, ...]) -> list[tuple[str, ...]]:
+        """Those directly under `parent`."""
+        return [tuple(found) for found in self._client().list_namespaces(parent) if len(found) > len(parent)]
+
+    def every_table(self, parent: tuple[str, ...] = ()) -> Iterator[tuple[TableName, str]]:
+        """Each with its metadata file. `vended` is that of the one in hand."""
+        for namespace in self.namespaces(parent):
+            for table in (TableName(self.catalog, namespace, name) for name in self.tables(namespace) or ()):
+                if location := self.metadata_location(table):
+                    yield table, location
+            yield from self.every_table(namespace)
+
     def hint(self, table: TableName) -> str:
         return "Check the name and the profile."
 
     def _client(self) -> Any:
-        return open_catalog(self.profile, self.catalog, self._settings)
+        if self._opened is None:
+            self._opened = open_catalog(self.profile, self.catalog, self._settings)
+        return self._opened
 
     @functools.cached_property
     def _settings(self) -> dict[str, str]:
@@ -89,13 +104,18 @@ class JdbcLookup(Lookup):
         near = nearest(table.name, [row["table_name"] for row in rows if row["catalog_name"] == self.catalog])
         return f"Did you mean {table.sibling(near)}?" if near else super().hint(table)
 
+    def every_table(self, parent: tuple[str, ...] = ()) -> Iterator[tuple[TableName, str]]:
+        for row in filter(_is_table, self._select("iceberg_tables", catalog_name=self.catalog)):
+            namespace = tuple(filter(None, row["table_namespace"].split(".")))
+            yield TableName(self.catalog, namespace, row["table_name"]), row["metadata_location"]
+
     def stored_names(self) -> set[str]:
         """The catalog names that have tables in this database."""
         return {row["catalog_name"] for row in self._select("iceberg_tables")}
 
     def _tables(self, namespace: str, name: str | None = None) -> list[dict[str, Any]]:
         rows = self._select("iceberg_tables", table_namespace=namespace, **({"table_name": name} if name else {}))
-        return [row for row in rows if row.get("iceberg_type") in (None, "TABLE")]  # Schema V0 has no such column.
+        return list(filter(_is_table, rows))
 
     def _select(self, table: str, **where: str) -> list[dict[str, Any]]:
         query = f"SELECT * FROM {table} WHERE " + (" AND ".join(f"{key} = :{key}" for key in where) or "1 = 1")
@@ -177,6 +197,10 @@ class RestLookup(Lookup):
         offered = from_server | (body.get("config") or {}) | granted
         self.vended = {key: value for key, value in offered.items() if key.startswith(IO_PREFIXES)}
         return location
+
+
+def _is_table(row: Mapping[str, Any]) -> bool:
+    return row.get("iceberg_type") in (None, "TABLE")  # Schema V0 has no such column.
 
 
 def _iceberg_pointer(parameters: Mapping[str, str] | None) -> str | None:

@@ -28,7 +28,7 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, object]:
     UTF-8 and UTF-16, with a byte-order mark and any line ends, all read the same.
     """
     try:
-        text = _read_text(Path(path))
+        text = read_text(Path(path))
     except FileNotFoundError:
         raise ConfigError(f"{path} does not exist. Check the path.") from None
     except OSError as error:
@@ -63,7 +63,7 @@ def _look_up(found: re.Match[str], path: Path, key: str) -> str:
     if found["file"]:
         source = path.parent / os.path.expanduser(found["file"])
         try:
-            return _read_text(source).rstrip("\r\n")
+            return read_text(source).rstrip("\r\n")
         except (OSError, UnicodeDecodeError) as error:
             reason = getattr(error, "strerror", "it is not text")
             raise ConfigError(f"{path}: {key}: the file {source} can't be read: {reason}. Check the path.") from None
@@ -83,7 +83,7 @@ def as_text(value: str) -> str:
     return value.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     data = path.read_bytes()
     return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
 

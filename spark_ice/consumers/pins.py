@@ -95,8 +95,7 @@ class Pin:
             return self.settle(snapshot, self.tags(state)) or held
         if snapshot is None or (tag := state.refs.get(self._tag(snapshot))) is None:
             return False
-        left = state.snapshots[snapshot].timestamp_ms + (tag.max_ref_age_ms or 0) - now_ms()
-        if self.age is not None and left < millis(self.age) / 2:
+        if self.age is not None and is_running_out(state, tag, millis(self.age)):
             self.hold(snapshot)
         return True
 
@@ -132,6 +131,10 @@ class Pin:
             )
             return False
         return True
+
+
+def is_running_out(state: TableState, tag: Ref, age_ms: int) -> bool:
+    return state.snapshots[tag.snapshot_id].timestamp_ms + (tag.max_ref_age_ms or 0) - now_ms() < age_ms / 2
 
 
 def pin_age(pin_for: Age, pin: bool) -> dt.timedelta | None:

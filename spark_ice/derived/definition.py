@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from spark_ice.audits import Audit, from_spec
@@ -19,6 +19,7 @@ from spark_ice.engine.session import Engine
 from spark_ice.iceberg.state import MAIN, TableState, millis
 from spark_ice.names import TableName
 from spark_ice.publish.ledger import Ledger
+from spark_ice.publish.receipts import Evidence
 from spark_ice.records import keys
 from spark_ice.records.model import Record
 from spark_ice.wap.options import Quarantine
@@ -32,7 +33,8 @@ Name = tuple[str, ...]
 class Definition(Record):
     """A view has a `query`, whose names are looked up in `namespace`. Other kinds have their call's `arguments`.
 
-    `unstored` names a part that could not be stored, without which there is no refresh.
+    `unstored` names a part that could not be stored, without which there is no refresh. `analysis` is a digest of the
+    view's meaning and its sources' columns, if nothing else went into that meaning.
     """
 
     kind: Literal["view", "replica", "summary"]
@@ -51,13 +53,14 @@ class Definition(Record):
     pin_ms: int | None = None
     states: tuple[Name, ...] = ()
     unstored: str | None = None
+    analysis: str | None = None
 
     @classmethod
     def of(cls, state: TableState) -> Definition | None:
         return cls.find(state.properties, keys.DEFINITION)
 
     @classmethod
-    def in_force(cls, table: LoadedTable) -> Definition | None:
+    def in_force(cls, table: Evidence) -> Definition | None:
         """None also for a table that someone has replaced with their own, since that keeps its properties.
 
         Where its history no longer tells, it must have the columns of its last publish.
@@ -72,6 +75,10 @@ class Definition(Record):
             return stored if last and last.fits(state) else None
         is_unborn = state.head() is None and keys.LEDGER_PREFIX + MAIN not in state.properties
         return stored if standing.receipt or is_unborn else None
+
+    def is_like(self, other: Definition) -> bool:
+        """Whether the same call made both, whatever it then found."""
+        return self == replace(other, sources=self.sources, states=self.states, analysis=self.analysis)
 
     @property
     def checks(self) -> list[Audit]:

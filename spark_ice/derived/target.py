@@ -19,7 +19,7 @@ from spark_ice.iceberg.state import TableState
 from spark_ice.operations import definition
 from spark_ice.operations.merge import BROADCAST_ROWS
 from spark_ice.publish.ledger import Receipt
-from spark_ice.publish.receipts import Receipts
+from spark_ice.publish.receipts import Evidence, Receipts
 from spark_ice.records import keys
 from spark_ice.records.model import Ownership, Record, digest
 
@@ -93,7 +93,7 @@ class TargetPosition:
     unprovable: bool = False
 
     @classmethod
-    def of(cls, target: LoadedTable | None) -> TargetPosition:
+    def of(cls, target: Evidence | None) -> TargetPosition:
         if target is None:
             return cls(lost="first run")
         receipts = Receipts(target)

@@ -12,6 +12,7 @@ from py4j.protocol import Py4JError, Py4JJavaError
 
 _GUAVA = "org.apache.iceberg.relocated.com.google.common."
 _SEPARATOR = "\x1f\x1e"
+_STATIC = 8
 
 Getter = tuple[str, str]
 """An interface of Iceberg's and one of its methods that takes no argument."""
@@ -101,6 +102,19 @@ class Jvm:
     def set_field(self, owner: JavaObject, name: str, value: Any) -> None:
         _declared(owner, name).set(owner, value)
 
+    def shallow_copy(self, original: JavaObject) -> Any:
+        """Of an object whose class has a constructor without arguments."""
+        kind = original.getClass()
+        copy = kind.newInstance()
+        while kind is not None:
+            fields = kind.getDeclaredFields()
+            for field in (fields[at] for at in range(len(fields))):
+                if not field.getModifiers() & _STATIC:
+                    field.setAccessible(True)
+                    field.set(copy, field.get(original))
+            kind = kind.getSuperclass()
+        return copy
+
     def arguments(self, *values: Any) -> Any:
         return self.array("java.lang.Object", values)
 
@@ -125,7 +139,14 @@ class Jvm:
 
 
 def _declared(owner: JavaObject, name: str) -> Any:
-    found = owner.getClass().getDeclaredField(name)
+    kind = owner.getClass()
+    while True:
+        try:
+            found = kind.getDeclaredField(name)
+            break
+        except Py4JJavaError:
+            if (kind := kind.getSuperclass()) is None:
+                raise
     found.setAccessible(True)
     return found
 

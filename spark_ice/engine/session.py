@@ -28,6 +28,7 @@ from spark_ice.names import TableName, mentions, quote, split
 
 _WAP_SETTINGS = ("spark.wap.branch", "spark.wap.id")
 _REMEMBERED_TABLES = 64
+_CATALOG = "spark.sql.catalog."
 
 Views = Mapping[str, DataFrame]
 
@@ -53,6 +54,7 @@ class Engine:
         self._catalogs = self.session_state.catalogManager()
         self._plugins: dict[str, Any] = {}
         self._states: Recent[TableName, TableState] = Recent(_REMEMBERED_TABLES)
+        self.overlaid: set[TableName] = original.overlaid if original else set()
         self._written_for: Mapping[str, str] | None = None
         self._batch_views: BatchViews | None = None
 
@@ -100,6 +102,24 @@ class Engine:
         with translated():
             return Engine(self._copy(changes, namespace), self)
 
+    def apart(self, namespace: Sequence[str], settings: Mapping[str, str] | None = None) -> Engine:
+        """An engine on a session of its own that has no temporary view, and looks names up in `namespace`."""
+        with translated():
+            engine = Engine(self._copy(settings or {}, namespace), self)
+        engine._inherited = None
+        engine.drop_temporary_views()
+        return engine
+
+    def drop_temporary_views(self) -> None:
+        with translated():
+            for name in view_names(self._views):
+                self._views.dropTempView(name)
+
+    def use_catalog(self, name: str, plugin: Any) -> None:
+        """For a session of its own: this plugin takes the place of the catalog's."""
+        self.jvm.field(self._catalogs, "catalogs").update(name, plugin)
+        self._plugins[name] = plugin
+
     def require_same_reading(self, text: str) -> None:
         """For a user's SQL that goes into `sql`, and so is not read under the parser settings of their session."""
         dialect.require_same_reading(text, self._written_for or self.settings.all())
@@ -123,13 +143,18 @@ class Engine:
 
     def stored_sql(self, text: str) -> DataFrame:
         """A query that was written in another session, so that no temporary view takes the place of its tables."""
-        with translated(), self._own_views(text):
-            if not (hiding := [name for name in view_names(self._views) if mentions(text, name)]):
+        with translated():
+            if not (hiding := self.hiding(text)):
                 return self.sql(text)
             session = self._copy(self._to_fix(text))
             for name in hiding:
                 session._jsparkSession.sessionState().catalog().dropTempView(name)
             return self._moved(session.sql(text), self.spark)
+
+    def hiding(self, text: str) -> list[str]:
+        """The temporary views that the text may read."""
+        with translated(), self._own_views(text):
+            return [name for name in view_names(self._views) if mentions(text, name)]
 
     def user_sql(self, text: str) -> DataFrame:
         """A statement under all of the user's settings."""
@@ -150,9 +175,8 @@ class Engine:
 
     def fresh(self, name: str) -> DataFrame:
         """Any table or view by a user's name for it, with other writers' latest commits."""
-        resolved = self.resolve(name)
         with translated():
-            self.catalog(resolved.catalog).invalidateTable(self.identifier(resolved))
+            self._forget(self.resolve(name))
         return self.table(quote(*split(name)))
 
     def analyzed(self, text: str) -> Any:
@@ -232,6 +256,11 @@ class Engine:
                 return parts
             return (self._catalogs.currentCatalog().name(), *parts)
 
+    def iceberg_catalogs(self) -> list[str]:
+        """Those whose plugin is Iceberg's, by name."""
+        plugins = ((key.removeprefix(_CATALOG), value) for key, value in self.settings.all().items())
+        return sorted(name for name, plugin in plugins if "." not in name and "iceberg" in plugin.lower())
+
     def has_namespace(self, parts: Sequence[str]) -> bool:
         with translated():
             return bool(self.catalog(parts[0]).namespaceExists(self.jvm.array("java.lang.String", parts[1:])))
@@ -278,9 +307,7 @@ class Engine:
         """The table as the catalog has it now, whether or not the catalog caches tables."""
         try:
             with self._active():
-                catalog, identifier = self.catalog(name.catalog), self.identifier(name)
-                # A cached table never sees other writers' commits, nor that it was dropped and made again.
-                catalog.invalidateTable(identifier)
+                catalog, identifier = self.catalog(name.catalog), self._forget(name)
                 found = catalog.loadTable(identifier)
                 if not found.getClass().getName().endswith(".SparkTable"):
                     raise UsageError(f"{name} is not an Iceberg table. The procedure `migrate` converts one.")
@@ -300,6 +327,13 @@ class Engine:
         """Bring `df.cache()` copies of a table up to date, as Spark does after a write of its own."""
         if not self.java.sharedState().cacheManager().isEmpty():
             self.sql(f"REFRESH TABLE {name.sql}")
+
+    def _forget(self, name: TableName) -> Any:
+        """A cached table never sees other writers' commits, nor that it was made again. Returns its identifier."""
+        identifier = self.identifier(name)
+        if name not in self.overlaid:  # an `Overlay` keeps its stand-ins in the cache
+            self.catalog(name.catalog).invalidateTable(identifier)
+        return identifier
 
     @contextmanager
     def _active(self, java: Any = None) -> Iterator[None]:
@@ -347,6 +381,7 @@ class Engine:
             session = copy_session(self.jvm, self.spark, settings)
             catalogs = session._jsparkSession.sessionState().catalogManager()
             catalogs.setCurrentCatalog(current)
-            if current != "spark_catalog" and namespace:
-                catalogs.setCurrentNamespace(self.jvm.array("java.lang.String", namespace))
+            if namespace:  # Spark's own setter refuses one that is still to be made
+                parts = self.jvm.array("java.lang.String", namespace)
+                self.jvm.set_field(catalogs, "_currentNamespace", self.jvm.cls("scala.Some")(parts))
         return session

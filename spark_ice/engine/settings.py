@@ -33,6 +33,15 @@ class Settings:
         self._known = known
         return known[1]
 
+    def restore(self, before: Mapping[str, str]) -> list[str]:
+        """Put back what `all` gave, and return the keys that had changed."""
+        now = self.all()
+        changed = sorted(key for key in {*before, *now} if before.get(key) != now.get(key))
+        with translated():
+            for key in changed:
+                self._java.setConfString(key, before[key]) if key in before else self._java.unsetConf(key)
+        return changed
+
     def of_values(self) -> dict[str, str]:
         """Those that may change an expression's value and are not at their default. ANSI mode counts when it is off."""
         chosen = {key: value.strip().lower() for key, value in self.all().items() if dialect.changes_values(key)}

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from pyspark.sql.types import StructType
 from typing_extensions import Unpack
 
 from spark_ice.audits import Audit
 from spark_ice.common.options import public
-from spark_ice.common.results import Result
+from spark_ice.common.results import Result, counted
 from spark_ice.common.retry import retrying
 from spark_ice.decoding.files.inputs import find_files
 from spark_ice.decoding.files.reader import group_name
@@ -74,12 +75,14 @@ def load_files(
     create: bool = False,
     partition_by: str | Sequence[str] = (),
     audits: Sequence[Audit] = (),
+    token: str | None = None,
     **options: Unpack[LoadKeywords],
 ) -> LoadResult:
     """Append the rows of files, folders and globs as one snapshot, or nothing if a value would change.
 
     `create` and `extra_columns="add"` make the table and add its columns in a commit before that one.
-    A file whose content was loaded in the last ten years is skipped. `options` are those of `LoadOptions`.
+    A file whose content was loaded in the last ten years is skipped. With a `token`, `undo` finds the load by it, and
+    a later load with the same token takes no file. `options` are those of `LoadOptions`.
 
         load_files(lake.table("shop.orders"), "exports/*.csv", create=True, null_markers=["NA"])
     """
@@ -94,7 +97,7 @@ def load_files(
         raise TableNotFound(message, table=handle.name)
     notes: list[str] = []
     files = [scan_file(file, settings) for file in find_files(named, handle.engine.spark, notes)]
-    load = _Load(TableHandle(handle.engine.plain(), handle.name), files, settings, partition_by, audits)
+    load = _Load(TableHandle(handle.engine.plain(), handle.name), files, settings, partition_by, audits, token)
     # Every attempt but one leaves fewer files, so this limit is never what ends them.
     notes += retrying(load.attempt, limit=len(files) + 2, when=load.was_overtaken)
     loaded = [one.file.name for one in load.files]
@@ -111,6 +114,16 @@ def load_files(
     )
 
 
+def foresee(table: TableHandle, paths: Sequence[str], options: LoadOptions) -> tuple[int, StructType | None]:
+    """How many files a load would take, and the table's columns afterwards if it may change them. It only reads."""
+    spark, found = table.engine.plain().spark, table.find()
+    files = _Load(table, [scan_file(file, options) for file in find_files(paths, spark, [])], options).fresh()
+    if not files or (found and options.extra_columns != "add"):
+        return len(files), None
+    with prepare(spark, files, spark_schema(found) if found else None, options, []) as prepared:
+        return len(files), prepared.schema
+
+
 @dataclass
 class _Load:
     """One load's attempts, and what they did to the table. `files` shrinks to those that this load publishes."""
@@ -118,8 +131,9 @@ class _Load:
     table: TableHandle
     files: list[FileScan]
     options: LoadOptions
-    partition_by: str | Sequence[str]
-    audits: Sequence[Audit]
+    partition_by: str | Sequence[str] = ()
+    audits: Sequence[Audit] = ()
+    token: str | None = None
     created: bool = False
     rows: int = 0
     added: dict[str, str] = field(default_factory=dict)
@@ -127,7 +141,10 @@ class _Load:
 
     def attempt(self) -> list[str]:
         """Returns the notes on the files."""
-        self.files = self._fresh()
+        self.files = self.fresh()
+        if self.files and self._token_is_used():
+            waiting, self.files = counted(len(self.files), "new file"), []
+            return [f"The token {self.token!r} was used by an earlier load, which leaves {waiting} to the next."]
         if not self.files:
             return []
         table, engine, found, notes = self.table, self.table.engine, self.table.find(), list[str]()
@@ -147,6 +164,8 @@ class _Load:
             # A ref would be another writer's rows, or its open stage.
             if self.created and not table.load().state.refs:
                 definition.drop(table, purge=True, if_exists=False)
+            if isinstance(error, AuditFailed):
+                error.path = group_name(self.files)
             if isinstance(error, DataError):
                 error.args, error.table = (f"{error}\nNothing was loaded into {table.name}.",), str(table.name)
             raise
@@ -156,9 +175,13 @@ class _Load:
         """Another load made the table first, so that its schema counts, or took some of the files."""
         if isinstance(failure, TableExists):
             return self.table.find() is not None
-        return isinstance(failure, PublishConflict) and self._fresh() != self.files
+        return isinstance(failure, PublishConflict) and (self.fresh() != self.files or self._token_is_used())
 
-    def _fresh(self) -> list[FileScan]:
+    def _token_is_used(self) -> bool:
+        found = self.table.find() if self.token else None
+        return bool(found and self.token and Receipts(found).token(self.token))
+
+    def fresh(self) -> list[FileScan]:
         distinct: dict[str, FileScan] = {}
         for one in self.files:
             distinct.setdefault(one.token, one)
@@ -177,7 +200,7 @@ class _Load:
             for one in self.files:
                 one.file.require_unchanged()
 
-        tokens = [one.token for one in self.files]
+        tokens = [*filter(None, [self.token]), *(one.token for one in self.files)]
         result = write_once(
             self.table, write, audits=self.audits, token=tokens, on_failure="discard", token_span=TOKEN_SPAN
         )

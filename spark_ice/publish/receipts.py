@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from spark_ice.errors import ReceiptUnprovable
 from spark_ice.iceberg.state import MAIN, Snapshot, TableState, now_ms
@@ -26,6 +27,25 @@ class Evidence(Owner, Protocol):
     def earlier(self, location: str) -> TableState | None: ...
 
     def manifest_authors(self, snapshot_id: int) -> set[int]: ...
+
+
+@dataclass
+class OneFile:
+    """The evidence of a single metadata file."""
+
+    state: TableState
+
+    def earlier(self, location: str) -> TableState | None:
+        return None
+
+    def manifest_authors(self, snapshot_id: int) -> set[int]:
+        return set()
+
+    def side_name(self, suffix: str) -> NoReturn:
+        raise ReceiptUnprovable("A metadata file names no catalog.")
+
+    def side_table(self, parts: Sequence[str], columns: Mapping[str, str]) -> NoReturn:
+        raise ReceiptUnprovable("A metadata file names no catalog.")
 
 
 class Receipts:

@@ -2,6 +2,9 @@
 
 NAMESPACE = "spark-ice."
 
+# The catalog's namespace that has a table for each job's record
+RUNS_NAMESPACE = "spark_ice"
+
 # Table properties that hold records
 LEDGER_PREFIX = "spark-ice.receipts."
 STAGE_PREFIX = "spark-ice.stage."
@@ -16,11 +19,13 @@ CDC = "spark-ice.cdc"
 QUARANTINE = "spark-ice.quarantine"
 DEAD_LETTERS = "spark-ice.dead-letters"
 UPKEEP = "spark-ice.upkeep"
+RUNS = "spark-ice.runs"
 DEMO = "spark-ice.demo"
 PART_PREFIX = "spark-ice.part."
 
 # Table properties that users set
 POLICY = "spark-ice.maintenance"
+FRESHNESS = "spark-ice.freshness"
 TOKEN_SPAN = "spark-ice.token-span"
 LOST_TOKENS = "spark-ice.lost-tokens"
 

@@ -10,16 +10,18 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from spark_ice import audits as auditing
 from spark_ice.common.durations import parse_duration
 from spark_ice.common.options import public
 from spark_ice.common.results import plain
-from spark_ice.config import redact
-from spark_ice.config.model import Settings, absolute, scheme
+from spark_ice.config import redact, remember_secrets
+from spark_ice.config.model import Settings, absolute, flatten, scheme
 from spark_ice.engine.failures import translated
 from spark_ice.errors import UsageError
+from spark_ice.monitoring.outcomes import TableRun
+from spark_ice.runner.schedule import checked_cron, checked_zone
 
 if TYPE_CHECKING:
     from pyspark.sql.streaming.query import StreamingQuery
@@ -36,6 +38,7 @@ def _checked_audit(spec: dict[str, object]) -> dict[str, object]:
     return spec
 
 
+Scope = Literal["whole", "part", "continuous", "trial"]
 Duration = Annotated[dt.timedelta, BeforeValidator(parse_duration)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 FilePath = Annotated[str, AfterValidator(_beside_the_file)]
@@ -51,20 +54,23 @@ def build_audits(specs: Iterable[Mapping[str, object]]) -> list[auditing.Audit]:
 
 
 def print_event(event: dict[str, object]) -> None:
-    print(redact(json.dumps(event)), file=sys.stdout, flush=True)
+    print(redact(json.dumps(event)) + "\n", end="", file=sys.stdout, flush=True)  # in one piece, for threads
 
 
 @dataclass
 class Context:
     """What a job is given while it runs. `job` is its name in the log, and `write` takes each event of the log.
 
-    `stop` is set by SIGTERM and SIGINT. `then()` runs the jobs that the file chains after this one.
+    `stop` is set by SIGTERM and SIGINT. `then()` runs the jobs that the file chains after this one. `report` takes what
+    the run did to each table, for its record. `token` names the run there, and a load publishes with it.
     """
 
     job: str
     stop: threading.Event = field(default_factory=threading.Event)
     then: Callable[[], None] = lambda: None
     write: Callable[[dict[str, object]], None] = print_event
+    report: Callable[[TableRun], None] = lambda _: None
+    token: str | None = None
 
     def log(self, event: str, **fields: object) -> None:
         """Write one line of JSON with any fields. It commits nothing."""
@@ -107,10 +113,43 @@ class Job(Settings):
     """The embedded lake's folder, instead of a profile."""
     every: Duration | None = None
     """Run again and again, each run starting this long after the last one did."""
+    cron: Annotated[str, AfterValidator(checked_cron)] | None = None
+    """Run at these times. One that passes while a run is going on is left out."""
+    timezone: Annotated[str, AfterValidator(checked_zone)] | None = None
+    """That of `cron`; by default UTC."""
     retries: int = Field(default=3, ge=0)
-    """With `every`: how many runs in a row may fail on a lost race or an unreachable service."""
+    """With `every` or `cron`: how many runs in a row may fail on a lost race or an unreachable service."""
     then: list[Job] = Field(default_factory=list)
     """Jobs that run after each run of this one, or after each batch of a stream."""
+    freshness: Duration | None = None
+    """The job is late once its last success is older than this."""
+    record: bool = True
+    """Keep the job's runs in the lake."""
+    openlineage: bool | dict[str, object] = False
+    """Send OpenLineage events: as its client is set up, or with these settings."""
+
+    @model_validator(mode="after")
+    def _has_one_schedule(self) -> Job:
+        if self.cron and self.every is not None:
+            raise ValueError("give either every or cron")
+        if self.timezone and not self.cron:
+            raise ValueError("timezone is for cron. Spark's own is a setting of the profile")
+        if isinstance(self.openlineage, dict):
+            remember_secrets(flatten(self.openlineage))
+        return self
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it has `every` or `cron`."""
+        return self.every is not None or self.cron is not None
+
+    def scope(self) -> Scope:
+        """Whether a run does the `whole` job or a `part`, is `continuous`, or is a `trial`. It commits nothing."""
+        return "whole"
+
+    def written_tables(self, lake: Lake) -> list[str]:
+        """The tables that a failure of the job leaves behind, as far as it knows them. It commits nothing."""
+        return []
 
     def connectors(self) -> set[str]:
         """The switches of the profile that this job needs on: `kafka`, `avro`. It commits nothing."""

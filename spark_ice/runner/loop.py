@@ -1,15 +1,17 @@
-"""Runs a job once or on its interval, until it ends, fails or is told to stop."""
+"""Runs a job once or on its schedule, until it ends, fails or is told to stop."""
 
 from __future__ import annotations
 
+import datetime as dt
 import logging
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NoReturn
 
@@ -17,10 +19,14 @@ from pyspark.sql import SparkSession
 
 from spark_ice.common.options import public
 from spark_ice.config import find_config, load_profile, redact
-from spark_ice.errors import CommitConflict, CommitStateUnknown, ServiceError, SparkIceError
+from spark_ice.errors import CommitConflict, CommitStateUnknown, ServiceError, SparkIceError, UsageError
 from spark_ice.lake import Lake, connect
+from spark_ice.monitoring.outcomes import failed
+from spark_ice.pipelines import PipelineFailed
 from spark_ice.runner.files import load_job
-from spark_ice.runner.job import Context, Job
+from spark_ice.runner.job import Context, Job, print_event
+from spark_ice.runner.observing import observed
+from spark_ice.runner.schedule import next_time, sleep_until
 
 
 @public
@@ -35,17 +41,26 @@ def main(kind: str) -> NoReturn:
     sys.exit(run_file(sys.argv[1], kind=kind))
 
 
-def run_file(path: str, *, kind: str | None = None, once: bool = False, **overrides: str | None) -> int:
-    """Run a job file with JSON logs, and return the exit status."""
-    context = Context(os.path.splitext(os.path.basename(path))[0])
+def run_file(
+    path: str,
+    *,
+    kind: str | None = None,
+    once: bool = False,
+    keys: Mapping[str, object] | None = None,
+    token: str | None = None,
+    write: Callable[[dict[str, object]], None] = print_event,
+    **overrides: str | None,
+) -> int:
+    """Run a job file, give each event of its log to `write`, and return the exit status."""
+    context = Context(os.path.splitext(os.path.basename(path))[0], write=write, token=token)
     with _signals(context), _warnings(context):
         try:
-            job = load_job(path, kind)
+            job = load_job(path, kind, keys=keys)
             if any(overrides.values()):
                 job = job.model_copy(update=overrides)
             context.job = job.name or context.job
             with _lake(job) as lake, _signals(context):  # a new SparkContext takes SIGINT for itself
-                run_job(job.model_copy(update={"every": None}) if once else job, lake, context)
+                run_job(job.model_copy(update={"every": None, "cron": None}) if once else job, lake, context)
         except Exception as failure:
             status = failure.exit_status if isinstance(failure, SparkIceError) else SparkIceError.exit_status
             report = getattr(failure, "report", None)
@@ -58,42 +73,67 @@ def run_file(path: str, *, kind: str | None = None, once: bool = False, **overri
 
 
 @public
-def run_job(job: Job, lake: Lake, context: Context | None = None) -> None:
-    """Run a job on a lake that is already open. It commits what the job, and those chained after it, do.
+def run_job(job: Job, lake: Lake, context: Context | None = None) -> object:
+    """Run a job on a lake that is already open, and return the result of its last run.
 
-    A run in hand is finished before a stop takes effect.
+    It commits what the job, and those chained after it, do, and the record of each run. A run in hand is finished
+    before a stop takes effect.
     """
     context = context or Context(job.name or job.kind)
+    if job.repeats and context.token is not None:
+        raise UsageError("A token names one run, and this job runs again and again. Run it once.")
     context.log("started", kind=job.kind, every=job.every)
-    failures = 0
-    while not context.stop.is_set():
+    failures, result, began, rows = 0, None, None, Counter[str]()
+    while _waited(job, context, began):
         began = time.monotonic()
         try:
-            _run_once(job, lake, context)
+            with observed(job, lake, context, rows) as told:
+                result = _run_once(job, lake, told)
             failures = 0
         except (CommitConflict, CommitStateUnknown, ServiceError) as failure:
             failures += 1
-            if job.every is None or failures > job.retries:
+            if not job.repeats or failures > job.retries:
                 raise
             context.log("retrying", error=type(failure).__name__, message=str(failure), failures=failures)
-        if job.every is None:
-            context.log("finished")
-            return
-        context.stop.wait(max(0.0, began + job.every.total_seconds() - time.monotonic()))
-    if job.every is None:
+        except PipelineFailed as failure:  # the other models go on, at their times
+            if not job.repeats:
+                raise
+            context.log("incomplete", message=str(failure), report=(result := failure.report))
+        if not job.repeats:
+            context.log("finished", rows=dict(rows))
+            return result
+    if not job.repeats:
         raise SparkIceError("The job was told to stop before it had run.")
     context.log("stopped")
+    return result
 
 
-def _run_once(job: Job, lake: Lake, context: Context) -> None:
+def _waited(job: Job, context: Context, began: float | None) -> bool:
+    """Until the next run is due. False if the job is told to stop."""
+    if job.cron and not context.stop.is_set():
+        context.log("waiting", until=(due := next_time(job.cron, job.timezone, dt.datetime.now(dt.timezone.utc))))
+        sleep_until(due, context.stop)
+    elif job.every is not None and began is not None:
+        context.stop.wait(max(0.0, began + job.every.total_seconds() - time.monotonic()))
+    return not context.stop.is_set()
+
+
+def _run_once(job: Job, lake: Lake, context: Context) -> object:
     def then() -> None:
-        for chained in job.then:
-            _run_once(chained, lake, context)
+        for chained in job.then if job.scope() != "trial" else ():
+            _run_once(chained, lake, replace(context, token=None))
 
     began = time.monotonic()
-    result = job.run(lake, replace(context, then=then))
+    try:
+        result = job.run(lake, replace(context, then=then))
+    except Exception as failure:
+        with suppress(SparkIceError):  # a table's name may be what is wrong
+            for name in job.written_tables(lake):
+                context.report(failed(lake.table(name).name, failure))
+        raise
     context.log("ran", kind=job.kind, seconds=round(time.monotonic() - began, 3), result=result)
     then()
+    return result
 
 
 def _lake(job: Job) -> Lake:

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_ice.common.options import public
+from spark_ice.config import redact
 from spark_ice.config.model import Location, Properties, Settings, present
 from spark_ice.engine.failures import translated
 from spark_ice.streaming.batches import bare_path
@@ -91,3 +92,11 @@ class FolderSource(Settings):
 
 
 Source = Annotated[KafkaSource | FolderSource, Field(discriminator="type")]
+
+
+def places(source: KafkaSource | FolderSource) -> tuple[str, ...]:
+    """What it reads, as URIs for the lineage."""
+    if isinstance(source, FolderSource):
+        return (redact(source.path),)
+    server = source.bootstrap_servers.split(",")[0].strip().rpartition("://")[2]
+    return tuple(f"kafka://{server}/{topic}" for topic in source.topics or [source.topic_pattern])

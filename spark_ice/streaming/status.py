@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
 
 from spark_ice.common.options import public
 from spark_ice.common.results import Result
 from spark_ice.errors import ReceiptUnprovable
 from spark_ice.iceberg.state import TableState, instant
-from spark_ice.publish.receipts import Receipts
+from spark_ice.publish.receipts import OneFile, Receipts
 from spark_ice.records.keys import STREAM_POSITION_PREFIX
 from spark_ice.streaming.batches import Mark
 
@@ -57,29 +55,10 @@ class StreamStatus(Result):
         return f"stream {self.name}, batch {self.batch_id}: {', '.join(parts)}, {commit}"
 
 
-@dataclass
-class _OneFile:
-    """The evidence of a single metadata file."""
-
-    state: TableState
-
-    def earlier(self, location: str) -> TableState | None:
-        return None
-
-    def manifest_authors(self, snapshot_id: int) -> set[int]:
-        return set()
-
-    def side_name(self, suffix: str) -> NoReturn:
-        raise ReceiptUnprovable("A metadata file names no catalog.")
-
-    def side_table(self, parts: Sequence[str], columns: Mapping[str, str]) -> NoReturn:
-        raise ReceiptUnprovable("A metadata file names no catalog.")
-
-
 @public
 def stream_status(state: TableState) -> list[StreamStatus]:
     """One entry for each stream that has a batch on main. It needs no JVM, and commits nothing."""
-    receipts, found = Receipts(_OneFile(state)), []
+    receipts, found = Receipts(OneFile(state)), []
     for key in receipts.position_names():
         if not key.startswith(STREAM_POSITION_PREFIX):
             continue

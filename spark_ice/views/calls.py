@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal, TypedDict
 
 from pyspark.sql import DataFrame
@@ -22,6 +23,7 @@ from spark_ice.engine import dialect
 from spark_ice.engine.catalyst.analysis import statement
 from spark_ice.engine.catalyst.unparsing import portable_text
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import CommitConflict, SparkIceError, SparkStopped, TableNotFound, UsageError
 from spark_ice.names import TableName
@@ -30,6 +32,7 @@ from spark_ice.operations.definition import property_text
 from spark_ice.records import keys
 from spark_ice.views.choosing import Request
 from spark_ice.views.run import Cycle, RefreshRun, Run, not_refreshable
+from spark_ice.views.unchanged import Refreshed
 from spark_ice.views.view import View
 from spark_ice.wap.options import Quarantine, failure_policy
 
@@ -56,59 +59,104 @@ def materialize(
     **options: Unpack[MaterializeOptions],
 ) -> SyncResult:
     """See `Lake.materialize`. `arguments` are stored with the definition, for another call that makes views."""
-    prepare = defining(table, query, options, arguments)
+    call = Defining(table, query, options, arguments)
 
     def attempt() -> SyncResult:
         with (run := Run(table.engine, {})).visiting(table.name):
-            return prepare(run).refresh()
+            return call.refresh(run, table.find())[0]
 
     return retrying(attempt, limit=RUN_ATTEMPTS, when=any_conflict)
 
 
-def defining(
-    table: TableHandle, query: str | DataFrame, options: MaterializeOptions, arguments: Mapping[str, str] | None = None
-) -> Callable[[Run], View]:
-    """Checks the call. The function that it gives brings a run as far as the view itself."""
+class Defining:
+    """A call that defines a view, with its options checked. It may serve several attempts.
+
+    With `unstored`, nothing else can refresh the view. Without `eager`, the strategy `full` waits for a change.
+    """
+
+    def __init__(
+        self,
+        table: TableHandle,
+        query: str | DataFrame,
+        options: MaterializeOptions,
+        arguments: Mapping[str, str] | None = None,
+        *,
+        unstored: str | None = None,
+        eager: bool = True,
+    ) -> None:
+        self._engine, self._name, self._query = table.engine.plain(), table.name, query
+        audits, full = audit_list(options.get("audits", ())), options.get("full", False)
+        definition = _definition(self._engine, table.name, audits, options, arguments or {})
+        definition = replace(definition, unstored=unstored or definition.unstored)
+        anew = eager and definition.strategy == "full"
+        self._request = Request(definition, audits, options.get("overwrite", False), full, anew)
+        if isinstance(query, str):
+            self._engine.require_same_reading(query)
+            if "${" in query and (self._engine.setting(dialect.SUBSTITUTION) or "true").lower() == "true":
+                raise UsageError(
+                    "A view stores its query, so ${...} is not filled in. Put the value itself into the text."
+                )
+        elif not isinstance(query, DataFrame):
+            raise UsageError(f"A view's query is SQL text or a Spark DataFrame, not {type(query).__name__}.")
+
+    def refresh(self, run: Run, found: LoadedTable | None) -> Refreshed:
+        """`found` is the view as it was before the run read any of its sources."""
+        if known := self.unchanged(run, found):
+            return known
+        view = self.view(run, found)
+        return view.refresh(), view.upstream
+
+    def unchanged(self, run: Run, found: LoadedTable | None) -> Refreshed | None:
+        if found is None or self._request.full or self._request.anew:
+            return None
+        if isinstance(self._query, str):
+            return None if self._engine.hiding(self._query) else run.unchanged(found, self._stored(self._query))
+        return run.unchanged(found, self._stored(self._frame_text))
+
+    def view(self, run: Run, found: LoadedTable | None) -> View:
+        """Brings the run as far as the view itself."""
+        engine, query = self._engine, self._query
+        if isinstance(query, str) and not statement(engine, query).is_query:
+            raise UsageError(f"A materialized view is made from a query, not from: {query.strip()[:200]}")
+        given = self._analyzed(query)
+        text = portable_text(engine, query, given) if isinstance(query, str) else self._frame_text
+        request = replace(self._request, definition=self._stored(text))
+        ready = [given] if text is None or text is query else []
+        target = TableHandle(engine, self._name)
+        return run.view(target, found, request, lambda: ready.pop() if ready else self._analyzed(text or query))
+
+    @cached_property
+    def _frame_text(self) -> str | None:
+        return portable_text(self._engine, self._query, self._analyzed(self._query))
+
+    def _analyzed(self, source: str | DataFrame) -> DataFrame:
+        return self._engine.sql(source) if isinstance(source, str) else self._engine.adopt(source)
+
+    def _stored(self, text: str | None) -> Definition:
+        definition = self._request.definition
+        unstored = definition.unstored or (None if text else "its query could not be put into SQL of its own")
+        return replace(definition, query=text or "", unstored=unstored).as_read("The view's definition")
+
+
+def _definition(
+    engine: Engine, name: TableName, audits: list[Audit], options: MaterializeOptions, arguments: Mapping[str, str]
+) -> Definition:
     require_choice("strategy", strategy := options.get("strategy", "auto"), ("auto", "incremental", "full"))
     if (policy := failure_policy(options.get("on_failure", "discard"))) == "keep":
         raise UsageError("A view keeps no failed stage, since its next refresh makes the rows again.")
-    audits, engine = audit_list(options.get("audits", ())), table.engine.plain()
-    definition = Definition(
+    properties = {key: property_text(value) for key, value in options.get("properties", {}).items()}
+    if own := [key for key in properties if key in (keys.DERIVED, keys.DEFINITION)]:
+        raise UsageError(f"The property {own[0]} is the kit's own record, and can't be set by hand.")
+    return Definition(
         "view",
         quarantine=policy if isinstance(policy, Quarantine) else None,
-        arguments=arguments or {},
+        arguments=arguments,
         strategy=strategy,
         partition_by=_listed(options.get("partition_by", ())),
         sort_by=_listed(options.get("sort_by", ())),
-        properties={key: property_text(value) for key, value in options.get("properties", {}).items()},
-        **common_parts(engine, table.name, audits, options.get("pin", True), options.get("pin_for", PIN_AGE)),
+        properties=properties,
+        **common_parts(engine, name, audits, options.get("pin", True), options.get("pin_for", PIN_AGE)),
     )
-    if own := [key for key in definition.properties if key in (keys.DERIVED, keys.DEFINITION)]:
-        raise UsageError(f"The property {own[0]} is the kit's own record, and can't be set by hand.")
-    if isinstance(query, str):
-        engine.require_same_reading(query)
-        if "${" in query and (engine.setting(dialect.SUBSTITUTION) or "true").lower() == "true":
-            raise UsageError("A view stores its query, so ${...} is not filled in. Put the value itself into the text.")
-        if not statement(engine, query).is_query:
-            raise UsageError(f"A materialized view is made from a query, not from: {query.strip()[:200]}")
-    elif not isinstance(query, DataFrame):
-        raise UsageError(f"A view's query is SQL text or a Spark DataFrame, not {type(query).__name__}.")
-
-    def prepare(run: Run) -> View:
-        found, given = table.find(), analyzed(query)
-        text = portable_text(engine, query, given)
-        unstored = definition.unstored or (None if text else "its query could not be put into SQL of its own")
-        stored = replace(definition, query=text or "", unstored=unstored).as_read("The view's definition")
-        overwrite, full = options.get("overwrite", False), options.get("full", False)
-        request = Request(stored, audits, overwrite, full, anew=strategy == "full")
-        ready = [given] if text is None or text is query else []
-        target = TableHandle(engine, table.name)
-        return run.view(target, found, request, lambda: ready.pop() if ready else analyzed(text or query))
-
-    def analyzed(source: str | DataFrame) -> DataFrame:
-        return engine.sql(source) if isinstance(source, str) else engine.adopt(source)
-
-    return prepare
 
 
 def refresh(engine: Engine, name: str, *, full: bool = False) -> RefreshRun:

@@ -14,7 +14,7 @@ from spark_ice.engine.rowsql import result_rows_sql
 from spark_ice.engine.session import Engine
 from spark_ice.errors import TableExists, UsageError
 from spark_ice.names import literal
-from spark_ice.views.calls import defining, materialize, refreshed
+from spark_ice.views.calls import Defining, materialize, refreshed
 from spark_ice.views.explaining import explanation
 from spark_ice.views.run import Run, not_refreshable
 from spark_ice.views.statements import Statement
@@ -43,9 +43,11 @@ def run(engine: Engine, statement: Statement) -> DataFrame:
 
 def _create(table: TableHandle, statement: Statement) -> DataFrame:
     engine, options = table.engine, statement.options or {}
-    if statement.explain:
-        return _plan(engine, explanation(defining(table, statement.query, options)(Run(engine, {}, dry=True))))
     found = table.find()
+    if statement.explain:
+        return _plan(
+            engine, explanation(Defining(table, statement.query, options).view(Run(engine, {}, dry=True), found))
+        )
     is_there = found is not None and (found.state.head() is not None or Definition.of(found.state) is None)
     if is_there and statement.tolerant:
         return _rows(engine, [])

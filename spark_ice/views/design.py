@@ -23,11 +23,13 @@ from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import QueryError, UsageError
 from spark_ice.iceberg.fields import Field, walk
 from spark_ice.iceberg.state import TableState
+from spark_ice.names import mentions
 from spark_ice.views import passes
 from spark_ice.views.evaluation import guarded
 from spark_ice.views.keeping import as_stored, stored_fields
 from spark_ice.views.parts import Part, cut
 from spark_ice.views.storable import storable
+from spark_ice.views.unchanged import analysis_of
 
 _ICEBERGS_OWN = ("_file", "_pos", "_deleted", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number")
 
@@ -50,7 +52,7 @@ class Design:
         self._states = {uuid: source.table.state for uuid, source in sources.items()}
         _check_columns(query.rows)
         self._blocking = [audit for audit in audits if audit.blocking]
-        self.rejecting = self._blocking if definition.quarantine else []
+        self.rejecting = [audit for audit in audits if definition.quarantine and definition.quarantine.takes(audit)]
         self.outside = query.outside or self._beyond_the_row()
 
     @property
@@ -77,8 +79,22 @@ class Design:
             [audit.name for audit in self._blocking],
             [spec for spec in stored.audits if spec["severity"] == "block"],
         ]
-        parts = {"query": query, "columns": self.columns, "audits": rules, "rejects": bool(self.rejecting)}
+        parts: dict[str, Any] = {
+            "query": query,
+            "columns": self.columns,
+            "audits": rules,
+            "rejects": bool(self.rejecting),
+        }
+        if 0 < len(self.rejecting) < len(self._blocking):
+            parts["rejects"] = [audit.name for audit in self.rejecting]
         return {"kind": "view", **parts, "wording": self.wording}
+
+    @property
+    def analysis(self) -> str | None:
+        """See `Definition.analysis`."""
+        if self.outside or not self._query.rests_on_tables_alone or mentions(self._definition.query, "identifier"):
+            return None
+        return analysis_of(fingerprint(self.meaning), list(self.sources.values()))
 
     @cached_property
     def fields(self) -> Sequence[Field]:

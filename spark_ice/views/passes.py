@@ -42,7 +42,10 @@ def pruned(tree: Operator, needed: Collection[str]) -> Operator:
         return replace(tree, picks={name: column for name, column in tree.picks.items() if name in needed})
     if isinstance(tree, op.Project):
         items = {name: item for name, item in tree.items.items() if name in needed}
-        return op.Project(pruned(tree.child, reads(items.values())), items)
+        child = pruned(tree.child, reads(items.values()))
+        # Spark adds such a step once a table has a column that the query does not use.
+        is_idle = list(items) == list(child.columns) == [item.name for item in items.values()]
+        return child if is_idle else op.Project(child, items)
     below = reads(_formulas(tree)).union(() if isinstance(tree, op.Aggregate) else needed, _keys(tree))
     return tree.over(*(pruned(one, below) for one in tree.inputs))
 

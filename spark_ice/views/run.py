@@ -23,11 +23,12 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import CommitConflict, SparkIceError, SparkStopped, UsageError
 from spark_ice.iceberg.state import MAIN
-from spark_ice.names import TableName, split
+from spark_ice.names import TableName, by_name
 from spark_ice.operations.reads import snapshot_at
 from spark_ice.records import keys
 from spark_ice.views.choosing import Request
 from spark_ice.views.design import Design
+from spark_ice.views.unchanged import Refreshed, as_analyzed, nothing_new
 from spark_ice.views.view import View
 
 log = logging.getLogger(__name__)
@@ -46,12 +47,7 @@ class RefreshRun(Result):
     tables: tuple[SyncResult, ...]
 
     def __getitem__(self, name: str) -> SyncResult:
-        wanted = tuple(part.lower() for part in split(name))
-        found = [one for one in self.tables if split(one.target.lower())[-len(wanted) :] == wanted]
-        if len(found) != 1:
-            known = ", ".join(one.target for one in self.tables) or "none"
-            raise UsageError(f"{name} does not name one of the run's tables. They are: {known}.")
-        return found[0]
+        return by_name({one.target: one for one in self.tables}, name)
 
 
 class Run:
@@ -126,12 +122,24 @@ class Run:
             " Nothing was changed. If it is a DataFrame, make it again."
         )
 
+    def unchanged(self, found: LoadedTable | None, wanted: Definition) -> Refreshed | None:
+        """A view's outcome, if it is plain without analyzing its query that it has nothing to do."""
+        if found is None or (stored := as_analyzed(found, wanted)) is None:
+            return None
+        if len(sources := self._known_sources(found, stored)) < len(stored.sources):
+            return None
+        return nothing_new(found, stored, sources)
+
     def stored_view(self, found: LoadedTable, stored: Definition, *, full: bool = False) -> View:
         engine = stored.engine(self._engine, found.name)
-        names = (absolute(name, found.name) for name in stored.sources)
-        self._all([name for name in names if name not in self._path and (name in self._by_name or engine.find(name))])
+        self._known_sources(found, stored)
         request = Request(stored, stored.checks, full=full)
         return self.view(TableHandle(engine, found.name), found, request, lambda: engine.stored_sql(stored.query))
+
+    def _known_sources(self, found: LoadedTable, stored: Definition) -> list[Version]:
+        """Those that its query read last time, as far as they are still there."""
+        names = (name for name in (absolute(name, found.name) for name in stored.sources) if name not in self._path)
+        return self._all([name for name in names if name in self._by_name or self._engine.find(name)])
 
     def _all(self, names: Sequence[TableName]) -> list[Version]:
         return [self.version(name) for name in names]
@@ -144,11 +152,13 @@ class Run:
                 log.warning("%s is read as it is. %s", found.name, why)
         if stored is None or found.state.uuid in self._left or self._dry:
             return Version.of(found, found.state.head())
-        if stored.kind == "view":
+        if stored.kind != "view":
+            result, made_from = self._follow(found, stored, full)
+        elif not full and (known := self.unchanged(found, stored)):
+            result, made_from = known
+        else:
             view = self.stored_view(found, stored, full=full)
             result, made_from = view.refresh(), view.upstream
-        else:
-            result, made_from = self._follow(found, stored, full)
         self.note(found.name, result)
         return replace(version_after(TableHandle(self._engine, found.name), found, result), made_from=made_from)
 
@@ -163,9 +173,7 @@ class Run:
             return f"The table that {found.name} follows is no longer {name}. Make its own call to follow another."
         return None
 
-    def _follow(
-        self, found: LoadedTable, stored: Definition, full: bool
-    ) -> tuple[SyncResult, Mapping[str, int | None]]:
+    def _follow(self, found: LoadedTable, stored: Definition, full: bool) -> Refreshed:
         source = self.version(absolute(stored.sources[0], found.name))
         if stored.ref != MAIN:
             source = Version(source.table, snapshot_at(source.table, stored.ref))
@@ -195,7 +203,7 @@ class Run:
 
     def _mixed(self, name: TableName, uuid: str) -> str:
         shared = self._versions[uuid].table.name if uuid in self._versions else "a table"
-        advice = " ".join(why for left, why in self._left.items() if uuid in self._versions[left].made_from)
+        advice = " ".join(why for left, why in self._left.copy().items() if uuid in self._versions[left].made_from)
         return f"{name} would mix two versions of {shared}, so it was not refreshed. {advice}"
 
 

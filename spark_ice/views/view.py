@@ -83,10 +83,11 @@ class View:
         name, design = self.target.name, self.design
         owner = f"{view.state.uuid if view else ''} {design.wording}"
         self.states = {part.id: state_name(name, self._stored, digest(owner + part.id)) for part in design.parts[:-1]}
-        self._definition = replace(
+        self.definition = replace(
             self._request.definition,
             sources=tuple(relative(one.table.name.parts, name) for one in design.sources.values()),
             states=tuple(relative(state.parts, name) for state in self.states.values()) if view else (),
+            analysis=design.analysis,
         )
 
     def _plainly(self, found: LoadedTable, choice: Choice) -> SyncResult:
@@ -95,7 +96,7 @@ class View:
 
     def _by_parts(self, found: LoadedTable, cleanup: ExitStack) -> SyncResult:
         design, choice, root = self.design, self.situation.choice, self.design.parts[-1]
-        options = FollowSettings(**self._definition.pinning, full=self._request.full)
+        options = FollowSettings(**self.definition.pinning, full=self._request.full)
         states = States(self.target.engine, design, self.states, options, cleanup)
         try:
             results = [states.keep(part) for part in design.parts[:-1]]
@@ -150,14 +151,15 @@ class View:
             is_unborn, stored = self._found is None and now.head() is None, Definition.of(now)
             kept = () if is_unborn or stored is None else stored.states
             if is_unborn or self._found:
-                drop_states(self.target, set(self._definition.states) - set(kept), self._definition.sources)
+                drop_states(self.target, set(self.definition.states) - set(kept), self.definition.sources)
             if is_unborn:
                 tables.drop(self.target, purge=True, if_exists=True)
-                unpin(self.target, [now.uuid], self._definition.sources)
+                unpin(self.target, [now.uuid], self.definition.sources)
 
     def _tidy(self, found: LoadedTable) -> None:
-        before, now = self._stored, self._definition
-        if before and (changed := {k: v for k, v in now.properties.items() if before.properties.get(k) != v}):
+        before, now = self._stored, self.definition
+        then, wanted = before.properties if before else now.properties, now.properties
+        if changed := {key: wanted.get(key) for key in {*then, *wanted} if then.get(key) != wanted.get(key)}:
             tables.set_properties(self.target, changed)
         store(self.target, None if self.situation.needs_reshaping else found, now)
         if before:
@@ -170,7 +172,7 @@ class View:
         return self._catch_up(found, self._plain, list(self.design.sources.values()))
 
     def _catch_up(self, found: LoadedTable | None, kept: Derivation, sources: Sequence[Version]) -> CatchUp:
-        now = self._definition
+        now = self.definition
         options = FollowSettings(
             **now.pinning,
             overwrite=self._request.overwrite,
@@ -192,4 +194,4 @@ class View:
 
     @property
     def _properties(self) -> dict[str, str]:
-        return {keys.DERIVED: DerivedRecord("view").text(), keys.DEFINITION: self._definition.text()}
+        return {keys.DERIVED: DerivedRecord("view").text(), keys.DEFINITION: self.definition.text()}

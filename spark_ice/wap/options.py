@@ -22,14 +22,22 @@ _TOKEN_SPAN = dt.timedelta(days=30)
 class Quarantine:
     """Move offending rows to `table` (by default `<name>_quarantine`) and publish the rest.
 
-    If more than `max_share` of the new rows offend, the stage fails as it would without quarantine.
+    If more than `max_share` of the new rows offend, the stage fails as it would without quarantine. With `only`, just
+    the audits of these names move rows; the others judge what is left, and fail the stage.
     """
 
     max_share: float = 0.1
     table: str | None = None
+    only: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         require_share(self.max_share, "The max_share of a quarantine")
+        if self.only is not None:
+            object.__setattr__(self, "only", (self.only,) if isinstance(self.only, str) else tuple(self.only))
+
+    def takes(self, audit: Audit) -> bool:
+        """Whether the rows that fail this audit are moved. It commits nothing."""
+        return audit.blocking and (self.only is None or audit.name in self.only)
 
 
 @dataclass(frozen=True)

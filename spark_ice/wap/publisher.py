@@ -273,7 +273,7 @@ class Publisher:
         else:
             self.workspace.save()
             fate = f"The stage is kept: look at it with table.stage({record.name!r}), then publish or discard it."
-        notes = [f"Nothing was quarantined: {refusal}."] if refusal else []
+        notes = [f"Nothing {'more ' * bool(record.quarantined)}was quarantined: {refusal}."] if refusal else []
         if record.schema_changes:
             notes.append(f"The table's schema did change, and stays so: {', '.join(record.schema_changes)}.")
         head = f"An audit of {name} failed, so nothing was published to {record.branch.target}."

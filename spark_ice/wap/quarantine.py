@@ -131,7 +131,9 @@ def quarantine(
     report: AuditReport,
 ) -> str | None:
     """Take the offending rows out of the stage. Returns why not, if that can't or may not be done."""
-    failed = {index: checks[index] for index, outcome in enumerate(report.outcomes) if outcome.blocks}
+    failed = {i: checks[i] for i, found in enumerate(report.outcomes) if found.blocks and side.policy.takes(audits[i])}
+    if not failed:
+        return f"{report.failures[0].name} is not among the audits that quarantine rows"
     for index, check in failed.items():
         if isinstance(check, BatchCheck | MeasureCheck) or report.outcomes[index].status == "error":
             return f"{audits[index].name} names no rows to take out"

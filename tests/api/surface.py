@@ -16,6 +16,8 @@ MODULES = (
     "spark_ice.maintenance",
     "spark_ice.verify",
     "spark_ice.runner",
+    "spark_ice.pipelines",
+    "spark_ice.monitoring",
 )
 SINGLE_NAMES = {
     "spark_ice.procedures": ["Procedures"],

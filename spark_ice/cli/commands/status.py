@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse
-from spark_ice.cli.output import brief, print_json, print_table, printable
+from spark_ice.cli.output import print_json, print_table, printable
+from spark_ice.common.results import brief
 from spark_ice.errors import ConfigError, UsageError
 
 if TYPE_CHECKING:
@@ -29,7 +30,9 @@ def register(app: typer.Typer) -> None:
 
 
 def status(
-    target: Annotated[str, typer.Argument(help="A table or a namespace.")],
+    target: Annotated[str | None, typer.Argument(help="A table or a namespace; by default the whole lake.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if a table or a job is late or failed.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also list the tables that are in order.")] = False,
     release: Annotated[
         str | None, typer.Option(metavar="CONSUMER", help="First stop keeping this consumer's snapshots from expiry.")
     ] = None,
@@ -37,10 +40,15 @@ def status(
     warehouse: Warehouse = None,
     as_json: Json = False,
 ) -> None:
-    """What depends on a table: its consumers with their lag, open stages, streams and reflections.
+    """What in the lake is behind, late, failed or holds an open stage.
 
-    Spark starts only for reflections, for --release, and for a catalog that only it can reach.
+    With a target and no --check: what depends on it, which is its consumers, open stages, streams and reflections.
+    Spark starts only for a target's reflections, for --release, and for a catalog that only it can reach.
     """
+    if release is not None and (target is None or check):
+        raise UsageError("--release needs the table that the consumer follows, and no --check.")
+    if target is None or check or everything:
+        raise typer.Exit(int(not _lake(target, profile, warehouse, everything, as_json) and check))
     found = None if release is not None else _without_spark(target, profile, warehouse)
     tables, is_one_table = found or _with_spark(target, release, profile, warehouse)
     if as_json:
@@ -52,6 +60,16 @@ def status(
         print(f"{printable(target)} has no table.")
     for table in tables:
         _print(table)
+
+
+def _lake(target: str | None, profile: str | None, warehouse: Path | None, everything: bool, as_json: bool) -> bool:
+    from spark_ice.cli.lake_status import print_status, read_status
+    from spark_ice.monitoring.graph import named, narrowed
+
+    found = read_status(profile, warehouse)
+    found = found if target is None else narrowed(found, named(found, target))
+    print_json(found) if as_json else print_status(found, everything=everything)
+    return found.ok
 
 
 def _describe(name: object, state: TableState, reflections: Sequence[object] = ()) -> Status:

@@ -81,6 +81,12 @@ class Query:
         with translated():
             return [view.desc().viewText().toString() for view in plan_nodes(self.engine.jvm, self._plan, "View")]
 
+    @property
+    def rests_on_tables_alone(self) -> bool:
+        """False if it reads a logical view or a table function, whose text someone may replace."""
+        with translated():
+            return not (self.view_texts or plan_nodes(self.engine.jvm, self._plan, "SQLTableFunction"))
+
     def operators(self, tables: Mapping[str, LoadedTable]) -> Operator:
         """Raises Unsupported. The root's columns are the query's, in order."""
         java, marks = self.engine.java, {}

@@ -14,9 +14,11 @@ from spark_ice.common.durations import parse_duration
 from spark_ice.config.model import Properties, Settings
 from spark_ice.errors import ConfigError, TableNotFound, UsageError
 from spark_ice.lake import Lake
+from spark_ice.monitoring import TableRun
 from spark_ice.names import quote
-from spark_ice.runner.job import AuditSpec, Context, Duration, FilePath, Job, Names, build_audits
+from spark_ice.runner.job import AuditSpec, Context, Duration, FilePath, Job, Names, Scope, build_audits
 from spark_ice.streaming import DeadLetters, KafkaSource, Upkeep
+from spark_ice.streaming.sources import places
 
 Span = Annotated[dt.timedelta | None, BeforeValidator(lambda text: None if text == "forever" else parse_duration(text))]
 _FORMAT = ("keys", "columns", "skip", "undeclared", "order_by", "placeholder", "toast_nulls")
@@ -75,14 +77,33 @@ class DebeziumJob(TopicSettings, Job):
     def connectors(self) -> set[str]:
         return {"kafka"}
 
+    def scope(self) -> Scope:
+        return "whole" if self.trigger == "available_now" else "continuous"
+
+    def written_tables(self, lake: Lake) -> list[str]:
+        return list(
+            dict.fromkeys(str(self.route(lake, topic).table.name) for topic in (*self.source.topics, *self.topics))
+        )
+
     def route(self, lake: Lake, topic: str) -> Route:
         named = self.topics[topic].table if topic in self.topics else None
         table = lake.table(named or f"{self.namespace}.{quote(topic.rpartition('.')[2])}")
         return Route(table.handle, *self._settings(topic), is_shared=named is not None)
 
     def run(self, lake: Lake, context: Context) -> None:
+        routed: dict[str, str] = {}
+
+        def route(topic: str) -> Route:
+            found = self.route(lake, topic)
+            routed[topic] = str(found.table.name)
+            return found
+
         def after_batch(results: list[ChangesResult]) -> None:
             context.log("applied", tables=results)
+            for result in (result for result in results if result.published):
+                topics = [topic for topic, table in routed.items() if table == result.table]
+                inputs = places(self.source.model_copy(update={"topics": tuple(topics)}))
+                context.report(TableRun(result.table, "streamed", "new events", result.events, inputs=inputs))
             try:
                 context.then()
             except TableNotFound as missing:  # its topic may have had no event yet
@@ -92,7 +113,7 @@ class DebeziumJob(TopicSettings, Job):
         ingestion = Ingestion(
             self.name or self.kind,
             lake.table(self.progress or f"{self.namespace}.debezium_progress").handle,
-            lambda topic: self.route(lake, topic),
+            route,
             DeadLetters(lake.table(self.dead_letters).handle, upkeep) if self.dead_letters else None,
             upkeep,
             after_batch,

@@ -21,10 +21,10 @@ class MaintainJob(Job):
     def run(self, lake: Lake, context: Context) -> list[MaintenanceResult]:
         tables = dict.fromkeys(table for name in self.tables for table in tables_in(lake.engine, name))
         # A run over a namespace can be long, so on an interval a stop takes effect between tables.
-        wanted = itertools.takewhile(lambda _: self.every is None or not context.stop.is_set(), tables)
+        wanted = itertools.takewhile(lambda _: not self.repeats or not context.stop.is_set(), tables)
         results = list(maintain_all(wanted, self.policy, dry_run=self.dry_run))
         if not all(result.ok for result in results):
-            if self.every is None:
+            if not self.repeats:
                 raise MaintenanceIncomplete(results)
             context.log("incomplete", message=str(MaintenanceIncomplete(results)))
         return results

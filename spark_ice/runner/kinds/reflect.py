@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from spark_ice.common.durations import parse_duration
 from spark_ice.errors import UsageError
 from spark_ice.lake import Lake
+from spark_ice.monitoring import TableRun
 from spark_ice.reflections import RefreshResult
 from spark_ice.runner.job import Context, Duration, Job, Names
 
@@ -28,7 +29,11 @@ class ReflectJob(Job):
     @classmethod
     def _runs_twice_within_the_lag(cls, content: Any) -> Any:
         # A change waits for the next run to start and then to end, so each may take half of the lag.
-        if isinstance(content, dict) and content.get("target_lag") is not None and "every" not in content:
+        if (
+            isinstance(content, dict)
+            and content.get("target_lag") is not None
+            and not {"every", "cron"} & content.keys()
+        ):
             return {**content, "every": parse_duration(content["target_lag"]) / 2}
         return content
 
@@ -43,6 +48,8 @@ class ReflectJob(Job):
             if wanted and item.name.lower() not in wanted:
                 continue
             results += lake.table(item.source).reflections.refresh(item.name)
+            if item.table and results[-1].mode != "broken":
+                context.report(TableRun(item.table, results[-1].mode, results[-1].reason, inputs=(item.source,)))
             reached = item.lag and item.lag + dt.timedelta(seconds=time.monotonic() - began)
             if item.status == "broken":
                 context.log("broken", table=item.source, reflection=item.name, reason=item.reason)

@@ -8,8 +8,10 @@ from pydantic import Field
 
 from spark_ice.config.model import Properties
 from spark_ice.lake import Lake
-from spark_ice.runner.job import AuditSpec, Context, Duration, FilePath, Job, Names, build_audits
+from spark_ice.monitoring import TableRun
+from spark_ice.runner.job import AuditSpec, Context, Duration, FilePath, Job, Names, Scope, build_audits
 from spark_ice.streaming import KafkaSource, Source, StreamStatus, Upkeep, append_stream
+from spark_ice.streaming.sources import places
 from spark_ice.wap import Quarantine
 
 
@@ -34,18 +36,27 @@ class StreamJob(Job):
     def connectors(self) -> set[str]:
         return {"kafka"} if isinstance(self.source, KafkaSource) else {"avro"} & {self.source.format}
 
+    def scope(self) -> Scope:
+        return "whole" if self.trigger == "available_now" else "continuous"
+
+    def written_tables(self, lake: Lake) -> list[str]:
+        return [self.table]
+
     def run(self, lake: Lake, context: Context) -> dict[str, int]:
         totals = {"batches": 0, "rows": 0, "dead_letters": 0}
+        table, inputs = lake.table(self.table), places(self.source)
 
         def on_batch(status: StreamStatus) -> None:
             for key, count in zip(totals, (1, status.rows, status.dead_letters), strict=True):
                 totals[key] += count
             context.log("batch", **status.to_dict())
+            counts = (status.rows, status.dead_letters, status.duration.total_seconds())
+            context.report(TableRun(table.name, "streamed", "new records", *counts, inputs))
             context.then()
 
         same = ("checkpoint", "trigger", "take_over", "evolve", "ignore_extra", "dead_letters", "on_failure", "upkeep")
         query = append_stream(
-            lake.table(self.table).handle,
+            table.handle,
             self.source,
             name=self.stream,
             schema=self.columns,
@@ -56,6 +67,7 @@ class StreamJob(Job):
             **{name: getattr(self, name) for name in same},
         )
         context.wait(query)
+        context.report(TableRun(table.name, "noop", "nothing new"))  # which adds nothing to a batch's report
         return totals
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from spark_ice.derived import SyncResult
-from spark_ice.lake import Lake
 from spark_ice.runner.derived_job import DerivedJob
-from spark_ice.runner.job import Context, Names
+from spark_ice.runner.job import Names
+from spark_ice.table import Table
 
 
 class SummarizeJob(DerivedJob):
     by: Names | dict[str, str]
     measures: dict[str, str]
 
-    def run(self, lake: Lake, context: Context) -> SyncResult:
-        return lake.table(self.source).summarize_to(self.target, by=self.by, measures=self.measures, **self.options())
+    def follow(self, source: Table) -> SyncResult:
+        return source.summarize_to(self.target, by=self.by, measures=self.measures, **self.options())
 
 
 JOB = SummarizeJob

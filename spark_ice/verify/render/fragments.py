@@ -12,6 +12,11 @@ from spark_ice.verify.report import Finding, Node, Report, Tree, notebook_html
 
 _MOST_ROWS = 200
 _MOST_OF_A_RULE = 20
+_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1"><meta name="color-scheme" content="light dark">
+<style>body { max-width: 1200px; margin: 24px auto; padding: 0 20px; } h1 { font-size: 22px; overflow-wrap: anywhere; }
+h2 { font-size: 17px; margin-top: 28px; } h3 { font-size: 14px; }</style>"""
 
 
 def text(value: object) -> str:
@@ -21,6 +26,11 @@ def text(value: object) -> str:
 
 def style() -> str:
     return resources.files("spark_ice.verify.render").joinpath("style.css").read_text(encoding="utf-8")
+
+
+def document(title: object, body: str, more_style: str = "") -> str:
+    head = f"{_HEAD}<title>{text(title)}</title><style>{style()}{more_style}</style>"
+    return f'{head}<body class="ice">{body}</body></html>\n'
 
 
 def notebook(body: str) -> str:

@@ -13,7 +13,7 @@ from spark_ice.common.results import counted
 from spark_ice.metadata.faults import FileFault
 from spark_ice.metadata.model import Snapshot, show_partition
 from spark_ice.metadata.storage import Storage
-from spark_ice.verify.render.fragments import findings_html, style, text, tree_html, verdict_html
+from spark_ice.verify.render.fragments import document, findings_html, text, tree_html, verdict_html
 from spark_ice.verify.render.graph import graph_html
 from spark_ice.verify.report import Report, Tree
 from spark_ice.verify.rules.deletes import live_data
@@ -22,11 +22,6 @@ from spark_ice.verify.scan.subject import Access, Subject, open_subject
 from spark_ice.verify.units import size_text
 
 _MOST_PARTITIONS = 15
-_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1"><meta name="color-scheme" content="light dark">
-<style>body { max-width: 1200px; margin: 24px auto; padding: 0 20px; } h1 { font-size: 22px; overflow-wrap: anywhere; }
-h2 { font-size: 17px; margin-top: 28px; } h3 { font-size: 14px; }</style>"""
 
 
 def page(
@@ -52,8 +47,7 @@ def page(
             parts.append(_charts(subject, subject.snapshot(report.snapshot_id)))
     if outline and subject:
         parts.append(f"<h2>Metadata tree</h2>{tree_html(outline.root, _errors_by_file(report, subject))}")
-    head = f"{_HEAD}<title>{text(report.table)}</title><style>{style()}</style>"
-    return f'{head}<body class="ice">{"".join(parts)}</body></html>\n'
+    return document(report.table, "".join(parts))
 
 
 def _errors_by_file(report: Report, subject: Subject) -> Callable[[str], list[str]]:

@@ -1,0 +1,41 @@
+"""`spark-ice lineage`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spark_ice.cli.options import Json, Profile, Warehouse, option
+from spark_ice.cli.output import print_json, printable
+from spark_ice.errors import UsageError
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(lineage)
+
+
+def lineage(
+    target: Annotated[str | None, typer.Argument(help="A table or a namespace; by default the whole lake.")] = None,
+    html: Annotated[Path | None, option("--html", "FILE", "Write a page with each table's state and runs.")] = None,
+    profile: Profile = None,
+    warehouse: Warehouse = None,
+    as_json: Json = False,
+) -> None:
+    """What feeds what. With a target: all that feeds it, and all that it feeds."""
+    from spark_ice.cli.lake_status import read_status
+    from spark_ice.monitoring.drawing import page
+    from spark_ice.monitoring.graph import around, outline
+
+    status = read_status(profile, warehouse)
+    status = status if target is None else around(status, target)
+    if html:
+        try:
+            html.write_text(page(status, target), encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"Can't write {html}: {error.strerror}.") from None
+    if as_json:
+        print_json(status)
+    else:
+        print("\n".join(map(printable, outline(status))) or "The lake has no table.")
