@@ -16,7 +16,8 @@ from spark_ice.verify.render.fragments import document, text
 _WIDTH, _HEIGHT, _GAP, _LINE_GAP, _LETTERS = 210, 44, 50, 14, 25
 _BADGES = {"failed": "error", "lost": "error", "late": "error", "skipped": "warning", "behind": "warning", "ok": "good"}
 _STYLE = """
-.ice .graph { max-height: none; } .ice svg path { fill: none; stroke: #888a; stroke-width: 1.3; }
+body.ice { max-width: 1700px; } .ice svg a { color: inherit; }
+.ice .graph { max-height: none; margin-top: 16px; } .ice svg path { fill: none; stroke: #888a; stroke-width: 1.3; }
 .ice svg rect { fill: Canvas; stroke: #889; stroke-width: 2; } .ice svg .under { opacity: .75; font-size: 11px; }
 .ice svg .outside rect { stroke-width: 1; stroke-dasharray: 4 3; } .ice svg .good rect { stroke: #237a3b; }
 .ice svg .warning rect { stroke: #d08000; } .ice svg .error rect { stroke: var(--error); }

@@ -105,7 +105,7 @@ def _with_runs(table: TableStatus, past: _Histories) -> TableStatus:
     return replace(
         table,
         state=_gravest(findings),
-        findings=findings,
+        findings={state: findings[state] for state in get_args(State) if state in findings},
         inputs=tuple(dict.fromkeys(place for _, history in past for place in history.inputs)),
         runs=tuple(sorted(runs, key=lambda run: run.at, reverse=True)),
         succeeded_at=instant(succeeded) if succeeded else None,

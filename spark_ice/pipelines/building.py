@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -110,7 +109,7 @@ class _Build(Pass):
     def _work(self, model: Model) -> TableRun:
         if isinstance(found := self._found[model.name], SparkIceError):
             raise found
-        began, table = time.monotonic(), TableHandle(self._project.engine, self._project.target(model.name))
+        table = TableHandle(self._project.engine, self._project.target(model.name))
         (result, made_from), inputs = self._refresh(model, found)
         version = self._tidied(model, table, version_after(table, found, result), result)
         if self._project.is_development:
@@ -119,8 +118,7 @@ class _Build(Pass):
             self._project.overlay.show(model.name, None)
         self._run.finish(model.name, replace(version, made_from=made_from))
         self._done.add(model.name)
-        run = synced(result, version.table.state, found.state.head() if found else None, inputs)
-        return replace(run, seconds=round(time.monotonic() - began, 3))
+        return synced(result, version.table.state, found.state.head() if found else None, inputs)
 
     def _refresh(self, model: Model, found: LoadedTable | None) -> tuple[Refreshed, tuple[str, ...]]:
         analyst, full = self._project.analyst, self._order.full and model.name not in self._done

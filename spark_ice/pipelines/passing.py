@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from spark_ice.errors import CommitConflict, SparkStopped
 from spark_ice.monitoring.outcomes import TableRun
@@ -36,6 +38,7 @@ class Pass:
                 self._ended(name, self._skipped(name, f"it reads {needed}, which waits for a cycle"))
 
     def _attempt(self, name: TableName) -> None:
+        began = time.monotonic()
         try:
             run = self._work(self._project.models[name])
         except Waiting as waiting:
@@ -46,7 +49,7 @@ class Pass:
             raise
         except Exception as failure:
             run, self._lacking[name] = self._project.failed(name, failure), f"{name} failed"
-        self._ended(name, run)
+        self._ended(name, replace(run, seconds=round(time.monotonic() - began, 3)))
 
     def _skipped(self, name: TableName, why: str) -> TableRun:
         return TableRun(str(self._project.target(name)), "skipped", why)

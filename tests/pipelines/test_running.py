@@ -132,6 +132,8 @@ def test_a_read_within_a_view_an_audit_or_a_collect_orders_the_models(project, l
     assert project.run(parallel=1).ok
     assert project.rows("by_collect") == [(2,)]
     assert project.rows("by_view") == project.rows("by_audit") == project.rows("by_replica") == [(1, 10), (2, 20)]
+    lake.create_view(f"{ns}.logical", f"SELECT id, -v AS v FROM {ns}.z", replace=True)
+    assert project.run()["by_view"].mode == "full" and project.rows("by_view") == [(1, -10), (2, -20)]
     assert project.modes(select="z+").keys() == {"z", "by_view", "by_audit", "by_collect"}
 
 

@@ -14,6 +14,7 @@ from spark_ice.engine.catalyst.expressions import Catalyst
 from spark_ice.engine.catalyst.filters import skipping
 from spark_ice.engine.catalyst.formulas import name_of, type_of
 from spark_ice.engine.catalyst.inputs import CONSTANT, plan_digest
+from spark_ice.engine.catalyst.logical_views import views_in
 from spark_ice.engine.catalyst.lowering import Lowering
 from spark_ice.engine.catalyst.operators import Operator, Scan
 from spark_ice.engine.catalyst.relations import Relation, leaves
@@ -79,7 +80,13 @@ class Query:
     def view_texts(self) -> list[str]:
         """Of the logical views that it reads."""
         with translated():
-            return [view.desc().viewText().toString() for view in plan_nodes(self.engine.jvm, self._plan, "View")]
+            sparks = [view.desc().viewText().toString() for view in plan_nodes(self.engine.jvm, self._plan, "View")]
+        return [*sparks, *self.views.values()]
+
+    @cached_property
+    def views(self) -> dict[TableName, str]:
+        """Those of them that are in an Iceberg catalog, with their definitions."""
+        return views_in(self.engine, self._plan)
 
     @property
     def rests_on_tables_alone(self) -> bool:

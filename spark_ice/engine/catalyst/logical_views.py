@@ -1,0 +1,38 @@
+"""The logical views of a catalog that an analyzed plan reads. Iceberg leaves nothing of one but an alias."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from spark_ice.engine.catalyst.plans import view_exists
+from spark_ice.engine.catalyst.trees import plan_nodes
+from spark_ice.engine.failures import translated
+from spark_ice.engine.session import Engine
+from spark_ice.errors import UsageError
+from spark_ice.names import TableName, quote
+
+
+def views_in(engine: Engine, plan: Any) -> dict[TableName, str]:
+    """Each with its `view_definition`. A subquery with the name of a view counts as that view too."""
+    names = []
+    with translated():
+        for alias in plan_nodes(engine.jvm, plan, "SubqueryAlias"):
+            if alias.child().nodeName() in ("Project", "View") and not alias.alias().startswith("__auto_generated"):
+                with suppress(UsageError):
+                    names.append(
+                        engine.resolve(quote(*engine.jvm.items(alias.identifier().qualifier()), alias.alias()))
+                    )
+    found = {name: view_definition(engine, name) for name in dict.fromkeys(names) if name.namespace}
+    return {name: text for name, text in found.items() if text is not None}
+
+
+def view_definition(engine: Engine, name: TableName) -> str | None:
+    """All that decides a view's rows and columns, as text. None if there is no such view."""
+    if name.catalog not in engine.iceberg_catalogs() or not view_exists(engine, name):
+        return None
+    with translated():
+        view = engine.catalog(name.catalog).loadView(engine.identifier(name))
+        lists = (view.currentNamespace(), view.queryColumnNames())
+        listed = (engine.jvm.cls("java.util.Arrays").toString(names) for names in lists)
+        return "\n".join((view.query(), view.schema().json(), *listed))
