@@ -34,7 +34,7 @@ class SparkIceOperator(BaseOperator):  # type: ignore[misc]
         self,
         *,
         job: str | os.PathLike[str],
-        token: str | None = "{{ run_id }}",
+        token: str | None = "{{ ti.task_id }} {{ ti.map_index }} {{ run_id }}",
         profile: str | None = None,
         arguments: Sequence[str] = (),
         env: Mapping[str, str] | None = None,

@@ -35,6 +35,7 @@ from spark_ice.operations.refs import RefInfo, RollbackResult
 from spark_ice.procedures import Procedures
 from spark_ice.publish.receipts import Receipts
 from spark_ice.reflections import Reflections
+from spark_ice.reflections.manager import reflections_of
 from spark_ice.streaming.options import AppendStreamOptions, Location, WriteStreamOptions
 from spark_ice.streaming.queries import StageFunction, Stream
 from spark_ice.verify import Depth, Report, VerifyOptions
@@ -428,7 +429,7 @@ class Table:
     @property
     def reflections(self) -> Reflections:
         """This table's aggregate reflections: `create`, `list`, `refresh` and `drop`."""
-        return Reflections(self.handle)
+        return reflections_of(self.handle)
 
     # Streams and change data capture
 

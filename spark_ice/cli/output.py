@@ -6,18 +6,11 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from spark_ice.common.results import plain
+from spark_ice.common.results import plain, printable
 
 
 def print_json(value: Any) -> None:
     print(json.dumps(plain(value), indent=2))
-
-
-def printable(value: Any) -> str:
-    """A value as one line of text that can't steer a terminal."""
-    shown = plain(value)
-    text = "null" if shown is None else shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, title: str | None = None) -> None:

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from typing_extensions import Self
 
-from spark_ice.cli.output import print_table, printable
-from spark_ice.common.results import counted
+from spark_ice.cli.output import print_table
+from spark_ice.common.results import counted, printable
 from spark_ice.config import redact
 
 Event = Mapping[str, Any]

@@ -6,6 +6,7 @@ import dataclasses
 import datetime as dt
 import enum
 import html
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -52,6 +53,13 @@ def plain(value: Any) -> Any:
 def counted(number: int, noun: str) -> str:
     """`1 file`, `1,200 files`."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def printable(value: Any) -> str:
+    """A value as one line of text that can't steer a terminal."""
+    shown = plain(value)
+    text = "null" if shown is None else shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def brief(value: object) -> object:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from spark_ice.common.aws import role_keys
@@ -48,6 +48,12 @@ class HadoopLookup(Lookup):
                 for each in self._list(f"{folder}/{name}/metadata") or []
             )
         ]
+
+    def every_table(self, parent: tuple[str, ...] = ()) -> Iterator[tuple[TableName, str]]:
+        """A table may lie in the warehouse itself."""
+        for table in (TableName(self.catalog, (), name) for name in (() if parent else self.tables(()) or ())):
+            yield table, str(self.metadata_location(table))
+        yield from super().every_table(parent)
 
     def namespaces(self, parent: tuple[str, ...]) -> list[tuple[str, ...]]:
         from pyarrow.fs import FileSelector, FileType

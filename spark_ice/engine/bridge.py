@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -49,6 +50,22 @@ class Jvm:
     def list_of(self, iterable: Any) -> Any:
         """A Java Iterable, drained into an ArrayList."""
         return self.cls(_GUAVA + "collect.Lists").newArrayList(iterable)
+
+    def first_of(self, iterator: Any, count: int) -> Any:
+        """The next items of a Java Iterator, as an ArrayList."""
+        return self.list_of(self.cls(_GUAVA + "collect.Iterators").limit(iterator, count))
+
+    def written(self, write: Callable[[Any], object]) -> bytes:
+        """What `write` puts into a Java OutputStream.
+
+        It comes as text, since py4j turns a Java array into bytes with a Python call for each of them.
+        """
+        text = self.cls("java.io.ByteArrayOutputStream")()
+        encoder = self.cls("java.util.Base64").getEncoder().wrap(text)
+        write(encoder)
+        # Its class is not public, so py4j can't call its own `close`.
+        self.cls("org.apache.commons.io.IOUtils").closeQuietly(encoder)
+        return base64.b64decode(text.toString())
 
     def objects(self, iterable: Any) -> list[Any]:
         """A short Java Iterable, as a Python list.

@@ -20,7 +20,7 @@ from spark_ice.engine.interrupts import cancellable
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.pandas_rows import Rows, from_pandas, is_pandas
 from spark_ice.engine.resources import Recent, Resources
-from spark_ice.engine.settings import Settings
+from spark_ice.engine.settings import Settings, is_icebergs_own
 from spark_ice.errors import SparkIceError, TableNotFound, UsageError
 from spark_ice.iceberg.state import TableState
 from spark_ice.launch.setup_errors import remember_secrets
@@ -110,6 +110,11 @@ class Engine:
         engine.drop_temporary_views()
         return engine
 
+    def use(self, namespace: Sequence[str]) -> None:
+        """For a session of its own: look names up in this catalog and namespace."""
+        with self.activated():
+            self._move(self._catalogs, namespace)
+
     def drop_temporary_views(self) -> None:
         with translated():
             for name in view_names(self._views):
@@ -166,7 +171,7 @@ class Engine:
         with translated():
             fixed = {} if as_user else self._to_fix(text)
             java = self._copy(fixed)._jsparkSession if fixed else self.java
-            with self._active(java):
+            with self.activated(java):
                 return getattr(java.sessionState().sqlParser(), method)(text)
 
     def table(self, name: str) -> DataFrame:
@@ -184,7 +189,7 @@ class Engine:
         with translated(), self._own_views(text):
             session = self._session(self._to_fix(text))._jsparkSession
             skip = self.jvm.cls("org.apache.spark.sql.execution.CommandExecutionMode").SKIP()
-            with self._active(session):
+            with self.activated(session):
                 state = session.sessionState()
                 return state.executePlan(state.sqlParser().parsePlan(text), skip).analyzed()
 
@@ -250,15 +255,16 @@ class Engine:
 
     def namespace(self, text: str | None) -> tuple[str, ...]:
         """The catalog and the parts of a namespace named as in Spark SQL; with no name, the current one."""
-        with self._active():
+        with self.activated():
             parts = split(text) if text is not None else tuple(self._catalogs.currentNamespace())
             if text is not None and self._is_catalog(parts[0]):
                 return parts
             return (self._catalogs.currentCatalog().name(), *parts)
 
     def iceberg_catalogs(self) -> list[str]:
-        """Those whose plugin is Iceberg's, by name."""
-        plugins = ((key.removeprefix(_CATALOG), value) for key, value in self.settings.all().items())
+        """Those whose plugin is Iceberg's, by name, without those that Iceberg adds to a session for itself."""
+        settings = self.settings.all().items()
+        plugins = ((key.removeprefix(_CATALOG), value) for key, value in settings if not is_icebergs_own(key))
         return sorted(name for name, plugin in plugins if "." not in name and "iceberg" in plugin.lower())
 
     def has_namespace(self, parts: Sequence[str]) -> bool:
@@ -269,6 +275,13 @@ class Engine:
         with translated():
             found = self.catalog(parent[0]).listNamespaces(self.jvm.array("java.lang.String", parent[1:]))
             return [tuple(parts) for parts in found]
+
+    def all_namespaces(self, parent: Sequence[str]) -> Iterator[tuple[str, ...]]:
+        """In any depth, and without their catalog."""
+        for namespace in sorted(self.namespaces(parent)):
+            if len(namespace) >= len(parent):
+                yield namespace
+                yield from self.all_namespaces((parent[0], *namespace))
 
     def namespace_properties(self, parts: Sequence[str]) -> dict[str, str]:
         with translated():
@@ -283,7 +296,7 @@ class Engine:
     def resolve(self, text: str) -> TableName:
         """A table's full name, by Spark's rules."""
         *path, name = split(text)
-        with self._active():
+        with self.activated():
             if not path:
                 path = list(self.namespace(None))
             elif not self._is_catalog(path[0]):
@@ -293,7 +306,7 @@ class Engine:
     def catalog(self, name: str) -> Any:
         """Spark's catalog plugin."""
         if name not in self._plugins:
-            with self._active():
+            with self.activated():
                 if self._original:  # a second instance would have connections, and a cache of tables, of its own
                     self.jvm.field(self._catalogs, "catalogs").update(name, self._original.catalog(name))
                 self._plugins[name] = self._catalogs.catalog(name)
@@ -306,7 +319,7 @@ class Engine:
     def load(self, name: TableName) -> LoadedTable:
         """The table as the catalog has it now, whether or not the catalog caches tables."""
         try:
-            with self._active():
+            with self.activated():
                 catalog, identifier = self.catalog(name.catalog), self._forget(name)
                 found = catalog.loadTable(identifier)
                 if not found.getClass().getName().endswith(".SparkTable"):
@@ -336,7 +349,7 @@ class Engine:
         return identifier
 
     @contextmanager
-    def _active(self, java: Any = None) -> Iterator[None]:
+    def activated(self, java: Any = None) -> Iterator[None]:
         """Spark parses, and finds and loads catalogs, by the thread's active session, whichever session is asked."""
         sessions = self.jvm.cls("org.apache.spark.sql.SparkSession")
         with translated():
@@ -377,11 +390,13 @@ class Engine:
 
     def _copy(self, settings: Mapping[str, str | None], place: Sequence[str] = ()) -> SparkSession:
         current, *namespace = place or self.namespace(None)
-        with self._active():
+        with self.activated():
             session = copy_session(self.jvm, self.spark, settings)
-            catalogs = session._jsparkSession.sessionState().catalogManager()
-            catalogs.setCurrentCatalog(current)
-            if namespace:  # Spark's own setter refuses one that is still to be made
-                parts = self.jvm.array("java.lang.String", namespace)
-                self.jvm.set_field(catalogs, "_currentNamespace", self.jvm.cls("scala.Some")(parts))
+            self._move(session._jsparkSession.sessionState().catalogManager(), (current, *namespace))
         return session
+
+    def _move(self, catalogs: Any, place: Sequence[str]) -> None:
+        """Spark's own setter refuses a namespace that is still to be made."""
+        catalogs.setCurrentCatalog(place[0])
+        parts = self.jvm.cls("scala.Some")(self.jvm.array("java.lang.String", place[1:]))
+        self.jvm.set_field(catalogs, "_currentNamespace", parts if place[1:] else self.jvm.scala("scala.None"))

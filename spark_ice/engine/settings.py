@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,13 @@ from spark_ice.engine import dialect
 from spark_ice.engine.bridge import Jvm
 from spark_ice.engine.failures import translated
 from spark_ice.errors import SparkIceError
+
+_ICEBERGS_OWN = re.compile(r"spark\.sql\.catalog\.default_(iceberg|cache_iceberg|rewrite_catalog)(\..*)?")
+
+
+def is_icebergs_own(key: str) -> bool:
+    """Iceberg sets these in a session that reads with `format("iceberg")`, as some procedures do."""
+    return _ICEBERGS_OWN.fullmatch(key) is not None
 
 
 class Settings:
@@ -34,13 +42,13 @@ class Settings:
         return known[1]
 
     def restore(self, before: Mapping[str, str]) -> list[str]:
-        """Put back what `all` gave, and return the keys that had changed."""
+        """Put back what `all` gave, and return the keys that the user had changed."""
         now = self.all()
         changed = sorted(key for key in {*before, *now} if before.get(key) != now.get(key))
         with translated():
             for key in changed:
                 self._java.setConfString(key, before[key]) if key in before else self._java.unsetConf(key)
-        return changed
+        return [key for key in changed if not is_icebergs_own(key)]
 
     def of_values(self) -> dict[str, str]:
         """Those that may change an expression's value and are not at their default. ANSI mode counts when it is off."""

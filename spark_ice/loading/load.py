@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 
 from spark_ice.audits import Audit
 from spark_ice.common.options import public
-from spark_ice.common.results import Result, counted
+from spark_ice.common.results import Result
 from spark_ice.common.retry import retrying
 from spark_ice.decoding.files.inputs import find_files
 from spark_ice.decoding.files.reader import group_name
@@ -82,7 +82,7 @@ def load_files(
 
     `create` and `extra_columns="add"` make the table and add its columns in a commit before that one.
     A file whose content was loaded in the last ten years is skipped. With a `token`, `undo` finds the load by it, and
-    a later load with the same token takes no file. `options` are those of `LoadOptions`.
+    a later load with the same token may bring no new file. `options` are those of `LoadOptions`.
 
         load_files(lake.table("shop.orders"), "exports/*.csv", create=True, null_markers=["NA"])
     """
@@ -143,8 +143,11 @@ class _Load:
         """Returns the notes on the files."""
         self.files = self.fresh()
         if self.files and self._token_is_used():
-            waiting, self.files = counted(len(self.files), "new file"), []
-            return [f"The token {self.token!r} was used by an earlier load, which leaves {waiting} to the next."]
+            raise UsageError(
+                f"The token {self.token!r} was used by an earlier load, and {group_name(self.files)} is new since."
+                " Nothing was loaded. Undo that load, or give this one another token.",
+                table=self.table.name,
+            )
         if not self.files:
             return []
         table, engine, found, notes = self.table, self.table.engine, self.table.find(), list[str]()

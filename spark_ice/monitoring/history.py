@@ -22,7 +22,7 @@ Entry = TypeVar("Entry")
 
 @dataclass(frozen=True)
 class RunEntry:
-    """`seen_ms` is when it ended, or last said that it was running."""
+    """`seen_ms` is when it ended, or last said that it was running. One that `is_part` says nothing of the whole."""
 
     id: str
     started_ms: int
@@ -31,6 +31,7 @@ class RunEntry:
     rows: int = 0
     token: str | None = None
     failure: Failure | None = None
+    is_part: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class JobRecord(Record):
         return replace(
             self,
             runs=_newest(runs, _RUNS, _FAILED_RUNS, lambda one: one.status == "failed"),
-            succeeded_ms=run.seen_ms if run.status == "ok" else self.succeeded_ms,
+            succeeded_ms=run.seen_ms if run.status == "ok" and not run.is_part else self.succeeded_ms,
             successes=self.successes + (run.status == "ok"),
             failures=self.failures + (run.status == "failed"),
         )

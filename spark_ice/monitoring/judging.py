@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,12 +11,13 @@ from typing import get_args
 from spark_ice.common.durations import duration_text, parse_duration
 from spark_ice.derived.definition import absolute
 from spark_ice.errors import SparkIceError
-from spark_ice.iceberg.state import TableState, instant, now_ms
+from spark_ice.iceberg.state import MAIN, TableState, instant, now_ms
 from spark_ice.monitoring.following import Followers
 from spark_ice.monitoring.history import HEARTBEAT_SECONDS, JobRecord, RunEntry, TableHistory
 from spark_ice.monitoring.outcomes import UNFINISHED
 from spark_ice.monitoring.results import ALARMING, JobRun, JobStatus, LakeStatus, PastRun, State, TableStatus
-from spark_ice.names import TableName
+from spark_ice.names import TableName, is_side_table
+from spark_ice.publish.ledger import Ledger
 from spark_ice.records import keys
 from spark_ice.wap.record import records
 
@@ -25,7 +25,6 @@ Tables = Mapping[TableName, TableState | SparkIceError]
 """Each table's metadata, or why it can't be read."""
 _Histories = Sequence[tuple[str, TableHistory]]
 _LOST_AFTER_MS = 5 * HEARTBEAT_SECONDS * 1000
-_KITS_OWN = re.compile(r"_ice_(?:state|tokens|cdc|new)_[0-9a-f]+$")
 
 
 def judge(found: Tables) -> LakeStatus:
@@ -37,10 +36,10 @@ def judge(found: Tables) -> LakeStatus:
             if isinstance(state, SparkIceError):
                 raise state
             if record := JobRecord.of(state):
-                jobs.append(_job(record, name))
+                jobs.append(_job(record, name, state.raw["last-updated-ms"]))
                 for history in record.tables:
                     histories[absolute(history.name, name)].append((record.job, history))
-            elif not _KITS_OWN.search(name.name) or records(state):
+            elif not (is_side_table(name.name) or keys.QUERIES in state.properties) or records(state):
                 described[name] = _table(name, state, followers)
         except SparkIceError as failure:
             described[name] = TableStatus(str(name), "unreadable", "failed", {"failed": str(failure)})
@@ -57,16 +56,15 @@ def summed(tables: Sequence[TableStatus], jobs: Sequence[JobStatus]) -> LakeStat
 
 def _table(name: TableName, state: TableState, followers: Followers) -> TableStatus:
     following, findings = followers.of(name), dict[State, str]()
-    commits = (commit for commit in state.ancestors(state.head()) if commit.operation != "replace")
-    last = next(commits, None) or state.snapshots.get(state.head() or 0)
-    idle = _since(last.timestamp_ms if last else state.raw["last-updated-ms"])
+    last = _last_change_ms(state)
+    idle = _since(last or state.raw["last-updated-ms"])
     try:
         freshness = parse_duration(text) if (text := state.properties.get(keys.FRESHNESS)) else None
     except SparkIceError as wrong:
         freshness, findings["failed"] = None, f"The table property {keys.FRESHNESS} is wrong: {wrong}"
     if following.behind:
         findings["behind"] = following.behind
-    age = idle if following.lag is None or not following.sources else following.lag
+    age = idle if following.lag is None else following.lag
     if freshness is not None and age > freshness:
         what = "its last commit" if age is idle else "the oldest change that it lacks"
         findings["late"] = f"{what} is older than {duration_text(freshness)}"
@@ -79,10 +77,21 @@ def _table(name: TableName, state: TableState, followers: Followers) -> TableSta
         findings,
         following.lag,
         freshness,
-        instant(last.timestamp_ms) if last else None,
+        instant(last) if last else None,
         tuple(map(str, following.sources)),
         stages=tuple(stage.name for stage in stages),
     )
+
+
+def _last_change_ms(state: TableState) -> int | None:
+    """Where expiry has left only compactions, the ledger may still have the publish before them."""
+    history = list(state.ancestors(state.head()))
+    if change := next((commit for commit in history if commit.operation != "replace"), None):
+        return change.timestamp_ms
+    if not history:
+        return None
+    before = (one.timestamp_ms for one in Ledger.read(state, MAIN).receipts if one.snapshot_id == history[-1].parent)
+    return next(before, history[-1].timestamp_ms)
 
 
 def _with_runs(table: TableStatus, past: _Histories) -> TableStatus:
@@ -95,6 +104,7 @@ def _with_runs(table: TableStatus, past: _Histories) -> TableStatus:
         elif last.mode == "skipped":
             findings["skipped"] = f"{job} left it out, since something that it reads failed"
         elif last.mode == "removed" and last.at_ms == newest:
+            findings.pop("late", None)
             findings["removed"] = f"{job} no longer has this model"
     runs = [
         PastRun(job, instant(one.at_ms), one.mode, one.rows, one.quarantined, one.seconds, one.failure)
@@ -114,7 +124,7 @@ def _with_runs(table: TableStatus, past: _Histories) -> TableStatus:
     )
 
 
-def _job(record: JobRecord, keeper: TableName) -> JobStatus:
+def _job(record: JobRecord, keeper: TableName, written_ms: int) -> JobStatus:
     runs = tuple(map(_job_run, record.runs))
     freshness = None if record.freshness_ms is None else dt.timedelta(milliseconds=record.freshness_ms)
     status = JobStatus(
@@ -129,11 +139,12 @@ def _job(record: JobRecord, keeper: TableName) -> JobStatus:
         record.failures,
         tuple(str(absolute(one.name, keeper)) for one in record.tables),
     )
-    ended = next((pair for pair in zip(runs, record.runs, strict=True) if pair[0].status != "running"), None)
+    telling = (pair for pair in zip(runs, record.runs, strict=True) if not (pair[1].is_part and pair[0].status == "ok"))
+    ended = next((pair for pair in telling if pair[0].status != "running"), None)
     if ended and ended[0].status != "ok" and ended[1].seen_ms >= (record.succeeded_ms or 0):
         lost = "Its run never ended: the process was killed, or lost the lake."
         return replace(status, state="failed", reason=str(ended[0].failure or lost))
-    since = record.succeeded_ms or min((run.started_ms for run in record.runs), default=now_ms())
+    since = record.succeeded_ms or min((run.started_ms for run in record.runs), default=written_ms)
     if freshness is not None and _since(since) > freshness:
         return replace(status, state="late", reason=f"it has had no success within {duration_text(freshness)}")
     return status

@@ -27,6 +27,7 @@ _WITHOUT_VALUES = (
     errors.CheckpointMismatch,
     errors.ReceiptUnprovable,
 )
+_OTHER_NAMES = re.compile("Did you mean|Its columns are")  # after a pivot, columns are named by values
 _SPARKS_CLASS = re.compile(r"\[([A-Z]+(?:[_.][A-Z]+)+)\] ")
 
 
@@ -113,9 +114,9 @@ def together(earlier: TableRun | None, later: TableRun) -> TableRun:
 
 def _told(failure: BaseException) -> str:
     if isinstance(failure, _WITHOUT_VALUES) or _is_about_names(failure):
-        return str(failure)
+        return _OTHER_NAMES.split(str(failure))[0]
     if isinstance(failure, errors.DataError):
-        return "The data was refused" + (f", in the column {failure.column}." if failure.column else ".")
+        return "The data was refused. The job's log has the message."
     if isinstance(failure, errors.CommitConflict):
         return "Another writer got there first."
     known = _SPARKS_CLASS.search(str(failure)) if isinstance(failure, errors.SparkIceError) else None

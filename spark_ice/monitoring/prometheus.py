@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from spark_ice.common.results import printable
 from spark_ice.errors import SparkIceError
 from spark_ice.monitoring.results import JobStatus, LakeStatus, TableStatus
 
@@ -80,7 +81,7 @@ def _families(
         family = kind(f"spark_ice_{subject}_{name}", meaning, labels=[label or subject])
         for key, thing in things.items():
             if (value := value_of(thing)) is not None:
-                family.add_metric([key], float(value))
+                family.add_metric([printable(key)], float(value))
         yield family
 
 

@@ -7,7 +7,10 @@ import logging
 import re
 import threading
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from spark_ice.config import redact
 from spark_ice.derived.definition import absolute, relative
@@ -23,11 +26,12 @@ from spark_ice.monitoring.outcomes import Failure, TableRun, together
 from spark_ice.names import TableName, split
 from spark_ice.operations import definition
 from spark_ice.records import keys
-from spark_ice.records.model import digest
+from spark_ice.records.model import Record, digest
 
 log = logging.getLogger(__name__)
+Kept = TypeVar("Kept", bound=Record)
 _PROPERTIES = {
-    "comment": "The runs of a job; see spark-ice status",
+    "comment": "A record of the kit's; see spark-ice status and spark-ice suggest",
     DELETE_AFTER_COMMIT: "true",
     PREVIOUS_VERSIONS_MAX: "5",
 }
@@ -35,11 +39,27 @@ _PROPERTIES = {
 
 def record_table(engine: Engine, job: str) -> TableHandle:
     """Each job has its own, so that no two contend. The name is one that any catalog takes."""
-    catalogs, current = engine.iceberg_catalogs(), engine.namespace(None)[0]
+    catalogs, current = engine.iceberg_catalogs(), engine.setting("spark.sql.defaultCatalog") or "spark_catalog"
     plain = re.sub(r"[^a-z0-9_]", "_", job.lower())[:80]
     name = plain if plain == job else f"{plain}_{digest(job)[:8]}"
     catalog = current if current in catalogs or not catalogs else catalogs[0]
     return TableHandle(engine, TableName(catalog, (keys.RUNS_NAMESPACE,), name))
+
+
+def update_record(engine: Engine, name: str, key: str, blank: Kept, change: Callable[[Kept], Kept]) -> None:
+    """Commit a change to the record that its table has under `key`. A missing table is made with the `blank` one."""
+    table = record_table(engine, name)
+
+    def plan(state: TableState) -> Edit:
+        if (before := blank.find(state.properties, key)) is None:
+            raise UsageError(f"{table.name} exists and has no record of this kind. Give the job another name.")
+        return Edit(properties={key: change(before).text()})
+
+    try:
+        table.edit(plan)
+    except TableNotFound:
+        definition.create(table, "unused boolean", properties={**_PROPERTIES, key: blank.text()}, if_not_exists=True)
+        table.edit(plan)
 
 
 def recorded_tables(engine: Engine, job: str) -> list[TableName]:
@@ -72,10 +92,17 @@ class Recording:
     ) -> None:
         self._engine, self._continuous, self._is_whole = engine, continuous, is_whole
         self._blank = JobRecord(job, kind, None if freshness is None else millis(freshness))
-        self._run = RunEntry(uuid.uuid4().hex[:12], now_ms(), now_ms(), "running", token=token and token[:200])
+        self._run = RunEntry(
+            uuid.uuid4().hex[:12], now_ms(), now_ms(), "running", 0, token and token[:200], None, not is_whole
+        )
         self._unwritten: dict[str, TableRun] = {}
         self._lock, self._ended, self._has_warned = threading.Lock(), threading.Event(), False
+        self._has_reported = False
         self._heart = threading.Thread(target=self._beat, name="spark-ice-record", daemon=True)
+
+    def announce(self) -> None:
+        with suppress(SparkIceError):  # its first run warns
+            update_record(self._engine, self._blank.job, keys.RUNS, self._blank, self._as_stated)
 
     def begin(self) -> None:
         self._write(alive=False)
@@ -85,6 +112,9 @@ class Recording:
         with self._lock:
             self._unwritten[run.table] = together(self._unwritten.get(run.table), run)
             self._run = replace(self._run, rows=self._run.rows + run.rows)
+            is_first, self._has_reported = not self._has_reported, True
+        if is_first and self._continuous and not run.failure:  # or a kill would leave the job without its table
+            self._write(alive=True)
 
     def end(self, failure: Failure | None) -> None:
         self._ended.set()
@@ -112,18 +142,16 @@ class Recording:
 
     def _commit(self, table: TableHandle, run: RunEntry, tables: dict[str, TableRun], alive: bool) -> None:
         named = {relative(split(name), table.name): one for name, one in tables.items()}
-        is_all = self._is_whole and (alive or run.status == "ok")
 
-        def plan(state: TableState) -> Edit:
-            if (before := JobRecord.of(state)) is None:
-                raise UsageError(f"{table.name} exists and is not a job's record. Give the job another name.")
-            record = before.with_run(run).with_tables(named, run.seen_ms, is_all=is_all)
-            record = replace(record, kind=self._blank.kind, freshness_ms=self._blank.freshness_ms)
-            return Edit(properties={keys.RUNS: (replace(record, succeeded_ms=run.seen_ms) if alive else record).text()})
+        def changed(before: JobRecord) -> JobRecord:
+            # After a failure, a stream that is still running may only be trying the same batch again.
+            last = next((one.status for one in before.runs if one.id != run.id), "ok")
+            is_well = alive and (self._has_reported or last == "ok")
+            is_all = self._is_whole and (is_well or run.status == "ok")
+            record = self._as_stated(before.with_run(run).with_tables(named, run.seen_ms, is_all=is_all))
+            return replace(record, succeeded_ms=run.seen_ms) if is_well else record
 
-        try:
-            table.edit(plan)
-        except TableNotFound:
-            properties = {**_PROPERTIES, keys.RUNS: self._blank.text()}
-            definition.create(table, "unused boolean", properties=properties, if_not_exists=True)
-            table.edit(plan)
+        update_record(self._engine, self._blank.job, keys.RUNS, self._blank, changed)
+
+    def _as_stated(self, record: JobRecord) -> JobRecord:
+        return replace(record, kind=self._blank.kind, freshness_ms=self._blank.freshness_ms)

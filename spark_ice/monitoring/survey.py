@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from spark_ice.config import Profile, TableLocation
@@ -32,7 +32,7 @@ def without_spark(profile: Profile) -> Tables:
 def with_spark(engine: Engine) -> Tables:
     found: dict[TableName, TableState | SparkIceError] = {}
     for catalog in engine.iceberg_catalogs():
-        for namespace in _namespaces(engine, (catalog,)):
+        for namespace in engine.all_namespaces((catalog,)):
             for name in (TableName(catalog, namespace, one) for one in engine.listed(catalog, namespace, "listTables")):
                 try:
                     found[name] = engine.load(name).state
@@ -41,13 +41,6 @@ def with_spark(engine: Engine) -> Tables:
                     if not (is_another_format or isinstance(failure, TableNotFound)):
                         found[name] = failure
     return found
-
-
-def _namespaces(engine: Engine, parent: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    for namespace in engine.namespaces(parent):
-        if len(namespace) >= len(parent):
-            yield namespace
-            yield from _namespaces(engine, (parent[0], *namespace))
 
 
 def _read_all(places: Sequence[TableLocation]) -> dict[TableName, TableState | SparkIceError]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pyspark.sql import DataFrame
 
 from spark_ice.derived.summary_plan import SummaryPlan
@@ -17,20 +15,26 @@ from spark_ice.reflections.definition import TIME_ZONE, Definition
 from spark_ice.reflections.rollups import Answer, Rollups
 
 
-class AnalyzedDefinition:
-    """`source` is a read of the table under the column names that the definition uses.
+def as_block(catalyst: Catalyst, definition: Definition, plan: SummaryPlan, source: DataFrame) -> Block:
+    """The dimensions and arguments within an aggregation, so that they are folded just as a query's are.
 
-    Its expressions read stand-ins for the reflection's columns, so it outlives refreshes; `scan` connects the two.
+    `source` has the column names that the definition uses.
+    """
+    counts = ", ".join(f"count({expression(text)})" for text in (*plan.dimensions.values(), *plan.arguments))
+    rows = catalyst.engine.sql(f"SELECT {counts} FROM {view('rows')}", {"rows": source}, definition.settings)
+    return Plan(catalyst, rows).blocks()[0]
+
+
+class AnalyzedDefinition:
+    """`counted` are the expressions of its `as_block`.
+
+    Its own read stand-ins for the reflection's columns, so it outlives refreshes; `scan` connects the two.
     """
 
-    def __init__(self, catalyst: Catalyst, definition: Definition, plan: SummaryPlan, source: DataFrame) -> None:
+    def __init__(self, catalyst: Catalyst, definition: Definition, plan: SummaryPlan, counted: Expr) -> None:
         self._engine = catalyst.engine
         self._catalyst = catalyst
-        block = self._analyze([*plan.dimensions.values(), *plan.arguments], source, definition)
-        self.columns = block.column_swaps()
-        self.table_type = block.leaf_type
-        outputs = block.expressions(self.columns).children[1].children
-        self.known_columns = [output.children[0].children[0] for output in outputs]
+        self.known_columns = [output.children[0].children[0] for output in counted.children[1].children]
         self.known = catalyst.column_set(self.known_columns)
         dimensions = self.known_columns[: len(plan.dimensions)]
         self._rollups = Rollups(plan, {name: item.type for name, item in zip(plan.dimensions, dimensions, strict=True)})
@@ -53,11 +57,6 @@ class AnalyzedDefinition:
         text = self._rollups.scan_sql(view("stored"), stored.columns, samples=samples)
         return Plan(self._catalyst, self._engine.sql(text, {"stored": stored})).posing_as(self._inputs)
 
-    def _analyze(self, texts: Sequence[str], source: DataFrame, definition: Definition) -> Block:
-        """The expressions as the arguments of an aggregation, so that they are folded just as a query's are."""
-        text = f"SELECT {', '.join(f'count({expression(text)})' for text in texts)} FROM {view('rows')}"
-        return Plan(self._catalyst, self._engine.sql(text, {"rows": source}, definition.settings)).blocks()[0]
-
     def _prepare_dimensions(self, dimensions: list[Expr], zone: str) -> None:
         self._dimensions = [
             column.with_nullable(item.nullable) for item, column in zip(dimensions, self._inputs, strict=False)
@@ -78,6 +77,7 @@ class AnalyzedDefinition:
         merged = inputs.selectExpr(*(f"{text} AS _ice_merge{at}" for at, text in enumerate(texts)))
         values = iter(Plan(self._catalyst, merged).values())
         self.rows = next(values)
+        self.weight = self._inputs[len(self._dimensions)]
         self._argument_index = Index(self._catalyst, list(arguments.values()))
         self._measures: dict[tuple[str, int | None], tuple[Answer, Expr]] = {}
         for answer in self._rollups.answers:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
+from typing import Any
 
 from spark_ice.engine.catalyst.expressions import Catalyst
 from spark_ice.engine.catalyst.relations import Relation
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.resources import Recent
 from spark_ice.engine.session import Engine
 from spark_ice.iceberg.state import TableState
 from spark_ice.names import TableName
 from spark_ice.reflections.binding import read_definition
-from spark_ice.reflections.candidate import Candidate
+from spark_ice.reflections.candidate import Candidate, Latest
 from spark_ice.reflections.definition import stored
 
 # Whole tables are forgotten, the least recently used first. A query goes through all the reflections of its table,
@@ -60,6 +62,7 @@ class ReflectionCache:
 
     def __init__(self, engine: Engine) -> None:
         self.catalyst = catalyst = Catalyst(engine)
+        self._slots: Recent[tuple[object, ...], Latest[Any]] = Recent(_TABLES)
         self._table = functools.lru_cache(_TABLES)(lambda _: TableCache(catalyst))
 
     @classmethod
@@ -74,6 +77,13 @@ class ReflectionCache:
     def table(self, name: TableName) -> TableCache:
         with _lock:
             return self._table(name)
+
+    def slot(self, *key: object) -> Latest[Any]:
+        """For what is prepared about a materialized view."""
+        with _lock:
+            found = self._slots.get(key) or Latest()
+            self._slots.put(key, found)
+            return found
 
     def _close(self) -> None:
         with _lock:

@@ -22,7 +22,7 @@ from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import DataError, QueryError
 from spark_ice.iceberg.state import TableState
-from spark_ice.reflections.analyzed import AnalyzedDefinition
+from spark_ice.reflections.analyzed import AnalyzedDefinition, as_block
 from spark_ice.reflections.binding import BoundDefinition
 from spark_ice.reflections.definition import UNTRACEABLE, Definition
 from spark_ice.reflections.lag import is_within
@@ -53,7 +53,12 @@ def size(state: TableState, snapshot: int | None) -> tuple[int, int]:
     return (found.count("total-records"), found.count("total-files-size")) if found else (0, 0)
 
 
-class _Latest(Generic[Value]):
+def in_few_tasks(rows: DataFrame, table: TableState) -> DataFrame:
+    count, weight = size(table, table.head())
+    return rows.coalesce(1) if count <= _ONE_TASK_ROWS and weight <= _ONE_TASK_BYTES else rows
+
+
+class Latest(Generic[Value]):
     """One value, kept until it is asked for under another version. Threads that ask at once make it once."""
 
     def __init__(self, is_valid: Callable[[Value], bool] = lambda _: True) -> None:
@@ -63,9 +68,12 @@ class _Latest(Generic[Value]):
 
     def get(self, version: object, make: Callable[[], Value]) -> Value:
         with self._lock:
-            if self._known is None or self._known[0] != version or not self._is_valid(self._known[1]):
-                self._known = (version, make())
-            return self._known[1]
+            if (known := self._known) is None or known[0] != version or not self._is_valid(known[1]):
+                known = self._known = (version, make())
+            return known[1]
+
+    def forget(self) -> None:
+        self._known = None
 
     def peek(self, version: object) -> Value | None:
         """The value if it is there already. This waits for no other thread."""
@@ -79,21 +87,25 @@ class Candidate:
     def __init__(self, catalyst: Catalyst, definition: Definition, source: LoadedTable) -> None:
         self._engine = catalyst.engine
         self._bound = BoundDefinition(self._engine, definition, source)
-        self._standing: _Latest[TargetPosition] = _Latest()
-        self._changed: _Latest[int | None] = _Latest()
-        self._combinations = {narrow: _Latest(_is_usable) for narrow in (False, True)}
-        self._scans: dict[tuple[bool, bool | None], _Latest[Subplan]] = {
-            (samples, narrow): _Latest() for samples in (False, True) for narrow in (None, False, True)
+        self._standing: Latest[TargetPosition] = Latest()
+        self._changed: Latest[int | None] = Latest()
+        self._combinations = {narrow: Latest(_is_usable) for narrow in (False, True)}
+        self._scans: dict[tuple[bool, bool | None], Latest[Subplan]] = {
+            (samples, narrow): Latest() for samples in (False, True) for narrow in (None, False, True)
         }
         self.definition = definition
-        self.analyzed = AnalyzedDefinition(catalyst, definition, self._bound.summary.plan, self._bound.source.empty)
-        self.obstacle = _other_meaning(self._engine, definition)
+        block = as_block(catalyst, definition, self._bound.summary.plan, self._bound.source.empty)
+        self.columns, self.table_type = block.column_swaps(), block.leaf_type
+        self.analyzed = AnalyzedDefinition(
+            catalyst, definition, self._bound.summary.plan, block.expressions(self.columns)
+        )
+        self.obstacle = other_meaning(self._engine, definition)
 
     def reading(
         self, source: LoadedTable, snapshot: int | None, target: LoadedTable, staleness: dt.timedelta | None
     ) -> Reading:
         """How the reflection can answer for that snapshot of the source. No Spark job runs."""
-        standing = self._standing.get(_version(target), lambda: TargetPosition.of(target))
+        standing = self._standing.get(version_of(target), lambda: TargetPosition.of(target))
         if (why := self._bound.obstacle(source, target, standing)) or standing.progress is None:
             raise NoFit(f"it needs a refresh: {why}")
         position = standing.progress.snapshot
@@ -117,15 +129,12 @@ class Candidate:
         narrow = all(answer.always_known for answer in answers)
         rows = self._combined(reading, narrow=narrow) if reading.mode == "combined" and run else None
         slot = self._scans[samples, None if rows is None else narrow]
-        return slot.get((_version(reading.target), rows), lambda: self._scan(reading.target, rows, samples=samples))
+        return slot.get((version_of(reading.target), rows), lambda: self._scan(reading.target, rows, samples=samples))
 
     def _scan(self, target: LoadedTable, combined: DataFrame | None, *, samples: bool) -> Subplan:
         head = target.state.head()
         stored = read_snapshot(self._engine, target, head) if combined is None else combined.alias(str(target.name))
-        count, weight = size(target.state, head)
-        if count <= _ONE_TASK_ROWS and weight <= _ONE_TASK_BYTES:
-            stored = stored.coalesce(1)
-        return self.analyzed.scan(stored, samples=samples)
+        return self.analyzed.scan(in_few_tasks(stored, target.state), samples=samples)
 
     def _changed_rows(self, source: LoadedTable, position: int | None, snapshot: int | None) -> int | None:
         """None if no row changed."""
@@ -137,7 +146,7 @@ class Candidate:
 
         Computing at once means that a changed row on which the definition fails can't fail the user's query later.
         """
-        version = (_version(reading.target), reading.snapshot)
+        version = (version_of(reading.target), reading.snapshot)
         rows = self._combinations[False].peek(version)  # with all the measures, it serves narrow queries too
         if not isinstance(rows, DataFrame):
             rows = self._combinations[narrow].get(version, lambda: self._combine(reading, narrow=narrow))
@@ -163,7 +172,7 @@ def _is_usable(combined: DataFrame | str) -> bool:
     return isinstance(combined, str) or is_intact(combined)
 
 
-def _other_meaning(engine: Engine, definition: Definition) -> str | None:
+def other_meaning(engine: Engine, definition: Definition) -> str | None:
     for key, odd in UNTRACEABLE.items():
         then, now = definition.settings.get(key, ""), str(engine.spark.conf.get(key))
         if (then.lower() == odd) != (now.lower() == odd):
@@ -171,5 +180,5 @@ def _other_meaning(engine: Engine, definition: Definition) -> str | None:
     return None
 
 
-def _version(table: LoadedTable) -> tuple[str, str]:
+def version_of(table: LoadedTable) -> tuple[str, str]:
     return table.state.uuid, table.state.metadata_location

@@ -35,6 +35,12 @@ class ParsedDefinition:
         lists = (tuple(self.partition_by), tuple(self.sort_by))
         return Definition(self.name, tuple(self.dimensions), tuple(self.measures), *lists)
 
+    @property
+    def expressions(self) -> list[str]:
+        return list(
+            dict.fromkeys([*(item.sql for item in self.dimensions), *(item.argument for item in self.measures)])
+        )
+
     def fault(self, problem: str, sql: str) -> MalformedStatement:
         return MalformedStatement(f"{problem} Nothing was changed.", *self.places[sql])
 

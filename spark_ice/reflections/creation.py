@@ -28,26 +28,36 @@ _STORABLE = (
 
 def complete(engine: Engine, table: LoadedTable, draft: ParsedDefinition, former: Definition | None) -> Definition:
     """`former` is the definition that this one replaces. Its table stays until the new one is built."""
-    if not draft.dimensions and not draft.measures:
-        raise UsageError(f"The reflection {draft.name} needs a dimension or a measure. Nothing was changed.")
     source = Source(engine, table, {})
-    written = [item.sql for item in draft.dimensions] + [item.argument for item in draft.measures]
-    types = {sql: _examine(source, draft, sql) for sql in dict.fromkeys(written)}
+    types = {sql: _examine(source, draft, sql) for sql in draft.expressions}
+    stem = stem_of(table.name, draft.name)
+    return replace(
+        typed(engine, draft, types),
+        source_uuid=table.state.uuid,
+        namespace=former.namespace if former else table.name.namespace,
+        table=_free_name(engine, table.name.sibling(stem), "__data"),
+        view=former.view if former else _free_name(engine, table.name.sibling(stem), ""),
+        fields=dict(sorted(source.used.items(), key=lambda item: item[1])),
+    )
+
+
+def typed(engine: Engine, draft: ParsedDefinition, types: dict[str, T.DataType]) -> Definition:
+    """What follows from the session, and from the `types` of the draft's expressions."""
+    if not types:
+        raise UsageError(f"The reflection {draft.name} needs a dimension or a measure. Nothing was changed.")
     _check_types(draft, types)
-    stem = re.sub(r"\W", "_", f"{table.name.name}__{draft.name}").lower()
     return replace(
         draft.definition,
         dimensions=tuple(
             replace(item, by_day=item.by_day and types[item.sql] != T.DateType()) for item in draft.dimensions
         ),
         measures=(*draft.measures, *_sums_for_wide_averages(draft, types)),
-        source_uuid=table.state.uuid,
-        namespace=former.namespace if former else table.name.namespace,
-        table=_free_name(engine, table.name.sibling(stem), "__data"),
-        view=former.view if former else _free_name(engine, table.name.sibling(stem), ""),
-        fields=dict(sorted(source.used.items(), key=lambda item: item[1])),
         settings={key: str(engine.spark.conf.get(key)) for key in SETTINGS},
     )
+
+
+def stem_of(source: TableName, reflection: str) -> str:
+    return re.sub(r"\W", "_", f"{source.name}__{reflection}").lower()
 
 
 def _examine(source: Source, draft: ParsedDefinition, sql: str) -> T.DataType:

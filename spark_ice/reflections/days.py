@@ -10,7 +10,7 @@ from spark_ice.engine.catalyst.expressions import Catalyst, ColumnSet, Expr, Ind
 
 _LONGER_THAN_A_DAY = ("WEEK", "MONTH", "MON", "MM", "QUARTER", "YEAR", "YYYY", "YY")
 _A_DAY = ("DAY", "DD")
-_DATE_PATTERN = re.compile(r"(?:[yMLdDEQq\-/.,:_ ]|'[^']*')+")
+_DATE_PATTERN = re.compile(r"(?:[yMLdDEQq0-9\-/.,:_ ]|'[^']*')+")
 # For each comparison that is constant over a day when its bound starts one, the side that the timestamp is on.
 _SIDES = {"GreaterThanOrEqual": 0, "LessThan": 0, "LessThanOrEqual": 1, "GreaterThan": 1}
 
@@ -40,6 +40,10 @@ class Days:
             return self._from_start(item, item.children[1])
         if self._starts and item.kind == "DateFormatClass" and _DATE_PATTERN.fullmatch(item.children[1].text or ""):
             return self._from_start(item, item.children[0])
+        if self._starts and item.kind == "FromUnixTime" and _DATE_PATTERN.fullmatch(item.children[1].text or ""):
+            seconds = item.children[0]
+            if seconds.kind in ("UnixTimestamp", "ToUnixTimestamp") and seconds.children[0].type == "timestamp":
+                return self._from_start(item, seconds.children[0])
         if self._dates and item.kind in ("IsNull", "IsNotNull"):
             position = self._date_index.find(item.children[0])
             return None if position is None else item.replacing(item.children[0], self._dates[position][1])

@@ -78,14 +78,12 @@ def _table(cursor: Cursor) -> str:
 def _show(cursor: Cursor) -> Show:
     if not any(map(cursor.accept, ("ON", "IN", "FROM", "FOR"))):
         raise cursor.expected("ON and a table's name")
-    cursor.accept("TABLE")
+    cursor.accept("TABLE") or cursor.accept("VIEW")
     return Show(_table(cursor))
 
 
 def _alter(cursor: Cursor) -> Statement:
     cursor.expect("ALTER")
-    if cursor.at("VIEW"):
-        raise cursor.fault("A reflection belongs to a table. Define it there; queries through the view will use it.")
     cursor.tokens = cursor.tokens[1:]
     table = _table(cursor)
     if cursor.accept("DROP"):

@@ -10,7 +10,12 @@ from spark_ice.iceberg.state import TableState
 
 def is_current(source: TableState, position: int | None) -> bool:
     """Whether main has the rows that it had at `position`. A compaction changes none."""
-    unseen = source.between(position, source.head())
+    return has_rows_of(source, position, source.head())
+
+
+def has_rows_of(source: TableState, position: int | None, snapshot: int | None) -> bool:
+    """Whether the snapshot has the rows that the table had at `position`."""
+    unseen = source.between(position, snapshot)
     return unseen is not None and all(commit.operation == "replace" for commit in unseen)
 
 

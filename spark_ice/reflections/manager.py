@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from spark_ice.common.options import public
+from spark_ice.engine.catalyst.logical_views import is_view
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.errors import PublishConflict, SparkIceError, UsageError
@@ -19,14 +21,16 @@ from spark_ice.reflections.binding import BoundDefinition, Broken, read_definiti
 from spark_ice.reflections.clauses import ParsedDefinition
 from spark_ice.reflections.creation import complete
 from spark_ice.reflections.definition import Definition, name_of, readable, stored
+from spark_ice.reflections.on_views import keeping
 from spark_ice.reflections.results import Reflection, RefreshResult
 from spark_ice.reflections.status import describe
 from spark_ice.reflections.storage import remove
+from spark_ice.views import states
 
 
 @public
 class Reflections:
-    """The aggregate reflections of one table, as `table.reflections` gives them."""
+    """The aggregate reflections of one table or logical view, as `table.reflections` gives them."""
 
     def __init__(self, table: TableHandle) -> None:
         self._table = table
@@ -53,7 +57,7 @@ class Reflections:
         It commits the definition to the table, and the build to a new table of the reflection's own, with a view of it.
         A tag in the table pins the snapshot that was read. If the build fails, all of that is taken back.
         """
-        draft = draft_of(name, self._table.load().state.columns, dimensions, measures, (partition_by, sort_by))
+        draft = draft_of(name, self._columns(), dimensions, measures, (partition_by, sort_by))
         return self.create_from(draft, replace=replace, if_not_exists=if_not_exists, refresh=refresh)
 
     def create_from(
@@ -107,15 +111,7 @@ class Reflections:
         """
         state = self._table.load().state
         chosen = stored(state.properties) if name is None else {name.lower(): self._named(state, name)}
-        results, failures = [], []
-        for key, text in chosen.items():
-            try:
-                results.append(self._refresh(key, text, full=full, upkeep=upkeep))
-            except SparkIceError as failure:
-                failures.append(failure)
-        if failures:
-            raise failures[0]
-        return results
+        return _all_run([partial(self._refresh, *item, full=full, upkeep=upkeep) for item in chosen.items()])
 
     def drop(self, name: str, *, if_exists: bool = False) -> bool:
         """Remove the definition, the reflection's table and view, and its pin. False if there was none.
@@ -131,6 +127,9 @@ class Reflections:
             remove(self._table, definition)
         self._swap(name.lower(), text, None)
         return True
+
+    def _columns(self) -> Sequence[str]:
+        return self._table.load().state.columns
 
     def _refresh(self, key: str, text: str, *, full: bool, upkeep: Upkeep | None) -> RefreshResult:
         name, table = name_of(key, text), str(self._table.name)
@@ -176,6 +175,61 @@ class Reflections:
             return None if found == text else Edit(properties={REFLECTION_PREFIX + key: text})
 
         self._table.edit(plan)
+
+
+class ViewReflections(Reflections):
+    """The same calls for a logical view. Each of its reflections is a materialized view."""
+
+    def create_from(
+        self, draft: ParsedDefinition, *, replace: bool, if_not_exists: bool, refresh: bool = True
+    ) -> Reflection:
+        if replace and if_not_exists:
+            raise UsageError("Pass replace or if_not_exists, not both.")
+        if not refresh:
+            raise UsageError("A reflection on a view is built when it is created. Leave out refresh=False.")
+        if replace or not keeping.find(self._table, draft.name):
+            keeping.create(self._table, draft)
+        elif not if_not_exists:
+            raise UsageError(f"{self._table.name} has a reflection {draft.name} already. Use CREATE OR REPLACE.")
+        return self.get(draft.name)
+
+    def list(self) -> builtins.list[Reflection]:
+        return [keeping.describe(self._table, kept) for kept in keeping.every(self._table)]
+
+    def get(self, name: str) -> Reflection:
+        return keeping.describe(self._table, keeping.named(self._table, name))
+
+    def refresh(
+        self, name: str | None = None, *, full: bool = False, upkeep: Upkeep | None = storage.UPKEEP
+    ) -> builtins.list[RefreshResult]:
+        chosen = keeping.every(self._table) if name is None else [keeping.named(self._table, name)]
+        return _all_run([partial(keeping.refresh, self._table, kept, full=full, upkeep=upkeep) for kept in chosen])
+
+    def drop(self, name: str, *, if_exists: bool = False) -> bool:
+        kept = keeping.find(self._table, name) if if_exists else keeping.named(self._table, name)
+        return kept is not None and states.drop(
+            TableHandle(self._table.engine, kept.table.name), purge=True, if_exists=True
+        )
+
+    def _columns(self) -> Sequence[str]:
+        return self._table.engine.stored_sql(f"TABLE {self._table.name.sql}").columns
+
+
+def reflections_of(source: TableHandle) -> Reflections:
+    """Those of a table or of a logical view."""
+    return ViewReflections(source) if is_view(source.engine, source.name) else Reflections(source)
+
+
+def _all_run(refreshes: Sequence[Callable[[], RefreshResult]]) -> builtins.list[RefreshResult]:
+    results, failures = [], []
+    for refresh in refreshes:
+        try:
+            results.append(refresh())
+        except SparkIceError as failure:
+            failures.append(failure)
+    if failures:
+        raise failures[0]
+    return results
 
 
 def _own(text: str | None, state: TableState) -> Definition | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from spark_ice.engine.catalyst.blocks import Block
 from spark_ice.engine.catalyst.expressions import Expr
 from spark_ice.names import display
@@ -26,11 +28,11 @@ class NoFit(Exception):
 class Translation:
     """`expressions` reads the reflection's columns. `answers` are the stored measures that it relies on."""
 
-    def __init__(self, analyzed: AnalyzedDefinition, block: Block) -> None:
+    def __init__(self, analyzed: AnalyzedDefinition, block: Block, original: Expr) -> None:
+        """`original` are the block's expressions, over the columns that the definition was analyzed on."""
         self._analyzed = analyzed
         self._swaps = analyzed.plain_swaps
         self.answers: list[Answer] = []
-        original = block.expressions(analyzed.columns)
         self._plain, known = analyzed.plain, analyzed.known
         if extra := block.set_columns:
             self._plain = original.catalyst.column_set([*analyzed.plain_columns, *extra])
@@ -77,7 +79,9 @@ class Translation:
             if function.kind not in _WITH_DISTINCT:
                 raise NoFit(f"{item} can't be computed from groups")
             self._visit(function)
-        elif (merged := self._measure(function, conditions)) is not None:
+        elif (merged := self._measure(function, conditions)) is not None or (
+            function.function == "sum" and (merged := self._other_sum(function, conditions)) is not None
+        ):
             self._swaps = self._swaps.plus(item, merged)
         elif function.kind in _BLIND_TO_REPEATS:
             try:
@@ -101,11 +105,30 @@ class Translation:
                 conditions.pop()
         if merged is None and name == "count" and self._is_over_dimensions(argument):
             merged, conditions = self._analyzed.rows, [*conditions, argument.not_null()]
-        if merged is None:
+        return None if merged is None else _limited(merged, conditions)
+
+    def _other_sum(self, function: Expr, conditions: list[Expr]) -> Expr | None:
+        """That of a small whole number from dimensions, or of `CASE WHEN condition THEN measure ELSE 0 END`."""
+        argument, analyzed = function.children[0], self._analyzed
+        if argument.type in ("tinyint", "smallint", "int") and self._is_over_dimensions(argument, floats=False):
+            return _limited(argument.summed(analyzed.weight), conditions)
+        if argument.kind not in ("If", "CaseWhen") or len(argument.children) != 3:
             return None
-        if not conditions:
-            return merged
-        return merged.where(conditions[0] if len(conditions) == 1 else conditions[0].both(conditions[1]))
+        test, value, otherwise = argument.children
+        if not (re.fullmatch(r"0(\.0*)?", otherwise.constant or "") and self._is_over_dimensions(test)):
+            return None
+        total = self._merged("sum", value)
+        if (
+            total is None
+            and value.kind == "Cast"
+            and value.type.startswith(("decimal", "bigint"))
+            and value.is_upcast()
+        ):
+            total = self._merged("sum", value.children[0])
+        if total is None:
+            return None
+        others = _limited(analyzed.rows, [*conditions, test.not_true()])
+        return _limited(total, [*conditions, test]).widened_to(function).or_zero_if_any(others)
 
     def _merged(self, name: str, argument: Expr) -> Expr | None:
         if name == "count" and argument.kind in ("Literal", "AttributeReference") and not argument.nullable:
@@ -115,12 +138,18 @@ class Translation:
         self.answers.append(found[0])
         return found[1]
 
-    def _is_over_dimensions(self, item: Expr) -> bool:
+    def _is_over_dimensions(self, item: Expr, *, floats: bool = True) -> bool:
         try:
-            self._visit(item, floats=True)
+            self._visit(item, floats=floats)
         except NoFit:
             return False
         return True
+
+
+def _limited(merged: Expr, conditions: list[Expr]) -> Expr:
+    if not conditions:
+        return merged
+    return merged.where(conditions[0] if len(conditions) == 1 else conditions[0].both(conditions[1]))
 
 
 def _guarded(argument: Expr) -> tuple[Expr, Expr] | None:

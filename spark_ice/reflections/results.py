@@ -9,6 +9,11 @@ from typing import Literal
 from spark_ice.common.results import Result
 
 Status = Literal["fresh", "behind", "needs_refresh", "broken"]
+HOW = {
+    "fresh": "it is up to date",
+    "combined": "it is combined with the table's changes since its last refresh",
+    "stale": "it is behind, but within max_staleness",
+}
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import logging
+from functools import cached_property
 
 from pyspark.sql import DataFrame
 
@@ -14,22 +15,18 @@ from spark_ice.engine.catalyst.relations import Relation, relations
 from spark_ice.engine.failures import translated
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
-from spark_ice.names import TableName
 from spark_ice.records.keys import REFLECTION_PREFIX
 from spark_ice.reflections.binding import Broken
 from spark_ice.reflections.cache import ReflectionCache
 from spark_ice.reflections.candidate import Candidate, Reading, size
-from spark_ice.reflections.definition import SETTINGS, name_of, stored
+from spark_ice.reflections.definition import name_of, stored
 from spark_ice.reflections.matching import NoFit, Translation
-from spark_ice.reflections.results import Verdict
+from spark_ice.reflections.on_views.answering import FromViews
+from spark_ice.reflections.results import HOW, Verdict
+from spark_ice.reflections.tables import Tables
 
 log = logging.getLogger(__name__)
 _WAP_SETTINGS = ("spark.wap.branch", "spark.wap.id")
-_HOW = {
-    "fresh": "it is up to date",
-    "combined": "it is combined with the table's changes since its last refresh",
-    "stale": "it is behind, but within max_staleness",
-}
 
 
 class QueryRewriter:
@@ -40,9 +37,11 @@ class QueryRewriter:
 
     def __init__(self, engine: Engine, *, staleness: dt.timedelta | None, run: bool, just_analyzed: bool) -> None:
         self._engine, self._cache = engine, ReflectionCache.of(engine)
-        self._staleness, self._run, self._just_analyzed = staleness, run, just_analyzed
-        self._tables: dict[TableName, LoadedTable | None] = {}
+        self._staleness, self._run = staleness, run
         self.verdicts: list[Verdict] = []
+        self._tables = Tables(engine, self._cache, just_analyzed)
+        self._views = FromViews(self._cache, self._tables, staleness, self.verdicts.append)
+        self.unanswered: list[Block] = []
         self.failure: str | None = None
 
     def apply(self, rows: DataFrame) -> DataFrame:
@@ -50,10 +49,14 @@ class QueryRewriter:
         try:
             with translated():
                 plan = Plan(self._cache.catalyst, rows)
+                if not self._wap and plan.is_query and (whole := self._views.defined_by(rows)) is not None:
+                    return whole
                 blocks = plan.blocks()
                 found = [(block, rebuilt) for block in blocks if (rebuilt := self._rewritten(block)) is not None]
                 if not self._run:
                     self._explain_the_rest(rows, blocks)
+                answered = [block for block, _ in found]
+                self.unanswered = [block for block in blocks if block not in answered]
                 return plan.replaced(found) if found else rows
         except Exception as failure:
             log.warning("A query reads its tables, because rewriting it for reflections failed: %s", failure)
@@ -62,24 +65,25 @@ class QueryRewriter:
             self.failure = why
             return rows
 
+    @cached_property
+    def _wap(self) -> str | None:
+        return next((f"{key} is set" for key in _WAP_SETTINGS if self._engine.setting(key) is not None), None)
+
     def _rewritten(self, block: Block) -> Subplan | None:
+        return self._from_its_table(block) or (None if self._wap else self._views.rewritten(block))
+
+    def _from_its_table(self, block: Block) -> Subplan | None:
         relation = block.relation
         if relation is None or not relation.has_property(REFLECTION_PREFIX):
             return None
         cache = self._cache.table(relation.name)
         analyzed = cache.as_analyzed(relation)
-        setting = next((key for key in _WAP_SETTINGS if self._engine.setting(key) is not None), None)
-        obstacle = f"{setting} is set" if setting else block.obstacle
-        settings = (*map(self._engine.setting, SETTINGS), str(self._engine.settings.of_values()))
+        obstacle, settings = self._wap or block.obstacle, self._tables.settings
         fitting: list[tuple[Candidate, Translation]] = []
         for key, text in stored(analyzed.state.properties).items():
             try:
                 candidate = cache.candidate(text, analyzed, settings)
-                if (
-                    why := obstacle
-                    or candidate.obstacle
-                    or relation.obstacle(analyzed.state, candidate.analyzed.table_type)
-                ):
+                if why := obstacle or candidate.obstacle or relation.obstacle(analyzed.state, candidate.table_type):
                     raise NoFit(why)
                 fitting.append((candidate, self._translated(candidate, block)))
             except NoFit as why:
@@ -90,7 +94,7 @@ class QueryRewriter:
 
     def _translated(self, candidate: Candidate, block: Block) -> Translation:
         try:
-            return Translation(candidate.analyzed, block)
+            return Translation(candidate.analyzed, block, block.expressions(candidate.columns))
         except NoFit as why:
             wanted = candidate.definition.settings
             other = [f"{key}={value}" for key, value in wanted.items() if self._engine.spark.conf.get(key) != value]
@@ -100,10 +104,10 @@ class QueryRewriter:
         self, block: Block, relation: Relation, analyzed: LoadedTable, fitting: list[tuple[Candidate, Translation]]
     ) -> Subplan | None:
         targets = {
-            candidate: self._find(candidate.definition.table_in(analyzed.name.catalog)) for candidate, _ in fitting
+            candidate: self._tables.find(candidate.definition.table_in(analyzed.name.catalog))
+            for candidate, _ in fitting
         }
-        is_recent = self._just_analyzed and not relation.may_be_cached and not block.in_temporary_view
-        source = analyzed if is_recent else self._find(analyzed.name)
+        source = self._tables.read_by(relation, is_held=block.in_temporary_view)
         sizes = {key: size(found.state, found.state.head()) if found else (0, 0) for key, found in targets.items()}
         rebuilt, chosen = None, None
         for candidate, translation in sorted(fitting, key=lambda pair: sizes[pair[0]]):
@@ -116,7 +120,7 @@ class QueryRewriter:
                     translation.expressions, candidate.scan(reading, translation.answers, run=self._run)
                 )
                 chosen = name
-                self.verdicts.append(Verdict(name, str(analyzed.name), True, _HOW[reading.mode], reading.mode))
+                self.verdicts.append(Verdict(name, str(analyzed.name), True, HOW[reading.mode], reading.mode))
             except NoFit as why:
                 self._refuse(name, analyzed, str(why))
         return rebuilt
@@ -126,7 +130,7 @@ class QueryRewriter:
     ) -> Reading:
         if source is None or target is None:
             raise NoFit("it needs a refresh: its table is missing")
-        if why := relation.obstacle(source.state, candidate.analyzed.table_type):
+        if why := relation.obstacle(source.state, candidate.table_type):
             raise NoFit(why)
         staleness = self._staleness if relation.follows_main else None
         return candidate.reading(source, relation.snapshot_in(source.state), target, staleness)
@@ -148,12 +152,6 @@ class QueryRewriter:
                 table = self._cache.table(relation.name).as_analyzed(relation)
                 for key, text in stored(table.state.properties).items():
                     self._refuse(name_of(key, text), table, why)
-
-    def _find(self, name: TableName) -> LoadedTable | None:
-        """One version of each table serves all the aggregations of a query."""
-        if name not in self._tables:
-            self._tables[name] = self._engine.find(name)
-        return self._tables[name]
 
     def _refuse(self, name: str, source: LoadedTable, why: str) -> None:
         self.verdicts.append(Verdict(name, str(source.name), False, why))

@@ -12,7 +12,7 @@ from spark_ice.engine.rowsql import result_rows_sql
 from spark_ice.engine.session import Engine
 from spark_ice.names import literal
 from spark_ice.reflections import ddl
-from spark_ice.reflections.manager import Reflections
+from spark_ice.reflections.manager import reflections_of
 
 _LISTED = {
     **dict.fromkeys(("name", "source", "status", "reason"), "string"),
@@ -28,7 +28,7 @@ _REFRESHED = {
 
 
 def run(engine: Engine, statement: ddl.Statement) -> DataFrame:
-    reflections = Reflections(TableHandle(engine, engine.resolve(statement.table)))
+    reflections = reflections_of(TableHandle(engine, engine.resolve(statement.table)))
     if isinstance(statement, ddl.Create):
         made = reflections.create_from(
             statement.draft, replace=statement.replace, if_not_exists=statement.if_not_exists

@@ -143,7 +143,7 @@ class Job(Settings):
         """Whether it has `every` or `cron`."""
         return self.every is not None or self.cron is not None
 
-    def scope(self) -> Scope:
+    def run_scope(self) -> Scope:
         """Whether a run does the `whole` job or a `part`, is `continuous`, or is a `trial`. It commits nothing."""
         return "whole"
 

@@ -25,7 +25,7 @@ from spark_ice.monitoring.outcomes import failed
 from spark_ice.pipelines import PipelineFailed
 from spark_ice.runner.files import load_job
 from spark_ice.runner.job import Context, Job, print_event
-from spark_ice.runner.observing import observed
+from spark_ice.runner.observing import announce, observed
 from spark_ice.runner.schedule import next_time, sleep_until
 
 
@@ -83,6 +83,8 @@ def run_job(job: Job, lake: Lake, context: Context | None = None) -> object:
     if job.repeats and context.token is not None:
         raise UsageError("A token names one run, and this job runs again and again. Run it once.")
     context.log("started", kind=job.kind, every=job.every)
+    if job.cron:
+        announce(job, lake, context)
     failures, result, began, rows = 0, None, None, Counter[str]()
     while _waited(job, context, began):
         began = time.monotonic()
@@ -120,15 +122,19 @@ def _waited(job: Job, context: Context, began: float | None) -> bool:
 
 def _run_once(job: Job, lake: Lake, context: Context) -> object:
     def then() -> None:
-        for chained in job.then if job.scope() != "trial" else ():
-            _run_once(chained, lake, replace(context, token=None))
+        for chained in job.then if job.run_scope() != "trial" else ():
+            try:
+                _run_once(chained, lake, replace(context, token=None))
+            except Exception:
+                of_the_chain.set()  # a stream ends with it, though its own batch has landed
+                raise
 
-    began = time.monotonic()
+    began, of_the_chain = time.monotonic(), threading.Event()
     try:
         result = job.run(lake, replace(context, then=then))
     except Exception as failure:
         with suppress(SparkIceError):  # a table's name may be what is wrong
-            for name in job.written_tables(lake):
+            for name in () if of_the_chain.is_set() else job.written_tables(lake):
                 context.report(failed(lake.table(name).name, failure))
         raise
     context.log("ran", kind=job.kind, seconds=round(time.monotonic() - began, 3), result=result)

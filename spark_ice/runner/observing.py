@@ -17,30 +17,38 @@ from spark_ice.runner.job import Context, Job
 @contextmanager
 def observed(job: Job, lake: Lake, context: Context, rows: Counter[str]) -> Iterator[Context]:
     """Gives the context for the run, and counts each table's `rows`. A trial leaves no trace."""
-    scope, observers = job.scope(), list[Recording | Events]()
-    if job.record and scope != "trial":
-        kind, is_whole = job.kind, scope != "part"
-        stated = {"continuous": scope == "continuous", "is_whole": is_whole}
-        observers.append(
-            Recording(lake.engine, context.job, kind, freshness=job.freshness, token=context.token, **stated)
-        )
-    if job.openlineage is not False and scope != "trial":
+    observers: list[Recording | Events] = [*filter(None, [_recording(job, lake, context)])]
+    if job.openlineage is not False and job.run_scope() != "trial":
         observers.append(Events(lake.engine, context.job, {} if job.openlineage is True else job.openlineage))
+    failures: list[Failure] = []
 
     def report(run: TableRun) -> None:
         for observer in observers:
             observer.report(run)
+        failures.extend([run.failure] if run.failure and not failures else [])  # some jobs go on after it
         rows[run.table] += run.rows
         context.report(run)
 
     for observer in observers:
         observer.begin()
-    failure = None
     try:
         yield replace(context, report=report)
     except BaseException as error:
-        failure = Failure.of(error)
+        failures.insert(0, Failure.of(error))
         raise
     finally:
         for observer in observers:
-            observer.end(failure)
+            observer.end(next(iter(failures), None))
+
+
+def announce(job: Job, lake: Lake, context: Context) -> None:
+    """A job that waits for its first run can be late too."""
+    if recording := _recording(job, lake, context):
+        recording.announce()
+
+
+def _recording(job: Job, lake: Lake, context: Context) -> Recording | None:
+    if not job.record or (scope := job.run_scope()) == "trial":
+        return None
+    stated = {"continuous": scope == "continuous", "is_whole": scope != "part"}
+    return Recording(lake.engine, context.job, job.kind, freshness=job.freshness, token=context.token, **stated)

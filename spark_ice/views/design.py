@@ -47,7 +47,7 @@ class Design:
     def __init__(
         self, query: Query, sources: Mapping[str, Version], definition: Definition, audits: list[Audit]
     ) -> None:
-        self._query, self.sources, self._definition = query, sources, definition
+        self.query, self.sources, self._definition = query, sources, definition
         self.engine, self.columns = query.engine, query.rows.columns
         self._states = {uuid: source.table.state for uuid, source in sources.items()}
         _check_columns(query.rows)
@@ -74,7 +74,7 @@ class Design:
     @cached_property
     def meaning(self) -> Mapping[str, Any]:
         tree, stored = self._plan.tree, self._definition
-        query = passes.signature(tree, self._states) if tree else [self._query.digest, self._field_ids]
+        query = passes.signature(tree, self._states) if tree else [self.query.digest, self._field_ids]
         rules = [
             [audit.name for audit in self._blocking],
             [spec for spec in stored.audits if spec["severity"] == "block"],
@@ -92,18 +92,18 @@ class Design:
     @property
     def analysis(self) -> str | None:
         """See `Definition.analysis`."""
-        if self.outside or not self._query.rests_on_tables_alone or mentions(self._definition.query, "identifier"):
+        if self.outside or not self.query.rests_on_tables_alone or mentions(self._definition.query, "identifier"):
             return None
         return analysis_of(fingerprint(self.meaning), list(self.sources.values()))
 
     @cached_property
     def fields(self) -> Sequence[Field]:
-        return stored_fields(self.engine, ((column.name, column.dataType) for column in self._query.rows.schema))
+        return stored_fields(self.engine, ((column.name, column.dataType) for column in self.query.rows.schema))
 
     @cached_property
     def wording(self) -> str:
         """A digest of the texts and settings, so that no change to them goes unseen, whatever a plan shows of it."""
-        return fingerprint({"texts": [self._definition.query, *self._query.view_texts], **self._definition.settings})
+        return fingerprint({"texts": [self._definition.query, *self.query.view_texts], **self._definition.settings})
 
     def rows(self, versions: Mapping[str, Version]) -> DataFrame:
         """The query as Spark would run it by itself."""
@@ -116,7 +116,7 @@ class Design:
             return guarded(self.engine, version, filtering.skip_by, {name: name for name in state.columns}, bare)
 
         _ = self._plan  # which finds what may be skipped
-        return as_stored(self._query.reading(read), self.columns)
+        return as_stored(self.query.reading(read), self.columns)
 
     @property
     def _field_ids(self) -> list[object]:
@@ -128,7 +128,7 @@ class Design:
         if self.outside:
             return _Plan(obstacle=f"its rows depend on {self.outside}")
         try:
-            tree = passes.prepared(self._query.operators({uuid: one.table for uuid, one in self.sources.items()}))
+            tree = passes.prepared(self.query.operators({uuid: one.table for uuid, one in self.sources.items()}))
             return _Plan(tree, cut(tree, self._states, plain_root=bool(self.rejecting)))
         except Unsupported as part:
             return _Plan(obstacle=f"its query has {part}")
@@ -139,7 +139,7 @@ class Design:
         """A rebuild judges all rows anew. A catch-up gives the same only if each row is judged by itself."""
         if not self.rejecting:
             return None
-        empty = as_stored(self._query.rows, self.columns)
+        empty = as_stored(self.query.rows, self.columns)
         for audit, check in zip(self.rejecting, prepare(Scope(self.engine, empty), self.rejecting), strict=True):
             is_plain = not audit.tolerate and audit.options is not None
             if not (is_plain and isinstance(check, RowCheck) and facts(self.engine, empty, [check.violation]).row_only):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -72,6 +73,11 @@ def state_name(view: TableName, stored: Definition | None, identity: str) -> Tab
     suffix = f"_ice_state_{identity[:12]}"
     known = (absolute(name, view) for name in (stored.states if stored else ()) if name[-1].endswith(suffix))
     return next(known, view.sibling(view.name + suffix))
+
+
+def view_of(table: TableName) -> TableName:
+    """The view that a state table was named after; any other table itself."""
+    return table.sibling(re.sub(r"_ice_state_[0-9a-f]{12}$", "", table.name))
 
 
 def compact_states(view: TableHandle, states: Iterable[Name]) -> None:

@@ -18,6 +18,8 @@ MODULES = (
     "spark_ice.runner",
     "spark_ice.pipelines",
     "spark_ice.monitoring",
+    "spark_ice.serving",
+    "spark_ice.suggesting",
 )
 SINGLE_NAMES = {
     "spark_ice.procedures": ["Procedures"],

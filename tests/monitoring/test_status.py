@@ -18,7 +18,7 @@ from spark_ice.monitoring import Failure, TableRun, history
 from spark_ice.monitoring.history import JobRecord, RunEntry
 from spark_ice.runner import Context, Job, load_job, run_job
 from tests.pipelines.projects import Project
-from tests.support import run_command, values
+from tests.support import compact, expire, run_command, values
 
 ODD = "<img src=x onerror=alert(1)> \x1b[31m"
 
@@ -146,21 +146,22 @@ def test_any_job_is_recorded_and_told_to_openlineage(lake_in, tmp_path):
         }
         assert lake.table("shop.orders").published("day 1") and lake.status().jobs[0].state == "late"
         (tmp_path / "2.csv").write_text("id\n3\nprivate\n")
-        assert "leaves 1 new file" in str(run(lake, tmp_path, "Daily load", text, token="day 1"))
+        with pytest.raises(ice.UsageError, match="2.csv is new"):
+            run(lake, tmp_path, "Daily load", text, token="day 1")
         with pytest.raises(ice.DataError, match="private"):
             run(lake, tmp_path, "Daily load", text, token="day 2")
         status = lake.status()
         (job,), failure = status.jobs, status["orders"].runs[0].failure
         assert [(one.status, one.rows, one.token) for one in job.runs] == [
             ("failed", 0, "day 2"),
-            ("ok", 0, "day 1"),
+            ("failed", 0, "day 1"),
             ("ok", 4, "day 1"),
         ]
         assert failure.file.endswith("2.csv:3") and "private" not in json.dumps(status.to_dict())
 
     events = [json.loads(line) for line in (tmp_path / "events.jsonl").read_text().splitlines()]
     own = [event for event in events if event["job"]["name"] == "Daily load"]
-    assert [event["eventType"] for event in own] == ["START", "COMPLETE"] * 2 + ["START", "FAIL"]
+    assert [event["eventType"] for event in own] == ["START", "COMPLETE", *["START", "FAIL"] * 2]
     summed = [event for event in events if event["job"]["name"].endswith("sums")][-1]
     assert (summed["inputs"][0]["name"], summed["outputs"][0]["name"]) == ("shop.orders", "shop.sums")
     assert summed["outputs"][0]["outputFacets"]["outputStatistics"]["rowCount"] == 2
@@ -178,7 +179,7 @@ def test_a_record_that_cannot_be_written_fails_no_job(lake, ns, tmp_path, caplog
 
 def test_a_long_run_says_that_it_lives_and_a_silent_one_is_lost(lake_in, tmp_path, monkeypatch):
     class Endless(Job):
-        def scope(self):
+        def run_scope(self):
             return "continuous"
 
         def run(self, lake, context):
@@ -219,3 +220,39 @@ def test_a_loaded_table_is_late_by_its_last_commit(lake_in, tmp_path):
         status = lake.status()
     assert [one.state for one in status.tables] == ["ok", "late", "failed"]
     assert status["fresh"].freshness == dt.timedelta(hours=1)
+
+
+def test_lag_is_seen_past_a_registered_copy_a_branch_and_expiry(lake_in, tmp_path):
+    with lake_in(tmp_path) as lake:
+        raw = lake.create_table("shop.raw", values(lake.spark, "(1, 'a')"))
+        raw.create_branch("b")
+        raw.replicate_to("shop.of_branch", keys="id", ref="b", pin=False)
+        for name in ("raw", "of_branch"):
+            lake.materialize(f"shop.on_{name}", f"SELECT * FROM shop.{name}", pin=False)
+        lake.materialize("shop.constant", "SELECT 1 AS id", properties={"spark-ice.freshness": "1ms"})
+        lake.sql(f"CALL system.register_table('shop.z_copy', '{raw.handle.load().state.metadata_location}')")
+        for branch in ("b", "main"):
+            raw.append(values(lake.spark, "(2, 'b')"), target=branch)
+        status = lake.status()
+        assert [status[name].state for name in ("on_raw", "on_of_branch", "constant")] == ["behind", "behind", "ok"]
+        compact(lake.spark, raw), expire(lake.spark, raw)
+        assert lake.status()["raw"].committed_at == status["raw"].committed_at
+
+
+def test_what_a_job_goes_on_after_is_still_a_failure_and_a_part_is_no_success(lake_in, tmp_path):
+    with lake_in(tmp_path) as lake:
+        project = Project(lake, "shop", tmp_path)
+        raw = project.table("raw", "(1, 'a-secret-value')")
+        project.views(fine="SELECT id FROM raw")
+        project.write(
+            "models/pivoted.py",
+            "from spark_ice.pipelines import *\n@materialized_view\n"
+            "def pivoted(): return spark.table('raw').groupBy().pivot('v').count().select('nope')",
+        )
+        assert "a-secret-value" in project.run()["pivoted"].reason and project.run(select="fine").ok
+        raw.reflections.create("r", dimensions="v")
+        raw.evolve(drop=["v"])
+        run(lake, tmp_path, "reflect", 'kind = "reflect"\ntables = "shop.raw"')
+        status = lake.status()
+    assert [(job.job, job.state) for job in status.jobs] == [("reflect", "failed"), ("shop", "failed")]
+    assert "a-secret-value" not in json.dumps(status.to_dict())

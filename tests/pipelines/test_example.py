@@ -79,5 +79,12 @@ def test_nothing_is_left(ice_lake, turn):
     spark.range(1).createTempView("mine"), spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
     spark.sql("USE a.b")
 """)
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
-    assert "4 passed" in done.stdout and done.returncode == 0, done.stdout + done.stderr
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "not set_aside"]  # the test above has those rows
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "3 passed" in done.stdout and done.returncode == 0, done.stdout + done.stderr
+
+    (tmp_path / "conftest.py").write_text(
+        "import pytest\n@pytest.fixture(scope='session')\n"
+        "def ice_spark_conf(): return {'spark.sql.defaultCatalog': 'a'}"
+    )
+    assert "no catalog of yours" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout

@@ -13,7 +13,8 @@ def register(app: typer.Typer) -> None:
 
 def doctor(profile: options.Profile = None, warehouse: options.Warehouse = None, as_json: options.Json = False) -> None:
     """Check Java, PySpark, the jars, each catalog and a write to its storage."""
-    from spark_ice.cli.output import print_json, printable
+    from spark_ice.cli.output import print_json
+    from spark_ice.common.results import printable
     from spark_ice.launch.doctor import Diagnosis, run_checks
 
     checks = []

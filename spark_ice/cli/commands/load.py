@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse, option
-from spark_ice.cli.output import print_json, printable
-from spark_ice.common.results import counted
+from spark_ice.cli.output import print_json
+from spark_ice.common.results import counted, printable
 from spark_ice.errors import UsageError
 
 if TYPE_CHECKING:

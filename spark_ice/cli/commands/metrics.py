@@ -11,7 +11,7 @@ import typer
 
 from spark_ice.cli.options import Profile, Warehouse, option
 from spark_ice.common.extras import require_extra
-from spark_ice.errors import UsageError
+from spark_ice.errors import SparkIceError, UsageError
 
 _REUSE_SECONDS = 10
 
@@ -32,16 +32,17 @@ def metrics(
     from prometheus_client import generate_latest, start_http_server, write_to_textfile
 
     from spark_ice.cli.lake_status import read_status
+    from spark_ice.config import load_profile
     from spark_ice.monitoring.prometheus import registry
 
     if file and port is not None:
         raise UsageError("Pass --file or --port, not both.")
-    first = read_status(profile, warehouse)  # a wrong profile ends the command, and is not served as an outage
-    made = registry(lambda: first if port is None else read_status(profile, warehouse), _REUSE_SECONDS)
+    load_profile(profile, warehouse=warehouse)  # a wrong profile ends the command, and is not told as an outage
+    made = registry(lambda: read_status(profile, warehouse), _REUSE_SECONDS)
     try:
         if port is None:
             write_to_textfile(str(file), made) if file else print(generate_latest(made).decode(), end="")
-            return
+            raise typer.Exit(0 if made.get_sample_value("spark_ice_up") else SparkIceError.exit_status)
         server, _ = start_http_server(port, address, made)
     except OSError as error:
         raise UsageError(f"Can't use {file or f'port {port} of {address}'}: {error.strerror}.") from None

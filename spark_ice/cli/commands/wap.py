@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse
-from spark_ice.cli.output import print_json, print_table, printable
-from spark_ice.common.results import brief
+from spark_ice.cli.output import print_json, print_table
+from spark_ice.common.results import brief, printable
 from spark_ice.errors import AuditFailed, UsageError
 
 if TYPE_CHECKING:

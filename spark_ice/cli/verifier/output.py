@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from spark_ice.cli.output import printable
 from spark_ice.cli.verifier.targets import TableAddress
+from spark_ice.common.results import printable
 from spark_ice.errors import UsageError
 from spark_ice.verify import Node, Report, Tree
 from spark_ice.verify.render.fragments import affected, summary

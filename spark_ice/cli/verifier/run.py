@@ -7,9 +7,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from spark_ice.cli.output import print_json, printable
+from spark_ice.cli.output import print_json
 from spark_ice.cli.verifier.output import print_report, progress_bar, write_page
 from spark_ice.cli.verifier.targets import TableAddress, TableFinder
+from spark_ice.common.results import printable
 from spark_ice.errors import DataError, SparkIceError
 from spark_ice.names import TableName
 from spark_ice.verify import Report, tree, verify

@@ -10,7 +10,7 @@ from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Subplan, Swaps
 from spark_ice.engine.catalyst.relations import Relation
 
 # None of these changes which rows there are, and no aggregate that a reflection answers minds their order.
-_TRANSPARENT = ("SubqueryAlias", "View", "Sort", "ResolvedHint")
+TRANSPARENT = ("SubqueryAlias", "View", "Sort", "ResolvedHint")
 _OBSTACLES = {
     "OUTER_REFERENCE": "the aggregation is correlated with an outer query",
     "PYTHON_UDF": "the aggregation calls a user-defined function",
@@ -28,7 +28,7 @@ class Block:
         self._is_aggregate = kind == "Aggregate"
         self._steps: list[tuple[str, Any]] = []
         self._expand: Any = None
-        self.node = node
+        self.node, self.ctes = node, ctes
         below = node.child()
         if self._is_aggregate and below.nodeName() == "Expand" and self._is_grouping_sets(below):
             self._expand, below = below, below.child().child()
@@ -37,29 +37,30 @@ class Block:
             if kind == "CTERelationRef" and (query := ctes.get(below.cteId())) is not None:
                 self._steps.append((kind, (below, query)))
                 below = query
-            elif kind in ("Project", "Filter", *_TRANSPARENT):
+            elif kind in ("Project", "Filter", *TRANSPARENT):
                 self._steps.append((kind, below))
                 below = below.child()
             else:
                 break
-        self._leaf = below
+        self.leaf = below
         self.leaf_kind: str = kind
 
     @cached_property
     def relation(self) -> Relation | None:
-        found = Relation.of(self._engine, self._leaf) if self.leaf_kind == "DataSourceV2Relation" else None
+        found = Relation.of(self._engine, self.leaf) if self.leaf_kind == "DataSourceV2Relation" else None
         return found if found and found.in_catalog else None
 
     @cached_property
     def obstacle(self) -> str | None:
+        return self.obstacle_in(self._folded)
+
+    def obstacle_in(self, folded: Any) -> str | None:
         """Why evaluating the expressions once for a group might differ from evaluating them for each row."""
-        if not self._folded.deterministic():
+        if not folded.deterministic():
             return "the aggregation is not deterministic"
-        if not self._folded.containsAnyPattern(self._catalyst.patterns(*_OBSTACLES)):
+        if not folded.containsAnyPattern(self._catalyst.patterns(*_OBSTACLES)):
             return None
-        return next(
-            why for name, why in _OBSTACLES.items() if self._folded.containsAnyPattern(self._catalyst.patterns(name))
-        )
+        return next(why for name, why in _OBSTACLES.items() if folded.containsAnyPattern(self._catalyst.patterns(name)))
 
     @property
     def in_temporary_view(self) -> bool:
@@ -70,14 +71,14 @@ class Block:
     @property
     def leaf_type(self) -> str:
         """The names and types of the leaf's columns."""
-        return str(self._leaf.schema().catalogString())
+        return str(self.leaf.schema().catalogString())
 
     def column_swaps(self) -> Swaps:
         """What puts this leaf's columns in the place of those of any block over the same schema."""
-        columns = [Expr(self._catalyst, column) for column in self._engine.jvm.items(self._leaf.output())]
+        columns = [Expr(self._catalyst, column) for column in self._engine.jvm.items(self.leaf.output())]
         swaps = self._catalyst.no_swaps
         for column in columns:
-            swaps = swaps.plus(Expr(self._catalyst, self._by_position(column.java)), column)
+            swaps = swaps.plus(Expr(self._catalyst, self.by_position(column.java, self.leaf.output())), column)
         return swaps
 
     def expressions(self, columns: Swaps) -> Expr:
@@ -104,8 +105,9 @@ class Block:
         return Subplan(new("plans.logical.Aggregate", groups, outputs, scan, *no_hint))
 
     @cached_property
-    def _folded(self) -> Any:
-        catalyst, inliner = self._catalyst, self._catalyst.single("optimizer.CollapseProject")
+    def above_leaf(self) -> Any:
+        """The four bundles, over the leaf's own columns."""
+        catalyst = self._catalyst
         if self._is_aggregate:
             groups, values = self.node.groupingExpressions(), self.node.aggregateExpressions()
         else:
@@ -119,26 +121,45 @@ class Block:
                     catalyst.seq([*self._engine.jvm.items(parts[2].children()), step.condition()])
                 )
                 folded = catalyst.bundle(catalyst.seq(parts))
-            elif kind == "Project":
-                folded = inliner.replaceAlias(folded, inliner.getAliasMap(step))
-            elif kind == "CTERelationRef":
-                renames = catalyst.seq(self._named(step[1].output(), step[0].output()))
-                folded = inliner.replaceAlias(folded, inliner.getAliasMap(renames))
-        # Two rules of the optimizer make equal things look equal: to_date(x) is a cast, and views add idle casts.
-        holder = catalyst.new("plans.logical.Filter", inliner.trimAliases(folded), self._leaf)
+            else:
+                folded = self.inlined(folded, kind, step)
+        return folded
+
+    def inlined(self, folded: Any, kind: str, step: Any) -> Any:
+        """Expressions over a step's columns, as ones over those of its input."""
+        inliner = self._catalyst.single("optimizer.CollapseProject")
+        if kind == "CTERelationRef":
+            pairs = zip(*(self._engine.jvm.items(plan.output()) for plan in reversed(step)), strict=True)
+            step = self._catalyst.seq(
+                self._catalyst.alias(*pair) for pair in pairs if not pair[0].semanticEquals(pair[1])
+            )
+        elif kind != "Project":
+            return folded
+        return inliner.replaceAlias(folded, inliner.getAliasMap(step))
+
+    def simplified(self, folded: Any) -> Any:
+        """Two rules of the optimizer make equal things look equal: to_date(x) is a cast, and views add idle casts."""
+        catalyst, nothing = self._catalyst, self._catalyst.new("plans.logical.OneRowRelation")
+        trimmed = catalyst.single("optimizer.CollapseProject").trimAliases(folded)
+        holder = catalyst.new("plans.logical.Filter", trimmed, nothing)
         for rule in ("ReplaceExpressions", "SimplifyCasts"):
             holder = catalyst.single("optimizer." + rule).apply(holder)
-        return self._by_position(holder.condition())
+        return holder.condition()
 
-    def _by_position(self, expression: Any) -> Any:
-        columns = self._catalyst.new("expressions.package$AttributeSeq", self._leaf.output())
+    def by_position(self, expression: Any, output: Any) -> Any:
+        columns = self._catalyst.new("expressions.package$AttributeSeq", output)
         return self._catalyst.single("expressions.BindReferences").bindReference(expression, columns, True)
 
+    @cached_property
+    def _folded(self) -> Any:
+        return self.by_position(self.simplified(self.above_leaf), self.leaf.output())
+
     def _named(self, values: Any, columns: Any) -> list[Any]:
-        pairs = zip(self._engine.jvm.items(values), self._engine.jvm.items(columns), strict=True)
+        catalyst, pairs = self._catalyst, zip(*map(self._engine.jvm.items, (values, columns)), strict=True)
         # An alias must not have the identity of the column that it reads; a key of grouping sets stays as it is.
         return [
-            column if value.semanticEquals(column) else self._catalyst.alias(value, column) for value, column in pairs
+            column if value.semanticEquals(column) else catalyst.alias(catalyst.as_nullable_as(value, column), column)
+            for value, column in pairs
         ]
 
     def _is_grouping_sets(self, expand: Any) -> bool:

@@ -60,6 +60,12 @@ class Catalyst:
         identity = (attribute.name(), attribute.exprId(), attribute.qualifier(), self.some(attribute.metadata()))
         return self.new("expressions.Alias", value, *identity, self.nil)
 
+    def as_nullable_as(self, value: Any, attribute: Any) -> Any:
+        """For a value that is known to equal the attribute."""
+        if value.nullable() == (nullable := attribute.nullable()):
+            return value
+        return self.new("expressions.KnownNullable" if nullable else "expressions.KnownNotNull", value)
+
     def column_set(self, expressions: Iterable[Expr]) -> ColumnSet:
         """The columns that the expressions read, for `Expr.reads_only`."""
         return ColumnSet(self.bundle(self.seq(item.java for item in expressions)).references())
@@ -122,6 +128,45 @@ class Expr:
         return [self._wrap(child) for child in self.catalyst.jvm.items(self.java.children())]
 
     @cached_property
+    def conjuncts(self) -> list[Expr]:
+        return [part for child in self.children for part in child.conjuncts] if self.kind == "And" else [self]
+
+    @cached_property
+    def identity(self) -> int:
+        """Of a column."""
+        return int(self.java.exprId().id())
+
+    @property
+    def name(self) -> str:
+        """Of a column."""
+        return str(self.java.name())
+
+    @property
+    def sql(self) -> str:
+        return str(self.java.sql())
+
+    @property
+    def bare(self) -> Expr:
+        """Without the casts around it."""
+        return self.children[0].bare if self.kind == "Cast" else self
+
+    def renamed(self, name: str) -> Expr:
+        """Of a column."""
+        return self._wrap(self.java.withName(name).withQualifier(self.catalyst.nil))
+
+    @property
+    def columns(self) -> list[Expr]:
+        """Those that it reads."""
+        return [self._wrap(column) for column in self.catalyst.jvm.items(self.java.references().toSeq())]
+
+    @property
+    def constant(self) -> str | None:
+        """The value as text, if it is a number or a string under any casts."""
+        if self.kind == "Cast":
+            return self.children[0].constant
+        return str(self.java.toString()) if self.kind == "Literal" and not self.is_null else None
+
+    @cached_property
     def type(self) -> str:
         return str(self.java.dataType().catalogString())
 
@@ -177,6 +222,37 @@ class Expr:
 
     def cast_like(self, other: Expr, zone: str) -> Expr:
         return self._new("Cast", self.java, other.java.dataType(), self.catalyst.some(zone))
+
+    def widened_to(self, other: Expr) -> Expr:
+        """A number as one of the other's type."""
+        return self._new("Cast", self.java, other.java.dataType(), self.catalyst.some("UTC"))
+
+    def is_upcast(self) -> bool:
+        """Of a cast: whether it keeps every value."""
+        return bool(
+            self.catalyst.single("expressions.Cast").canUpCast(self.java.child().dataType(), self.java.dataType())
+        )
+
+    def summed(self, weight: Expr) -> Expr:
+        """The sum of a small whole number, with each row counted `weight` times."""
+        product = self._new("Multiply", self.widened_to(weight).java, weight.java).java
+        return self._wrap(self.catalyst.new("expressions.aggregate.Sum", product).toAggregateExpression())
+
+    def or_zero_if_any(self, rows: Expr) -> Expr:
+        """A sum, to which a count of `rows` each add 0."""
+        zero = self.catalyst.single("expressions.Literal").default(self.java.dataType())
+        some = self._new(
+            "GreaterThan", rows.java, self.catalyst.single("expressions.Literal").default(rows.java.dataType())
+        )
+        return self._new("Coalesce", self.catalyst.seq([self.java, self._new("If", some.java, zero, self._null).java]))
+
+    @property
+    def _null(self) -> Any:
+        return self.catalyst.new("expressions.Literal", None, self.java.dataType())
+
+    def not_true(self) -> Expr:
+        true = self.catalyst.single("expressions.Literal").TrueLiteral()
+        return self._new("Not", self._new("EqualNullSafe", self.java, true).java)
 
     def not_null(self) -> Expr:
         return self._new("IsNotNull", self.java)

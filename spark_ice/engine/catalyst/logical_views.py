@@ -23,16 +23,20 @@ def views_in(engine: Engine, plan: Any) -> dict[TableName, str]:
                     names.append(
                         engine.resolve(quote(*engine.jvm.items(alias.identifier().qualifier()), alias.alias()))
                     )
-    found = {name: view_definition(engine, name) for name in dict.fromkeys(names) if name.namespace}
+    found = {name: view_definition(engine, name) for name in dict.fromkeys(names)}
     return {name: text for name, text in found.items() if text is not None}
+
+
+def is_view(engine: Engine, name: TableName) -> bool:
+    return bool(name.namespace) and name.catalog in engine.iceberg_catalogs() and view_exists(engine, name)
 
 
 def view_definition(engine: Engine, name: TableName) -> str | None:
     """All that decides a view's rows and columns, as text. None if there is no such view."""
-    if name.catalog not in engine.iceberg_catalogs() or not view_exists(engine, name):
+    if not is_view(engine, name):
         return None
     with translated():
         view = engine.catalog(name.catalog).loadView(engine.identifier(name))
         lists = (view.currentNamespace(), view.queryColumnNames())
-        listed = (engine.jvm.cls("java.util.Arrays").toString(names) for names in lists)
+        listed = (str([names[at] for at in range(len(names))]) for names in lists)
         return "\n".join((view.query(), view.schema().json(), *listed))

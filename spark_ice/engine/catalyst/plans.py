@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from pyspark.errors import UnsupportedOperationException
@@ -25,11 +26,14 @@ class Plan:
         self._catalyst = catalyst
         self._java: Any = rows._jdf.queryExecution().analyzed()
 
+    @cached_property
+    def is_query(self) -> bool:
+        """False for a stream, and for a command, which has already run."""
+        return not (self._java.containsAnyPattern(self._catalyst.patterns("COMMAND")) or self._java.isStreaming())
+
     def blocks(self) -> list[Block]:
-        """Every aggregation, those of subqueries, CTEs and views too. A command, which has already run, has none."""
-        if not self._may_aggregate(self._java) or self._java.containsAnyPattern(self._catalyst.patterns("COMMAND")):
-            return []
-        if self._java.isStreaming():
+        """Every aggregation, those of subqueries, CTEs and views too."""
+        if not (self._may_aggregate(self._java) and self.is_query):
             return []
         has_subqueries = self._java.containsAnyPattern(self._catalyst.patterns("PLAN_EXPRESSION"))
         return list(self._blocks(self._java, {}, (), has_subqueries))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import logging
 import uuid
@@ -118,16 +117,11 @@ class SmallTable:
             source = table.io().newInputFile(file.location(), file.fileSizeInBytes())
             if not source.exists():
                 return b""
-            # As text, since py4j turns a Java array into bytes with a Python call for each of them.
-            text, stream = self._jvm.cls("java.io.ByteArrayOutputStream")(), source.newStream()
+            stream = source.newStream()
             try:
-                encoder = self._jvm.cls("java.util.Base64").getEncoder().wrap(text)
-                stream.transferTo(encoder)
+                return self._jvm.written(stream.transferTo)
             finally:
                 stream.close()
-            # Its class is not public, so py4j can't call its own `close`.
-            self._jvm.cls("org.apache.commons.io.IOUtils").closeQuietly(encoder)
-            return base64.b64decode(text.toString())
 
     def _write(self, table: Any, rows: Rows) -> Any:
         import pyarrow as pa

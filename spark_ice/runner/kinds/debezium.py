@@ -77,7 +77,7 @@ class DebeziumJob(TopicSettings, Job):
     def connectors(self) -> set[str]:
         return {"kafka"}
 
-    def scope(self) -> Scope:
+    def run_scope(self) -> Scope:
         return "whole" if self.trigger == "available_now" else "continuous"
 
     def written_tables(self, lake: Lake) -> list[str]:

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from spark_ice.lake import Lake
 from spark_ice.maintenance import MaintenanceIncomplete, MaintenanceResult, Policy, maintain_all, tables_in
+from spark_ice.monitoring.outcomes import failed
 from spark_ice.runner.job import Context, Job, Names
 
 
@@ -23,6 +24,8 @@ class MaintainJob(Job):
         # A run over a namespace can be long, so on an interval a stop takes effect between tables.
         wanted = itertools.takewhile(lambda _: not self.repeats or not context.stop.is_set(), tables)
         results = list(maintain_all(wanted, self.policy, dry_run=self.dry_run))
+        for result in (result for result in results if not result.ok):
+            context.report(failed(result.table, MaintenanceIncomplete([result])))
         if not all(result.ok for result in results):
             if not self.repeats:
                 raise MaintenanceIncomplete(results)

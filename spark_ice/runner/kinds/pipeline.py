@@ -66,7 +66,7 @@ class PipelineJob(Job):
     def connectors(self) -> set[str]:
         return set().union(*(source.connectors() for source in self.sources if not self.dev))
 
-    def scope(self) -> Scope:
+    def run_scope(self) -> Scope:
         return "trial" if self.dry_run or self.dev else "part" if self.select else "whole"
 
     def run(self, lake: Lake, context: Context) -> PipelineRun:

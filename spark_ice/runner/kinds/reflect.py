@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import datetime as dt
 import time
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
 from spark_ice.common.durations import parse_duration
+from spark_ice.derived import SyncResult
 from spark_ice.errors import UsageError
 from spark_ice.lake import Lake
-from spark_ice.monitoring import TableRun
-from spark_ice.reflections import RefreshResult
+from spark_ice.monitoring.outcomes import failed, synced
+from spark_ice.reflections import Reflection, RefreshResult
 from spark_ice.runner.job import Context, Duration, Job, Names
 
 
@@ -47,9 +49,7 @@ class ReflectJob(Job):
         for item in sorted(listed, key=lambda item: item.lag or dt.timedelta(), reverse=True):
             if wanted and item.name.lower() not in wanted:
                 continue
-            results += lake.table(item.source).reflections.refresh(item.name)
-            if item.table and results[-1].mode != "broken":
-                context.report(TableRun(item.table, results[-1].mode, results[-1].reason, inputs=(item.source,)))
+            results += _refreshed(lake, item, context)
             reached = item.lag and item.lag + dt.timedelta(seconds=time.monotonic() - began)
             if item.status == "broken":
                 context.log("broken", table=item.source, reflection=item.name, reason=item.reason)
@@ -58,6 +58,19 @@ class ReflectJob(Job):
                     "lag_exceeded", table=item.source, reflection=item.name, lag=reached, target=self.target_lag
                 )
         return results
+
+
+def _refreshed(lake: Lake, item: Reflection, context: Context) -> list[RefreshResult]:
+    began, table = time.monotonic(), lake.table(item.table or item.source).handle
+    before = table.find()
+    (result,) = lake.table(item.source).reflections.refresh(item.name)
+    if result.mode == "broken":
+        context.report(failed(table.name, UsageError(f"The reflection {item.name} is broken: {result.reason}")))
+    elif after := table.find():
+        done = SyncResult(item.source, str(table.name), result.mode, result.reason, None, after.state.head(), True)
+        run = synced(done, after.state, before.state.head() if before else None, (item.source,))
+        context.report(replace(run, seconds=round(time.monotonic() - began, 3)))
+    return [result]
 
 
 JOB = ReflectJob

@@ -36,7 +36,7 @@ class StreamJob(Job):
     def connectors(self) -> set[str]:
         return {"kafka"} if isinstance(self.source, KafkaSource) else {"avro"} & {self.source.format}
 
-    def scope(self) -> Scope:
+    def run_scope(self) -> Scope:
         return "whole" if self.trigger == "available_now" else "continuous"
 
     def written_tables(self, lake: Lake) -> list[str]:

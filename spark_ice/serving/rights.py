@@ -1,0 +1,133 @@
+"""What a client may do. A statement is judged on its plans, by lists of what is known to be harmless."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+
+from spark_ice.engine.catalyst.inspection import Parsed, Parts, Reads
+from spark_ice.engine.session import Engine
+from spark_ice.errors import UsageError
+from spark_ice.names import code_and_strings, display, mentions, quote
+
+LOCKED = {
+    "spark.sql.runSQLOnFiles": "false",
+    "spark.sql.variable.substitute": "false",  # which would fill in ${env:...} and any setting
+    "spark.sql.scripting.enabled": "false",
+}
+# These call any Java method, or take a path on the server among their options.
+UNSAFE_FUNCTIONS = (
+    *("reflect", "try_reflect", "java_method", "from_xml", "schema_of_xml", "to_xml"),
+    *("from_avro", "to_avro", "schema_of_avro", "from_protobuf", "to_protobuf"),
+)
+SETTABLE = frozenset(
+    f"spark.sql.{key}"
+    for key in """session.timeZone ansi.enabled shuffle.partitions autoBroadcastJoinThreshold crossJoin.enabled
+        adaptive.enabled legacy.timeParserPolicy storeAssignmentPolicy sources.partitionOverwriteMode""".split()  # noqa: SIM905
+)
+LOOKING = frozenset(
+    """ShowNamespaces ShowNamespacesCommand ShowTables ShowTablesExtended ShowTableExtended ShowViews ShowIcebergViews
+    ShowColumns ShowFunctions ShowCreateTable ShowTableProperties ShowPartitions ShowCatalogsCommand DescribeRelation
+    ShowCurrentNamespaceCommand DescribeColumn DescribeNamespace DescribeFunction""".split()  # noqa: SIM905
+)
+_WRITING = frozenset(
+    """InsertIntoStatement OverwriteByExpression DeleteFromTable UpdateTable MergeIntoTable TruncateTable CreateTable
+    CreateTableAsSelect ReplaceTable ReplaceTableAsSelect DropTable RenameTable AddColumns DropColumns RenameColumn
+    AlterColumn AlterColumns ReplaceColumns CommentOnTable CreateNamespace DropNamespace CommentOnNamespace CreateView
+    CreateIcebergView CreateViewCommand DropView DropIcebergView RefreshTable SetTableProperties UnsetTableProperties
+    SetViewProperties UnsetViewProperties""".split()  # noqa: SIM905
+)
+# What these touch can't be read from their plans, so they are for a writer who has every namespace.
+_WRITING_ANYWHERE = frozenset(
+    """Call CallStatement AddPartitionField DropPartitionField ReplacePartitionField SetWriteDistributionAndOrdering
+    SetIdentifierFields DropIdentifierFields CreateOrReplaceBranch CreateOrReplaceTag DropBranch DropTag
+    SetNamespaceProperties""".split()  # noqa: SIM905
+)
+_OWN_CODE = ("org.apache.spark.sql.catalyst.", "org.apache.spark.sql.execution.datasources.", "org.apache.iceberg.")
+_UNSAFE_CLASSES = re.compile(r"Reflect|ScriptTransformation|UDF|UDAF|UDTF|Xml(?!x)|Avro|Protobuf")
+_TARGETS = re.compile(r"Resolved\w+|Create\w+Command|Drop\w+Command|\w+V2View\w*")
+_A_PATH = re.compile(r"[/\\]|^\.\.?$")
+_A_PLACE = re.compile(r"\b(?:LOCATION|OPTIONS|USING\s+(?!iceberg\b|\()|STORED)", re.IGNORECASE)
+
+
+class Refused(UsageError):
+    """The server does not allow this."""
+
+
+@dataclass(frozen=True)
+class Rights:
+    """`namespaces` have their catalog in front; None stands for all."""
+
+    user: str
+    namespaces: tuple[Parts, ...] | None
+    may_write: bool
+
+    def sees(self, parts: Parts) -> bool:
+        """Whether a namespace, or something in one, is the user's."""
+        return self.namespaces is None or any(parts[: len(own)] == own for own in self.namespaces)
+
+    def sees_part_of(self, namespace: Parts) -> bool:
+        return self.sees(namespace) or any(own[: len(namespace)] == namespace for own in self.namespaces or ())
+
+    def require(self, names: Iterable[Parts]) -> None:
+        for parts in names:
+            if any(_A_PATH.search(part) for part in parts):
+                raise Refused(f"{display(*parts)} looks like a path, and the server reads only the catalogs' tables.")
+            if not self.sees(parts):
+                raise Refused(f"{self.user} may not use {display(*parts)}.")
+
+    def require_writing(self) -> None:
+        if not self.may_write:
+            raise Refused(f"The server is read-only for {self.user}: it takes queries, SHOW, DESCRIBE, USE and SET.")
+
+    def judge_names(self, engine: Engine, text: str, parsed: Parsed) -> None:
+        """Before any is looked up, so that not even an error tells of a table. One part is of the user's namespace."""
+        if self.namespaces is not None and mentions(code_and_strings(text)[0], "identifier"):
+            raise Refused("IDENTIFIER(...) is not for a user who is limited to some namespaces. Write the name itself.")
+        if "ScriptTransformation" in parsed.kinds:
+            raise Refused("The server runs no program: TRANSFORM, MAP and REDUCE are not allowed.")
+        self.require(
+            engine.resolve(quote(*parts)).parts for parts in parsed.tables if len(parts) > 1 or _A_PATH.search(parts[0])
+        )
+        for namespace in (engine.namespace(quote(*parts)) for parts in parsed.namespaces if parts):
+            if not (parsed.kind.startswith("ShowNamespaces") and self.sees_part_of(namespace)):
+                self.require([namespace])
+
+    def judge_rows(self, engine: Engine, rows: DataFrame | str) -> None:
+        """All that it reads, within views too."""
+        reads = Reads.of(engine, rows)
+        self.require(reads.tables)
+        if others := {kind for kind in reads.others if not (isinstance(rows, str) and _TARGETS.fullmatch(kind))}:
+            raise Refused(f"The server reads only the catalogs' tables, without options, and not a {min(others)}.")
+        for name in reads.classes:
+            if _UNSAFE_CLASSES.search(name) or ("." in name and not name.startswith(_OWN_CODE)):
+                raise Refused(f"The server runs only Spark's own functions, and not {name.rpartition('.')[2]}.")
+
+    def judge_write(self, engine: Engine, text: str, parsed: Parsed) -> None:
+        self.require_writing()
+        if parsed.kind not in _WRITING and not (parsed.kind in _WRITING_ANYWHERE and self.namespaces is None):
+            raise Refused(f"The server does not run this kind of statement ({parsed.kind}) for {self.user}.")
+        self.judge_names(engine, text, parsed)
+        if parsed.kind.startswith(("Create", "Replace", "SetTable")) and parsed.kind in _WRITING:
+            self.judge_places(text)
+        if self.namespaces is not None and parsed.kind.endswith(
+            ("Statement", "Expression", "FromTable", "UpdateTable", "IntoTable", "AsSelect")
+        ):
+            self.judge_rows(engine, text)
+
+    def judge_places(self, text: str) -> None:
+        """A table's place and format would open the server's files, and other namespaces'."""
+        code, strings = code_and_strings(text)
+        head = re.split(r"\bAS\b", code, maxsplit=1, flags=re.IGNORECASE)[0]
+        has_properties = (
+            mentions(code, "tblproperties") or mentions(code, "dbproperties") or mentions(code, "properties")
+        )
+        if _A_PLACE.search(head) or (
+            has_properties and re.search(r"(?i)location|path|provider|impl|\\|`", f"{head} {strings}")
+        ):
+            raise Refused(
+                "The server makes Iceberg tables in their catalog's own place: no LOCATION, path or other format."
+            )
