@@ -101,8 +101,8 @@ class Jvm:
         """A method or (as `<init>`) a constructor that is not public; None where this release has none."""
         key = (class_name, member, parameters)
         if key not in self._memo:
-            owner = self._type(class_name)
-            types = self.array("java.lang.Class", [self._type(name) for name in parameters])
+            owner = self.type_named(class_name)
+            types = self.array("java.lang.Class", [self.type_named(name) for name in parameters])
             try:
                 is_method = member != "<init>"
                 found = owner.getDeclaredMethod(member, types) if is_method else owner.getDeclaredConstructor(types)
@@ -142,16 +142,16 @@ class Jvm:
             array[index] = item
         return array
 
-    def _type(self, name: str) -> Any:
+    def type_named(self, name: str) -> Any:
         return self.cls("py4j.reflection.ReflectionUtil").classForName(name)
 
     def _function(self, getter: Getter) -> Any:
         # A function object that lives in the JVM, made without any JVM code of ours.
         if getter not in self._memo:
-            method = self._type(getter[0]).getMethod(getter[1], self.array("java.lang.Class", []))
+            method = self.type_named(getter[0]).getMethod(getter[1], self.array("java.lang.Class", []))
             handle = self.cls("java.lang.invoke.MethodHandles").publicLookup().unreflect(method)
             proxies = self.cls("java.lang.invoke.MethodHandleProxies")
-            self._memo[getter] = proxies.asInterfaceInstance(self._type(_GUAVA + "base.Function"), handle)
+            self._memo[getter] = proxies.asInterfaceInstance(self.type_named(_GUAVA + "base.Function"), handle)
         return self._memo[getter]
 
 

@@ -23,6 +23,7 @@ from spark_ice.errors import UsageError
 from spark_ice.names import TableName
 
 _BARRED = re.compile(r"barred-(\d+)\.metadata\.json")
+_CACHING = "org.apache.iceberg.CachingCatalog"
 _NEVER_EXPIRE = -1
 
 
@@ -35,7 +36,8 @@ class Overlay:
         self.engine = original.apart(namespace, caching)
         self.engine.overlaid = set()
         self._io = self._jvm.iceberg("inmemory.InMemoryFileIO")()
-        self._caches: dict[str, Any] = {}
+        self._caches: dict[str, tuple[Any, Any]] = {}
+        self.barred: set[TableName] = set()
         self._barred: list[TableName] = []
         self._lock = threading.RLock()
 
@@ -47,6 +49,7 @@ class Overlay:
             missing = f"barred-{self._barred.index(name)}.metadata.json"
             operations = self._jvm.iceberg("StaticTableOperations")(missing, self._io)
             self._put(name, self._jvm.iceberg("BaseTable")(operations, str(name)))
+            self.barred.add(name)
 
     def barred_in(self, failure: BaseException) -> TableName | None:
         """The name whose read caused this failure."""
@@ -58,18 +61,16 @@ class Overlay:
     def show(self, name: TableName, table: LoadedTable | None) -> None:
         """The name stands for this table; with None, for what the catalog has."""
         with self._lock, translated():
-            if table is not None:
-                self._put(name, table.java)
-            elif name in self.engine.overlaid:
-                self.engine.overlaid.remove(name)
-                self._cache(name.catalog).invalidate(self._identifier(name))
+            self._put(name, None if table is None else table.java)
+            self.barred.discard(name)
 
     def reset(self, barred: Collection[TableName]) -> None:
         """Forget every table that was read or shown, and bar these."""
         with self._lock, translated():
-            for cache in self._caches.values():
+            for _, cache in self._caches.values():
                 cache.invalidateAll()
             self.engine.overlaid.clear()
+            self.barred.clear()
             for name in barred:
                 self.bar(name)
 
@@ -86,28 +87,40 @@ class Overlay:
             operations = jvm.iceberg("StaticTableOperations")(metadata, self._io, locations)
             return LoadedTable(jvm, name, jvm.iceberg("BaseTable")(operations, str(name)))
 
+    def plugin(self, catalog: str) -> Any:
+        """The catalog's plugin in this session."""
+        with self._lock:
+            self._cache(catalog)
+        return self.engine.catalog(catalog)
+
     def _put(self, name: TableName, table: Any) -> None:
-        self._cache(name.catalog).put(self._identifier(name), table)
-        self.engine.overlaid.add(name)
+        """The cache also has the metadata tables that were made from what stood there."""
+        (cached, cache), identifier = self._cache(name.catalog), identifier_of(self._jvm, name)
+        cache.invalidate(identifier) if table is None else cache.put(identifier, table)
+        self.engine.overlaid.discard(name) if table is None else self.engine.overlaid.add(name)
+        of_table = self._jvm.hidden(_CACHING, "metadataTableIdentifiers", "org.apache.iceberg.catalog.TableIdentifier")
+        cache.invalidateAll(of_table.invoke(cached, self._jvm.arguments(identifier)))
 
-    def _identifier(self, name: TableName) -> Any:
-        return self._jvm.iceberg("catalog.TableIdentifier").of(self._jvm.array("java.lang.String", name.parts[1:]))
-
-    def _cache(self, catalog: str) -> Any:
+    def _cache(self, catalog: str) -> tuple[Any, Any]:
+        """The caching catalog, and its cache."""
         if catalog not in self._caches:
             if catalog not in self._original.iceberg_catalogs():
                 raise UsageError(f"{catalog} is not an Iceberg catalog. Put one in front of the table's name.")
-            plugin, cached = _with_cache(self._jvm, self._original.catalog(catalog))
+            plugin, cached = with_cache(self._jvm, self._original.catalog(catalog))
             self.engine.use_catalog(catalog, plugin)
-            self._caches[catalog] = self._jvm.field(cached, "tableCache")
+            self._caches[catalog] = cached, self._jvm.field(cached, "tableCache")
         return self._caches[catalog]
 
 
-def _with_cache(jvm: Jvm, plugin: Any) -> tuple[Any, Any]:
+def identifier_of(jvm: Jvm, name: TableName) -> Any:
+    return jvm.iceberg("catalog.TableIdentifier").of(jvm.array("java.lang.String", name.parts[1:]))
+
+
+def with_cache(jvm: Jvm, plugin: Any) -> tuple[Any, Any]:
     """A copy of the plugin, and the caching catalog within it."""
     copy, inner = jvm.shallow_copy(plugin), jvm.field(plugin, "icebergCatalog")
     if plugin.getClass().getSimpleName() == "SparkSessionCatalog":
-        inner, cached = _with_cache(jvm, inner)
+        inner, cached = with_cache(jvm, inner)
     else:
         inner = cached = jvm.iceberg("CachingCatalog").wrap(inner, True, _NEVER_EXPIRE)
     jvm.set_field(copy, "icebergCatalog", inner)

@@ -9,6 +9,7 @@ from copy import copy
 from typing import Any
 
 from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql.types import StructType
 
 from spark_ice.config import io_properties_from_spark
 from spark_ice.engine import dialect
@@ -115,10 +116,15 @@ class Engine:
         with self.activated():
             self._move(self._catalogs, namespace)
 
-    def drop_temporary_views(self) -> None:
+    def drop_temporary_views(self) -> list[str]:
+        """Returns their names."""
         with translated():
-            for name in view_names(self._views):
-                self._views.dropTempView(name)
+            return [name for name in view_names(self._views) if self._views.dropTempView(name)]
+
+    def empty(self, schema: StructType) -> DataFrame:
+        with self.activated():
+            nothing = self.jvm.cls("java.util.ArrayList")()
+            return self.frame(self.java.createDataFrame(nothing, self.java.parseDataType(schema.json())).logicalPlan())
 
     def use_catalog(self, name: str, plugin: Any) -> None:
         """For a session of its own: this plugin takes the place of the catalog's."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StringType, StructType
 
 from spark_ice.engine.failures import translated
 from spark_ice.engine.session import Engine
@@ -16,6 +17,7 @@ _SERVER = "org.apache.spark.sql.hive.thriftserver."
 _CATALYST = "org.apache.spark.sql.catalyst."
 _FIELD = "org.apache.spark.sql.types.StructField"
 _COLLECTED_ROWS = 100_000
+_NO_COLUMNS = StructType().add("Result", StringType()).json()
 
 
 class Page(NamedTuple):
@@ -36,7 +38,7 @@ class Pages:
     def __init__(self, engine: Engine, rows: DataFrame, most: int) -> None:
         self._engine, self._jvm, self.offset = engine, engine.jvm, 0
         with engine.activated():
-            schema = rows._jdf.schema() if rows.columns else engine.java.parseDataType("struct<Result: string>")
+            schema = rows._jdf.schema() if rows.columns else engine.java.parseDataType(_NO_COLUMNS)
             self.schema = self._encoded(
                 self._jvm.scala(_SERVER + "SparkExecuteStatementOperation").toTTableSchema(schema)
             )

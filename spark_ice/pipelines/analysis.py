@@ -5,9 +5,7 @@ That is how the order comes from the queries, also for a read within a logical v
 
 from __future__ import annotations
 
-import inspect
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pyspark.sql import DataFrame
@@ -15,27 +13,27 @@ from pyspark.sql import DataFrame
 from spark_ice.audits.auditor import prepare
 from spark_ice.audits.batch import Scope
 from spark_ice.engine.catalyst.analysis import statement
-from spark_ice.engine.failures import translated
 from spark_ice.engine.overlay import Overlay
 from spark_ice.errors import SparkIceError, UsageError
 from spark_ice.iceberg.terms import partition_term, sort_term
 from spark_ice.names import pick_columns
-from spark_ice.pipelines.model import Function, Model
+from spark_ice.pipelines.functions import Functions
+from spark_ice.pipelines.model import Model
 from spark_ice.pipelines.scheduling import Waiting
-from spark_ice.views.keeping import as_stored
+from spark_ice.views.keeping import like_stored
 
 
 class Analyst:
     """Its calls raise `Waiting` for a table that is barred."""
 
-    def __init__(self, overlay: Overlay) -> None:
+    def __init__(self, overlay: Overlay, namespace: Sequence[str]) -> None:
         self._overlay, self._engine = overlay, overlay.engine
-        self._one_function = threading.Lock()
+        self.functions = Functions(overlay, namespace)
 
     def rows(self, model: Model) -> DataFrame:
         with self._waiting():
             if not isinstance(model.query, str):
-                return self._called(model.query)
+                return self.functions.call(model.query).rows()
             if not statement(self._engine, model.query).is_query:
                 raise UsageError("A model is made from a query, and this is another statement.")
             return self._engine.stored_sql(model.query)
@@ -47,7 +45,7 @@ class Analyst:
             for text in [given] if isinstance(given, str) else given:  # type: ignore[attr-defined]
                 if (column := term(text, rows.columns).column) not in rows.columns:
                     pick_columns(column.partition(".")[0], rows.columns, f"The model's {option} is wrong: it")
-        scope = Scope(self._engine, as_stored(rows, rows.columns), model.name) if model.audits else None
+        scope = Scope(self._engine, like_stored(self._engine, rows), model.name) if model.audits else None
         for audit in model.audits:
             assert scope is not None
             try:
@@ -57,29 +55,6 @@ class Analyst:
                 if waiting.name != model.name:  # an audit may compare the new rows with the table's
                     raise
 
-    def _called(self, function: Function) -> DataFrame:
-        """The functions share one session, so none may leave anything in it for the next."""
-        engine = self._engine
-        with self._one_function:
-            before = engine.settings.all()
-            try:
-                with translated():
-                    rows = function(engine.spark) if _takes_spark(function) else function()
-            except SparkIceError:
-                raise
-            except Exception as failure:
-                raise UsageError(f"The function raised {type(failure).__name__}: {failure}") from failure
-            finally:
-                changed = engine.settings.restore(before)
-                engine.drop_temporary_views()
-        if changed:
-            raise UsageError(
-                f"A model can't set {changed[0]}, which would not hold for its run. Set it in the profile."
-            )
-        if not isinstance(rows, DataFrame):
-            raise UsageError(f"The function returned {type(rows).__name__}, not a Spark DataFrame.")
-        return rows
-
     @contextmanager
     def _waiting(self) -> Iterator[None]:
         try:
@@ -88,10 +63,3 @@ class Analyst:
             if name := self._overlay.barred_in(failure):
                 raise Waiting(name) from None
             raise
-
-
-def _takes_spark(function: Function) -> bool:
-    """A parameter with a default is a loop's variable, unless it has that name."""
-    first = next(iter(inspect.signature(function).parameters.values()), None)
-    is_positional = first is not None and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
-    return first is not None and is_positional and (first.default is first.empty or first.name == "spark")

@@ -6,12 +6,15 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
+from pyspark.sql import DataFrame
+
 from spark_ice.common.retry import any_conflict, retrying
 from spark_ice.derived.catch_up import SyncResult, version_after
 from spark_ice.derived.definition import Definition
 from spark_ice.derived.following import RUN_ATTEMPTS
 from spark_ice.derived.version import Version
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError, SparkStopped, UsageError
@@ -19,14 +22,13 @@ from spark_ice.maintenance import Upkeep
 from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.monitoring.outcomes import TableRun, synced
 from spark_ice.names import TableName
-from spark_ice.pipelines.model import Model
+from spark_ice.pipelines.model import Function, Model
 from spark_ice.pipelines.passing import Pass
 from spark_ice.pipelines.project import Project
 from spark_ice.pipelines.scheduling import Waiting
 from spark_ice.views.run import Run
 from spark_ice.views.unchanged import Refreshed
-from spark_ice.wap.options import Quarantine
-from spark_ice.wap.quarantine import quarantine_table
+from spark_ice.wap.quarantine import create_side, like_quarantined
 
 
 @dataclass(frozen=True)
@@ -86,11 +88,13 @@ class _SharedRun(Run):
 class _Build(Pass):
     def __init__(self, project: Project, order: Order, done: set[TableName]) -> None:
         super().__init__(project, order.chosen, order.lacking)
-        self._order, self._done, barred = order, done, [*self._chosen, *order.lacking]
+        self._order, self._done, barred = order, done, [*self._chosen, *self._filling, *order.lacking]
         self._engine = project.overlay.engine if project.is_development else project.engine
         self._run = _SharedRun(project.engine, barred, as_they_are=order.only_these)
         self._found: dict[TableName, LoadedTable | SparkIceError | None] = {}
+        self._opening, self._functions = threading.Lock(), project.analyst.functions
         project.overlay.reset(barred)
+        self._functions.release()
 
     def run(self) -> None:
         for name in self._chosen:  # before any source, so that none is older than what another copy has published
@@ -112,17 +116,39 @@ class _Build(Pass):
         table = TableHandle(self._project.engine, self._project.target(model.name))
         (result, made_from), inputs = self._refresh(model, found)
         version = self._tidied(model, table, version_after(table, found, result), result)
-        if self._project.is_development:
-            self._project.overlay.show(model.name, version.table)
-        else:
-            self._project.overlay.show(model.name, None)
-        self._run.finish(model.name, replace(version, made_from=made_from))
+        self._finish(model.name, replace(version, made_from=made_from))
         self._done.add(model.name)
         return synced(result, version.table.state, found.state.head() if found else None, inputs)
 
+    def _open(self, side: TableName) -> None:
+        """It is made here if no row was dropped yet."""
+        project, maker = self._project, self._filling[side][-1]
+        with self._opening:
+            if side in project.overlay.barred:
+                table = TableHandle(project.engine, project.quarantine(maker, written=True) or side)
+                made = self._run.version(maker).table
+                like = like_quarantined(project.engine, read_snapshot(project.engine, made, None))
+                create_side(table, like, made.state.format_version)
+                self._finish(side, Version(found := table.load(), found.state.head()))
+
+    def _finish(self, name: TableName, version: Version) -> None:
+        self._run.finish(name, version)
+        self._functions.hold(name, version.table)
+        self._project.overlay.show(name, version.table if self._project.is_development else None)
+
+    def _called(self, model: Model, function: Function) -> DataFrame:
+        """A function may look at rows. So it is called again until all that it read was at the run's versions."""
+        while True:
+            called = self._functions.call(function)
+            for name in called.unheld:
+                self._functions.hold(name, self._run.version(name).table)
+            if not called.unheld:
+                self._run.require_agreement(model.name, called.read)
+                return called.rows()
+
     def _refresh(self, model: Model, found: LoadedTable | None) -> tuple[Refreshed, tuple[str, ...]]:
         analyst, full = self._project.analyst, self._order.full and model.name not in self._done
-        query = model.query if isinstance(model.query, str) else analyst.rows(model)
+        query = model.query if isinstance(model.query, str) else self._called(model, model.query)
         call = self._project.call(model, query, self._engine, full=full)
         if known := call.unchanged(self._run, found):
             return known, ()
@@ -136,10 +162,8 @@ class _Build(Pass):
         if result.mode == "noop" or self._order.upkeep is None:
             return version
         try_upkeep(table, self._order.upkeep, version.table.state)
-        if (policy := model.options.get("on_failure", "discard")) != "discard":
-            named = policy.table if isinstance(policy, Quarantine) and not self._project.is_development else None
-            if (side := quarantine_table(table, named)).find():
-                try_upkeep(side, self._order.upkeep)
+        if (side := self._project.quarantine(model.name, written=True)) and table.engine.find(side):
+            try_upkeep(TableHandle(table.engine, side), self._order.upkeep)
         now = table.load()
         since = now.state.between(version.head, now.state.head())
         is_same = since is not None and all(commit.operation == "replace" for commit in since)

@@ -18,20 +18,21 @@ from spark_ice.engine.session import Engine
 from spark_ice.errors import ConfigError, SparkIceError, SparkStopped
 from spark_ice.names import TableName
 from spark_ice.pipelines.decorators import collecting
+from spark_ice.pipelines.functions import Functions
 from spark_ice.pipelines.model import Model, line_in, place
 from spark_ice.views import statements
 
 _importing = threading.Lock()
 
 
-def read_models(engine: Engine, folder: Path) -> dict[TableName, Model]:
+def read_models(engine: Engine, functions: Functions, folder: Path) -> dict[TableName, Model]:
     """A file that can't be read stops all, since its models' tables would pass for up-to-date sources."""
     models: dict[str, Model] = {}
     problems = []
     with _helpers_in(folder):
         for path in _files(folder):
             try:
-                for model in _sql(engine, path) if path.suffix.lower() == ".sql" else _python(engine, path):
+                for model in _sql(engine, path) if path.suffix.lower() == ".sql" else _python(engine, functions, path):
                     if (first := models.setdefault(str(model.name).lower(), model)) is not model:
                         problems.append(f"{model.place}: {model.name} is also defined at {first.place}.")
                     if not model.name.namespace:
@@ -88,13 +89,13 @@ def _sql(engine: Engine, path: Path) -> Iterator[Model]:
         )
 
 
-def _python(engine: Engine, path: Path) -> Iterator[Model]:
+def _python(engine: Engine, functions: Functions, path: Path) -> Iterator[Model]:
     """It is compiled each time, since Python's own cache misses an edit within the same second."""
     module = types.ModuleType(f"spark_ice_model_{uuid.uuid4().hex}")
-    vars(module).update(__file__=str(path), spark=engine.spark)
     sys.modules[module.__name__] = module
     try:
-        with collecting() as declared:
+        with collecting() as declared, functions.importing() as spark:
+            vars(module).update(__file__=str(path), spark=spark)
             exec(compile(read_text(path), str(path), "exec", dont_inherit=True), vars(module))
     finally:
         del sys.modules[module.__name__]  # so that a UDF is sent to the executors whole, and not by its module's name

@@ -21,11 +21,20 @@ class Pass:
     def __init__(self, project: Project, chosen: Collection[TableName], lacking: Mapping[TableName, str]) -> None:
         self._project, self._lacking = project, dict(lacking)
         self._chosen = [name for name in project.models if name in chosen]
+        self._succeeded: set[TableName] = set()
+        self._filling: dict[TableName, list[TableName]] = {}
+        for name in (name for name in project.models if name in chosen or name in lacking):
+            if side := project.quarantine(name):
+                self._filling.setdefault(side, []).append(name)
 
     def _work(self, model: Model) -> TableRun:
         raise NotImplementedError
 
     def _ended(self, name: TableName, run: TableRun) -> None:
+        raise NotImplementedError
+
+    def _open(self, side: TableName) -> None:
+        """Make a quarantine table readable. The models that fill it are done."""
         raise NotImplementedError
 
     def _go(self, workers: int) -> None:
@@ -40,7 +49,8 @@ class Pass:
     def _attempt(self, name: TableName) -> None:
         began = time.monotonic()
         try:
-            run = self._work(self._project.models[name])
+            run = self._past_quarantines(self._project.models[name])
+            self._succeeded.add(name)
         except Waiting as waiting:
             if (why := self._lacking.get(waiting.name)) is None:
                 raise
@@ -50,6 +60,20 @@ class Pass:
         except Exception as failure:
             run, self._lacking[name] = self._project.failed(name, failure), f"{name} failed"
         self._ended(name, replace(run, seconds=round(time.monotonic() - began, 3)))
+
+    def _past_quarantines(self, model: Model) -> TableRun:
+        """To wait for a quarantine table is to wait for the models that fill it."""
+        opened = set()
+        while True:
+            try:
+                return self._work(model)
+            except Waiting as waiting:
+                if waiting.name not in self._filling or waiting.name in opened:
+                    raise
+                if pending := [name for name in self._filling[waiting.name] if name not in self._succeeded]:
+                    raise Waiting(pending[0]) from None
+                self._open(waiting.name)
+                opened.add(waiting.name)
 
     def _skipped(self, name: TableName, why: str) -> TableRun:
         return TableRun(str(self._project.target(name)), "skipped", why)

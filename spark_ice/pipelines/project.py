@@ -26,6 +26,7 @@ from spark_ice.records import keys
 from spark_ice.views import MaterializeOptions
 from spark_ice.views.calls import Defining
 from spark_ice.wap.options import Quarantine
+from spark_ice.wap.quarantine import quarantine_table
 
 log = logging.getLogger(__name__)
 # These would put a development table's files among production's, or have it counted as late.
@@ -50,8 +51,8 @@ class Project:
         self._settings, namespace = settings, engine.namespace(settings.namespace)
         self.engine = engine.apart(namespace)
         self.overlay = Overlay(self.engine, namespace)
-        self.analyst = Analyst(self.overlay)
-        self.models = read_models(self.overlay.engine, settings.folder)
+        self.analyst = Analyst(self.overlay, namespace)
+        self.models = read_models(self.overlay.engine, self.analyst.functions, settings.folder)
         self._owner = {"development" if settings.dev else "pipeline": settings.name}
         for name, options in settings.options.items():
             self._add(name, options)
@@ -69,6 +70,15 @@ class Project:
         """The table that a model's rows go to."""
         first, *rest = name.namespace
         return replace(name, namespace=(f"{self._settings.dev}_{first}", *rest)) if self.is_development else name
+
+    def quarantine(self, name: TableName, *, written: bool = False) -> TableName | None:
+        """A model's quarantine table, by the name that models read it by, or else by the one that this run writes."""
+        if (policy := self.models[name].options.get("on_failure", "discard")) == "discard":
+            return None
+        if written and self.is_development:
+            return quarantine_table(TableHandle(self.engine, self.target(name)), None).name
+        named = policy.table if isinstance(policy, Quarantine) else None
+        return quarantine_table(TableHandle(self.engine, name), named).name
 
     def find(self, name: TableName) -> LoadedTable | None:
         """A model's table."""

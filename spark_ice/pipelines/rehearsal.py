@@ -20,9 +20,10 @@ from spark_ice.pipelines.model import Model
 from spark_ice.pipelines.passing import Pass
 from spark_ice.pipelines.project import Project
 from spark_ice.pipelines.scheduling import Waiting
-from spark_ice.views.keeping import as_stored
+from spark_ice.views.keeping import as_stored, like_stored
 from spark_ice.views.run import Run
 from spark_ice.views.view import View
+from spark_ice.wap.quarantine import like_quarantined
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,13 @@ class Rehearsal(Pass):
         self._ready: dict[TableName, LoadedTable] = {}
         self._changing = {name for name, source in sources.items() if source.changes}
         self._reshaped: set[TableName] = set()
-        self._overlay.reset([*self._chosen, *sources, *lacking])
+        self._overlay.reset([*self._chosen, *self._filling, *sources, *lacking])
         for name in sources.keys() - lacking.keys():
             if not self._stand_in(name, project.engine.find(name), sources[name].schema):
                 self._lacking[name] = f"the columns of {name} are not known before its first run"
         self._go(workers=1)
+        for name, reads in self.reads.items():
+            self.reads[name] = {maker for read in reads for maker in self._filling.get(read, [read])}
 
     def _work(self, model: Model) -> TableRun:
         """Each model starts with all barred, so that every read of it is seen."""
@@ -87,8 +90,12 @@ class Rehearsal(Pass):
         found = project.find(model.name) if self._thorough else project.engine.find(model.name)
         mode, reason = self._forecast(model, rows, found) if self._thorough else ("noop", "")
         self._stand_in(model.name, found, as_struct(project.engine, as_stored(rows, rows.columns)))
+        if side := project.quarantine(model.name):
+            filed = project.engine.find(side)
+            like = None if filed else like_quarantined(project.engine, like_stored(project.engine, rows))
+            self._stand_in(side, filed, None if like is None else as_struct(project.engine, like))
         if mode != "noop":
-            self._changing.add(model.name)
+            self._changing |= {model.name, side or model.name}
         return TableRun(str(project.target(model.name)), mode, reason)
 
     def _forecast(self, model: Model, rows: DataFrame, found: LoadedTable | None) -> tuple[Mode, str]:
@@ -120,6 +127,9 @@ class Rehearsal(Pass):
             self._ready[name] = self._overlay.empty_table(name, schema)
             self._reshaped |= {name} if found else set()
         return name in self._ready
+
+    def _open(self, side: TableName) -> None:
+        """`_work` shows it, as it does any table that is ready."""
 
     def _ended(self, name: TableName, run: TableRun) -> None:
         self.runs.append(run)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
+from spark_ice.errors import SparkIceError
 from spark_ice.names import TableName
 
 
@@ -21,10 +22,12 @@ def in_order(names: Iterable[TableName], work: Callable[[TableName], None], work
     """Returns what can never run, each with what it waits for. Another failure ends all, once the work in hand has."""
     ready, done, put_off = deque(names), set[TableName](), dict[TableName, TableName]()
     running: dict[Future[None], TableName] = {}
+    done_before: dict[TableName, frozenset[TableName]] = {}
     with ThreadPoolExecutor(workers, "spark-ice-model") as pool:
         while ready or running:
             while ready and len(running) < workers:
                 name = ready.popleft()
+                done_before[name] = frozenset(done)
                 running[pool.submit(work, name)] = name
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 name = running.pop(future)
@@ -32,6 +35,8 @@ def in_order(names: Iterable[TableName], work: Callable[[TableName], None], work
                     future.result()
                     done.add(name)
                 except Waiting as waiting:
+                    if waiting.name in done_before.pop(name):
+                        raise SparkIceError(f"{name} still can't read {waiting.name}, which is done.") from None
                     put_off[name] = waiting.name
             for name in [name for name, needed in put_off.items() if needed in done]:
                 del put_off[name]

@@ -48,7 +48,7 @@ _WRITING_ANYWHERE = frozenset(
 )
 _OWN_CODE = ("org.apache.spark.sql.catalyst.", "org.apache.spark.sql.execution.datasources.", "org.apache.iceberg.")
 _UNSAFE_CLASSES = re.compile(r"Reflect|ScriptTransformation|UDF|UDAF|UDTF|Xml(?!x)|Avro|Protobuf")
-_TARGETS = re.compile(r"Resolved\w+|Create\w+Command|Drop\w+Command|\w+V2View\w*")
+_TARGETS = re.compile(r"Resolved\w+|\w+TableAsSelect|Create\w+Command|Drop\w+Command|\w+V2View\w*")
 _A_PATH = re.compile(r"[/\\]|^\.\.?$")
 _A_PLACE = re.compile(r"\b(?:LOCATION|OPTIONS|USING\s+(?!iceberg\b|\()|STORED)", re.IGNORECASE)
 

@@ -38,7 +38,7 @@ class Service:
     def __init__(
         self, origin: Origin, statements: Statements, workers: Workers, clients: Clients, limits: Limits
     ) -> None:
-        self._origin, self._statements, self._workers, self._clients = origin, statements, workers, clients
+        self._source, self._statements, self._workers, self._clients = origin, statements, workers, clients
         self._limits, self.is_draining = limits, False
         self._no_logs = Encoded(table({"operation_log": "string"}, []).pages[0].encoded)
 
@@ -68,7 +68,7 @@ class Service:
         self._require_serving()
         if request.client_protocol is not None and request.client_protocol < _OLDEST:
             raise Refused("This client speaks a protocol from before Hive 0.13. Use a newer driver.")
-        session = Session(self._origin, peer.rights)
+        session = Session(self._source, peer.rights)
         for key, value in (request.configuration or {}).items():
             if key == "use:database":
                 session.use(session.resolve_namespace(split(value or "default")))
@@ -92,7 +92,7 @@ class Service:
         texts = {
             info.CLI_SERVER_NAME: name,
             info.CLI_DBMS_NAME: name,
-            info.CLI_DBMS_VER: self._origin.engine.spark.version,
+            info.CLI_DBMS_VER: self._source.engine.spark.version,
         }
         if request.infoType in (
             info.CLI_MAX_COLUMN_NAME_LEN,

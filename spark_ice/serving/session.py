@@ -46,7 +46,7 @@ class Session:
     """Its SparkSession is made at the first statement that the cache does not answer."""
 
     def __init__(self, origin: Origin, rights: Rights) -> None:
-        self._origin, self.rights, self._lock = origin, rights, threading.RLock()
+        self._source, self.rights, self._lock = origin, rights, threading.RLock()
         self.namespace = origin.namespace if rights.namespaces is None else rights.namespaces[0]
         self.settings: dict[str, str] = {}
         self.ignored: dict[str, str] = {}
@@ -58,16 +58,16 @@ class Session:
     def lake(self) -> Lake:
         with self._lock:
             if self._lake is None:
-                self._lake = self._origin.lake(self.namespace, self.settings)
+                self._lake = self._source.lake(self.namespace, self.settings)
             return self._lake
 
     @property
     def twin(self) -> Engine | None:
-        return self._origin.twin(self.settings)
+        return self._source.twin(self.settings)
 
     def use(self, namespace: Parts) -> None:
         """Clients ask for `default` unasked, which few Iceberg catalogs have."""
-        engine = self._origin.engine
+        engine = self._source.engine
         is_there = self.rights.sees(namespace) and (len(namespace) == 1 or engine.has_namespace(namespace))
         if not is_there and namespace[1:] == ("default",):
             return
@@ -80,7 +80,7 @@ class Session:
                 self._lake.engine.use(namespace)
 
     def resolve_namespace(self, parts: Parts) -> Parts:
-        named = self._origin.engine.namespace(display(*parts))
+        named = self._source.engine.namespace(display(*parts))
         return named if named == parts else (self.namespace[0], *parts)
 
     def set(self, key: str, value: str | None) -> None:
@@ -94,10 +94,10 @@ class Session:
             engine = self.lake.engine
             wanted = {name: text for name, text in {**self.settings, key: value}.items() if text is not None}
             try:
-                engine.settings.restore({**self._origin.engine.settings.all(), **wanted})
+                engine.settings.restore({**self._source.engine.settings.all(), **wanted})
             except UsageError:
                 with suppress(UsageError):
-                    engine.settings.restore({**self._origin.engine.settings.all(), **self.settings})
+                    engine.settings.restore({**self._source.engine.settings.all(), **self.settings})
                 raise
             self.settings = wanted
 

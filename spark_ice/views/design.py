@@ -26,7 +26,7 @@ from spark_ice.iceberg.state import TableState
 from spark_ice.names import mentions
 from spark_ice.views import passes
 from spark_ice.views.evaluation import guarded
-from spark_ice.views.keeping import as_stored, stored_fields
+from spark_ice.views.keeping import as_stored, like_stored, stored_fields
 from spark_ice.views.parts import Part, cut
 from spark_ice.views.storable import storable
 from spark_ice.views.unchanged import analysis_of
@@ -139,7 +139,7 @@ class Design:
         """A rebuild judges all rows anew. A catch-up gives the same only if each row is judged by itself."""
         if not self.rejecting:
             return None
-        empty = as_stored(self.query.rows, self.columns)
+        empty = like_stored(self.engine, self.query.rows)  # the query's own aggregates are not the audit's
         for audit, check in zip(self.rejecting, prepare(Scope(self.engine, empty), self.rejecting), strict=True):
             is_plain = not audit.tolerate and audit.options is not None
             if not (is_plain and isinstance(check, RowCheck) and facts(self.engine, empty, [check.violation]).row_only):

@@ -58,6 +58,11 @@ def as_stored(rows: DataFrame, names: Sequence[str]) -> DataFrame:
     return rows.select(*(v.alias(name, metadata={}) for v, name in zip(values, [*names, SIGN], strict=False)))
 
 
+def like_stored(engine: Engine, rows: DataFrame) -> DataFrame:
+    """No rows, in the columns that these would be stored in. Nothing of their plan is left."""
+    return engine.empty(as_stored(rows, rows.columns).schema)
+
+
 def stored_fields(engine: Engine, columns: Iterable[tuple[str, T.DataType]]) -> Sequence[Field]:
     """What `as_stored` would give a table."""
     schema = T.StructType([T.StructField(name, storable(kind) or kind) for name, kind in columns])

@@ -122,6 +122,10 @@ class Run:
             " Nothing was changed. If it is a DataFrame, make it again."
         )
 
+    def require_agreement(self, name: TableName, read: Sequence[TableName]) -> None:
+        """For tables that go into `name` by another way than its query."""
+        self._upstream(name, None, {version.uuid: version for version in self._all(read)})
+
     def unchanged(self, found: LoadedTable | None, wanted: Definition) -> Refreshed | None:
         """A view's outcome, if it is plain without analyzing its query that it has nothing to do."""
         if found is None or (stored := as_analyzed(found, wanted)) is None:

@@ -15,7 +15,7 @@ from spark_ice.audits.model import BatchCheck, Check, MeasureCheck
 from spark_ice.audits.splitting import REASONS, partition, with_reasons
 from spark_ice.changes import SIGN
 from spark_ice.engine.handle import TableHandle
-from spark_ice.engine.session import view
+from spark_ice.engine.session import Engine, view
 from spark_ice.errors import UsageError
 from spark_ice.iceberg.state import Snapshot, now_ms
 from spark_ice.names import expression, literal, same_keys
@@ -39,6 +39,22 @@ OpenStage = Callable[..., Any]
 def quarantine_table(table: TableHandle, name: str | None) -> TableHandle:
     default = table.name.sibling(f"{table.name.name}_quarantine")
     return TableHandle(table.engine, table.engine.resolve(name) if name else default)
+
+
+def like_quarantined(engine: Engine, rows: DataFrame) -> DataFrame:
+    """For its columns alone: those that the quarantine table of these rows has."""
+    return _filed(engine, engine.sql(f"SELECT *, array('') AS {REASONS} FROM {view('rows')}", {"rows": rows}), "", 0)
+
+
+def create_side(side: TableHandle, like: DataFrame, format_version: int) -> None:
+    """An empty quarantine table, unless it exists."""
+    properties = {QUARANTINE: Ownership().text(), "format-version": str(max(2, format_version))}
+    definition.create(side, like, properties=properties, if_not_exists=True)
+
+
+def _filed(engine: Engine, rows: DataFrame, batch: str, round_number: int) -> DataFrame:
+    extra = f"{literal(batch)} AS {BATCH}, {round_number} AS {ROUND}, current_timestamp() AS _ice_at"
+    return engine.sql(f"SELECT *, {extra} FROM {view('rows')}", {"rows": rows})
 
 
 def batch_name(table: TableHandle, target: str, work: str) -> str:
@@ -80,10 +96,8 @@ class SideTable:
             raise UsageError(f"{self.table.name} exists and is not a quarantine table. Name another one.")
 
     def store(self, rows: DataFrame, round_number: int, format_version: int) -> None:
-        extra = f"{literal(self._batch)} AS {BATCH}, {round_number} AS {ROUND}, current_timestamp() AS _ice_at"
-        filed = self.table.engine.sql(f"SELECT *, {extra} FROM {view('rows')}", {"rows": rows})
-        properties = {QUARANTINE: Ownership().text(), "format-version": str(max(2, format_version))}
-        definition.create(self.table, filed, properties=properties, if_not_exists=True)
+        filed = _filed(self.table.engine, rows, self._batch, round_number)
+        create_side(self.table, filed, format_version)
         self.check()
         with self._open(self.table, allow_schema_change=True) as stage:
             stage.delete(self._from(round_number))

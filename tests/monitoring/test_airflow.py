@@ -5,13 +5,13 @@ import os
 import sqlite3
 import subprocess
 import sys
-import venv
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.conftest import JVM_OPTIONS
+from tests.stack.services.software import python_tool
 
 ROOT = Path(__file__).parents[2]
 AIRFLOW = "apache-airflow==3.3.2"
@@ -38,13 +38,7 @@ with DAG("orders", schedule="@daily", start_date=dt.datetime(2026, 1, 1)):
 
 @pytest.fixture(scope="module")
 def installed():
-    cache = Path(os.environ.get("SPARK_ICE_STACK_CACHE", "~/.cache/spark-ice-stack")).expanduser()
-    folder = cache / AIRFLOW.replace("==", "-")
-    if not (folder / "ready").exists():
-        venv.create(folder, clear=True, with_pip=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", AIRFLOW], check=True)
-        (folder / "ready").touch()
-    return folder / "bin/airflow"
+    return python_tool("airflow", AIRFLOW) / "airflow"
 
 
 @pytest.mark.heavy

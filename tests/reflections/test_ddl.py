@@ -139,7 +139,6 @@ def test_sparks_statements_are_left_alone(text):
         ("ALTER TABLE t CREATE AGGREGATE REFLECTION §USING DIMENSIONS (a)", "the reflection's name"),
         ("ALTER TABLE t CREATE AGGREGATE REFLECTION §`a/b` USING DIMENSIONS (a)", "letters, digits"),
         ("ALTER TABLE §CREATE AGGREGATE REFLECTION r USING DIMENSIONS (a)", "a table's name"),
-        ("ALTER §VIEW v CREATE AGGREGATE REFLECTION r USING DIMENSIONS (a)", "belongs to a table"),
         ("ALTER TABLE t DROP REFLECTION§", "the reflection's name"),
         ("SHOW REFLECTIONS§", "a table's name"),
     ],

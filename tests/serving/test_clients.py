@@ -157,7 +157,7 @@ def test_limits_are_refused_clearly_and_a_client_that_goes_is_cancelled(serve, s
     assert "has not asked" in cursor.poll().errorMessage
 
     with pytest.raises(hive.OperationalError, match="limit of 0.5 s"):
-        ask(connect(serve({"time": "500ms"}), database=None, auth="NOSASL"), ENDLESS)
+        ask(connect(serve({"time": "500ms"}), auth="NOSASL"), ENDLESS)
     wait_until(lambda: not running_jobs(spark))
 
 

@@ -64,8 +64,8 @@ class Parsed:
             given = self._root.kv() if self.kind == "SetCommand" else self._root.config()
             if given.isEmpty() or self.kind != "SetCommand":
                 return (given.get() if given.isDefined() else None), None
-            value = given.get()._2()
-            return given.get()._1(), value.get() if value.isDefined() else None
+            key, value = map(given.get().productElement, (0, 1))
+            return key, value.get() if value.isDefined() else None
 
     @cached_property
     def _nodes(self) -> list[tuple[str, Any, int]]:

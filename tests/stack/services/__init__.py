@@ -10,6 +10,7 @@ from tests.stack.services.cluster import SparkCluster
 from tests.stack.services.databases import MariaDB, MySQL, PostgreSQL, mariadb_or_mysql
 from tests.stack.services.kafka import Kafka, KafkaConnect, Record
 from tests.stack.services.store import MinIO, aws_environment
+from tests.stack.services.trino import Trino
 
 __all__ = [
     "HiveMetastore",
@@ -25,6 +26,7 @@ __all__ = [
     "Service",
     "ServiceError",
     "SparkCluster",
+    "Trino",
     "aws_environment",
     "mariadb_or_mysql",
     "start_all",

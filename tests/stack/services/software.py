@@ -82,6 +82,16 @@ MAVEN = Program("mvn", "maven")
 JAVAC = Program("javac", "openjdk=17")
 
 
+def python_tool(name: str, *requirements: str) -> Path:
+    """The `bin` of an environment of its own, for a tool whose dependencies are not the kit's."""
+
+    def install(folder: Path) -> None:
+        _run(sys.executable, "-m", "venv", folder)
+        _run(folder / "bin/pip", "install", "--quiet", "--no-compile", *requirements)
+
+    return _installed(name, requirements, install) / "bin"
+
+
 def java_home() -> Path:
     """A JDK: the launchers in java/ run as source."""
     home = os.environ.get("JAVA_HOME")
@@ -168,3 +178,26 @@ KAFKA_JARS = Jars(
     "kafka", (f"org.apache.kafka:kafka_2.13:{KAFKA}", f"org.apache.kafka:connect-runtime:{KAFKA}", f"{LOGGING}:1.7.36")
 )
 DEBEZIUM_JARS = Jars("debezium", ("io.debezium:debezium-connector-postgres:3.7.1.Final",))
+TRINO = "476"
+
+
+def trino_home() -> Path:
+    """The server with only its Iceberg plugin. The download has 821 MB."""
+
+    def install(folder: Path) -> None:
+        goal, artifact = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy", f"trino-server-{TRINO}"
+        wanted = [f"-Dartifact=io.trino:trino-server:{TRINO}:tar.gz", f"-DoutputDirectory={folder}"]
+        _run(MAVEN.path(), "-B", "-q", goal, *wanted, env=os.environ | {"JAVA_HOME": str(java_home())})
+        _run("tar", "-xzf", folder / f"{artifact}.tar.gz", "-C", folder, "--strip-components=1")
+        (folder / f"{artifact}.tar.gz").unlink()
+        for plugin in (folder / "plugin").iterdir():
+            if plugin.name != "iceberg":
+                shutil.rmtree(plugin)
+
+    return _installed("trino", TRINO, install)
+
+
+def java_25() -> Path:
+    """Trino needs it. JAVA_25_HOME names one; else it comes from conda-forge."""
+    home = os.environ.get("JAVA_25_HOME") or Program("java-25", "openjdk=25").conda_prefix()
+    return Path(home, "bin", "java")
