@@ -1,4 +1,4 @@
-"""Dashboard queries through PyHive: `spark-ice serve` beside Spark's own Thrift server, on the same tables and settings.
+"""Dashboard queries through PyHive: `spark-ice serve` beside Spark's own Thrift server, on like tables and settings.
 
 A comment that differs each time keeps a query from the cache.
 """
@@ -20,6 +20,7 @@ from pyhive import hive
 from benchmarks import bench_reflections
 from benchmarks.bench_reflections import NET
 from benchmarks.harness import Bench, Measurement, timed
+from spark_ice import Profile
 from spark_ice.launch.jars import resolve_jars
 from tests.serving.clients import ask, sparks_own_server
 from tests.stack.services.base import free_port
@@ -52,7 +53,7 @@ def run(bench: Bench) -> None:
     _load(bench)
     shared = ("spark.sql.", "spark.master", "spark.driver.memory")
     settings = {key: value for key, value in bench.spark.sparkContext.getConf().getAll() if key.startswith(shared)}
-    jars = resolve_jars(bench.lake.profile)
+    jars = resolve_jars(Profile.embedded(bench.folder / "lake"))
     with _our_server(bench.folder / "lake") as port, sparks_own_server(settings, jars, bench.folder) as sparks_port:
         ours, theirs = _connect(port), _connect(sparks_port)
         for query in [*QUERIES.values()] * WARM_UP:  # a server has run for a while, and its JVM has compiled

@@ -21,7 +21,7 @@ def test_trino_reads_what_was_published_and_views_follow_its_writes(lake, spark,
     by_shop = "SELECT shop, sum(v) FROM {}.sales GROUP BY shop ORDER BY shop"
 
     with services.Trino(tmp_path, rest) as trino:
-        with sales.stage("fix") as stage:
+        with sales.wap() as stage:
             stage.merge(values(spark, "(2, 2, 25), (4, 1, 40)", "id, shop, v"), keys="id")
             assert trino.sql(f"SELECT sum(v) FROM {theirs}.sales") == [(60,)]
         assert sorted(trino.sql(f"SELECT * FROM {theirs}.sales")) == [(1, 1, 10), (2, 2, 25), (3, 2, 30), (4, 1, 40)]
