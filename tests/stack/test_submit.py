@@ -47,6 +47,14 @@ target = "mart.sales"
 by = ["region"]
 measures = { n = "count(*)", revenue = "sum(total)" }
 """
+MODEL = """
+from pyspark.sql.functions import udf
+from spark_ice import pipelines
+
+@pipelines.materialized_view(name="mart.loud")
+def loud(spark):
+    return spark.table("shop.orders").select("id", udf(lambda text: text + "!")("region").alias("said"))
+"""
 
 
 @pytest.fixture
@@ -110,6 +118,15 @@ def test_spark_submit_loads_and_summarizes_on_two_workers(run, tmp_path, cluster
     for name, rows in (("shop.orders", len(ORDERS)), ("mart.sales", 2)):
         report = json.loads(run(*kit, "verify", name, "--depth", "rows", "--json"))
         assert (report["ok"], report["rows"]) == (True, rows)
+
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/loud.py").write_text(MODEL)
+    (tmp_path / "models/eu.sql").write_text(
+        "CREATE MATERIALIZED VIEW mart.eu AS SELECT id FROM mart.loud WHERE said = 'EU!'"
+    )
+    (tmp_path / "shop.toml").write_text('kind = "pipeline"\nmodels = "models"')
+    run(software.spark_home() / "bin" / "spark-submit", *flags, JOBS / "pipeline.py", "shop.toml")
+    assert read(catalog, "mart.eu", "id") == [(id,) for id, region, _ in ORDERS if region == "EU"]
 
 
 def read(catalog, name, *columns):
