@@ -35,8 +35,10 @@ def require_encoder(engine: Engine) -> None:
 class Pages:
     """The driver holds one partition of the result at a time, and no more than `most` rows of that."""
 
-    def __init__(self, engine: Engine, rows: DataFrame, most: int) -> None:
-        self._engine, self._jvm, self.offset = engine, engine.jvm, 0
+    def __init__(self, engine: Engine, rows: DataFrame, most: int, encoder: Engine) -> None:
+        """`encoder` has the settings that `engine` has now, and keeps them."""
+        self._engine, self._encoder, self._jvm, self.offset = engine, encoder, engine.jvm, 0
+        self._settings = engine.settings.of_meaning()
         with engine.activated():
             schema = rows._jdf.schema() if rows.columns else engine.java.parseDataType(_NO_COLUMNS)
             self.schema = self._encoded(
@@ -55,6 +57,7 @@ class Pages:
         """It may run Spark jobs."""
         with self._engine.activated(), self._with_settings():
             taken = self._jvm.first_of(self._rows, rows)
+        with self._encoder.activated():
             listed = self._jvm.cls("scala.collection.JavaConverters").asScalaBuffer(taken).toList()
             version = self._jvm.cls("org.apache.hive.service.rpc.thrift.TProtocolVersion").findByValue(7)
             times = self._jvm.scala("org.apache.spark.sql.execution.HiveResult")
@@ -77,7 +80,7 @@ class Pages:
     @contextmanager
     def _with_settings(self) -> Iterator[None]:
         """Spark hands the session's settings to the tasks only within an action, and these jobs start after it."""
-        context, settings = self._engine.java.sparkContext(), self._engine.settings.of_meaning()
+        context, settings = self._engine.java.sparkContext(), self._settings
         for key, value in settings.items():
             context.setLocalProperty(key, value)
         try:

@@ -12,11 +12,13 @@ from pyspark.sql import DataFrame
 from spark_ice.engine.catalyst.logical_views import view_definition
 from spark_ice.engine.catalyst.query import Query
 from spark_ice.engine.catalyst.relations import relations
+from spark_ice.engine.catalyst.repeatable import may_read_otherwise
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError
-from spark_ice.names import TableName, mentions
+from spark_ice.names import TableName
 from spark_ice.serving.results import Whole
+from spark_ice.serving.session import Session
 
 _ENTRY_BYTES, _LARGEST_SHARE = 2000, 8
 
@@ -55,12 +57,10 @@ class ResultCache:
         """Until `admit` has ended, a repeat of the query waits for it."""
         return self._coming.setdefault(key, threading.Event())
 
-    def admit(
-        self, key: Hashable, engine: Engine, text: str, read: Reading, result: Whole, used: tuple[str, ...]
-    ) -> None:
+    def admit(self, key: Hashable, read: Reading, result: Whole, used: tuple[str, ...]) -> None:
         try:
-            size = result.size + len(text) + _ENTRY_BYTES
-            if size <= self._most // _LARGEST_SHARE and (views := read.views_if_repeatable(engine, text)) is not None:
+            size = result.size + len(read.text) + _ENTRY_BYTES
+            if size <= self._most // _LARGEST_SHARE and (views := read.views_if_repeatable()) is not None:
                 entry = Entry(result, read.tables, views, used, size)
                 if read.is_untouched(self._engine):
                     self._put(key, entry)
@@ -86,21 +86,28 @@ class ResultCache:
 class Reading:
     """The tables of a query as it was analyzed. Take this before it runs, since Spark may then catch up with them."""
 
-    def __init__(self, engine: Engine, rows: DataFrame) -> None:
-        self._rows, found = rows, [one.as_analyzed(None) for one in relations(engine, rows) if one.in_catalog]
+    def __init__(self, session: Session, changes: int, text: str, rows: DataFrame) -> None:
+        """`changes` is the session's count of them before the query was taken."""
+        self._session, self._changes, self.text, self._rows = session, changes, text, rows
+        found = [one.as_analyzed(None) for one in relations(session.lake.engine, rows) if one.in_catalog]
         self._files = {(table.name, table.state.metadata_location) for table in found}
         self.tables = {table.name: _rows_of(table) for table in found}
 
     def is_untouched(self, engine: Engine) -> bool:
-        """Then the query has read those very snapshots."""
-        return all(engine.load(name).state.metadata_location == location for name, location in self._files)
+        """Then the query has read those very snapshots, and its names were all looked up in one namespace."""
+        is_same = all(engine.load(name).state.metadata_location == location for name, location in self._files)
+        return is_same and self._session.changes == self._changes
 
-    def views_if_repeatable(self, engine: Engine, text: str) -> Mapping[TableName, str] | None:
+    def views_if_repeatable(self) -> Mapping[TableName, str] | None:
+        engine, text = self._session.lake.engine, self.text
         query = Query(engine, self._rows)
-        if query.outside or mentions(text, "tablesample") or len(query.view_texts) > len(query.views):
+        if query.outside or len(query.view_texts) > len(query.views):
+            return None
+        if any(map(may_read_otherwise, (text, *query.view_texts))):
             return None
         # A view's definition is read after the analysis, so a second one has to show that it was not replaced.
-        return query.views if not query.views or Query(engine, engine.user_sql(text)).digest == query.digest else None
+        is_same = not query.may_read_views or Query(engine, engine.user_sql(text)).digest == query.digest
+        return query.views if is_same else None
 
 
 def _rows_of(table: LoadedTable) -> object:

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from spark_ice.engine.catalyst.inspection import Parsed, Parts, Reads
 from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
-from spark_ice.names import code_and_strings, display, mentions, quote
+from spark_ice.names import code_and_strings, display, quote
 
 LOCKED = {
     "spark.sql.runSQLOnFiles": "false",
@@ -48,9 +48,11 @@ _WRITING_ANYWHERE = frozenset(
 )
 _OWN_CODE = ("org.apache.spark.sql.catalyst.", "org.apache.spark.sql.execution.datasources.", "org.apache.iceberg.")
 _UNSAFE_CLASSES = re.compile(r"Reflect|ScriptTransformation|UDF|UDAF|UDTF|Xml(?!x)|Avro|Protobuf")
-_TARGETS = re.compile(r"Resolved\w+|\w+TableAsSelect|Create\w+Command|Drop\w+Command|\w+V2View\w*")
+_TARGETS = re.compile(r"Resolved\w+|\w+TableAsSelect|Create\w+Command|Create\w*View|Drop\w+Command|\w+V2View\w*")
 _A_PATH = re.compile(r"[/\\]|^\.\.?$")
-_A_PLACE = re.compile(r"\b(?:LOCATION|OPTIONS|USING\s+(?!iceberg\b|\()|STORED)", re.IGNORECASE)
+_A_PLACE = re.compile(r"location|path|provider|impl$|^options?(?:$|\.)|^external$", re.IGNORECASE)
+_WITH_ROWS = re.compile(r"\w+(?:Statement|Expression|FromTable|IntoTable|AsSelect)|UpdateTable|Create\w*View\w*")
+_BY_NAME = re.compile(r"\bidentifier[\s?]*\(", re.IGNORECASE)
 
 
 class Refused(UsageError):
@@ -85,7 +87,7 @@ class Rights:
 
     def judge_names(self, engine: Engine, text: str, parsed: Parsed) -> None:
         """Before any is looked up, so that not even an error tells of a table. One part is of the user's namespace."""
-        if self.namespaces is not None and mentions(code_and_strings(text)[0], "identifier"):
+        if self.namespaces is not None and _BY_NAME.search(code_and_strings(text)[0]):
             raise Refused("IDENTIFIER(...) is not for a user who is limited to some namespaces. Write the name itself.")
         if "ScriptTransformation" in parsed.kinds:
             raise Refused("The server runs no program: TRANSFORM, MAP and REDUCE are not allowed.")
@@ -111,23 +113,18 @@ class Rights:
         if parsed.kind not in _WRITING and not (parsed.kind in _WRITING_ANYWHERE and self.namespaces is None):
             raise Refused(f"The server does not run this kind of statement ({parsed.kind}) for {self.user}.")
         self.judge_names(engine, text, parsed)
-        if parsed.kind.startswith(("Create", "Replace", "SetTable")) and parsed.kind in _WRITING:
-            self.judge_places(text)
-        if self.namespaces is not None and parsed.kind.endswith(
-            ("Statement", "Expression", "FromTable", "UpdateTable", "IntoTable", "AsSelect")
-        ):
+        require_own_place(parsed.storage)
+        if parsed.is_for_all_sessions:
+            raise Refused("The server makes no global temporary view, which would be every user's.")
+        if self.namespaces is None:
+            return
+        if not (parsed.tables or parsed.namespaces or parsed.kind == "CreateViewCommand"):
+            raise Refused(f"The server does not run this {parsed.kind} for {self.user}: it can't tell what it changes.")
+        if _WITH_ROWS.fullmatch(parsed.kind):
             self.judge_rows(engine, text)
 
-    def judge_places(self, text: str) -> None:
-        """A table's place and format would open the server's files, and other namespaces'."""
-        code, strings = code_and_strings(text)
-        head = re.split(r"\bAS\b", code, maxsplit=1, flags=re.IGNORECASE)[0]
-        has_properties = (
-            mentions(code, "tblproperties") or mentions(code, "dbproperties") or mentions(code, "properties")
-        )
-        if _A_PLACE.search(head) or (
-            has_properties and re.search(r"(?i)location|path|provider|impl|\\|`", f"{head} {strings}")
-        ):
-            raise Refused(
-                "The server makes Iceberg tables in their catalog's own place: no LOCATION, path or other format."
-            )
+
+def require_own_place(keys: Iterable[str]) -> None:
+    """A table's place and format would open the server's files, and other namespaces'."""
+    if chosen := [key for key in keys if _A_PLACE.search(key)]:
+        raise Refused(f"The server makes Iceberg tables in their catalog's own place, so it takes no {chosen[0]}.")

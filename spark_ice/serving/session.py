@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from spark_ice.engine.catalyst.inspection import Parts, keep_only_builtin_functions
 from spark_ice.engine.session import Engine
@@ -16,7 +16,7 @@ from spark_ice.serving.rights import LOCKED, SETTABLE, UNSAFE_FUNCTIONS, Refused
 
 _AS_SPARKS_SERVER = {"spark.sql.datetime.java8API.enabled": "true"}
 _SHARED_CODE = {"spark.sql.artifact.isolation.enabled": "false"}  # or each session would compile every query anew
-_TWINS, _OTHER_SETTINGS = 16, 100
+_TWINS, _OTHER_SETTINGS = 32, 100
 
 
 class Origin:
@@ -52,6 +52,8 @@ class Session:
         self.ignored: dict[str, str] = {}
         """What tools set for Hive, or for themselves."""
         self.may_have_views = False
+        self.changes = 0
+        """It rises before and after each change of the namespace or a setting."""
         self._lake: Lake | None = None
 
     @property
@@ -65,6 +67,21 @@ class Session:
     def twin(self) -> Engine | None:
         return self._source.twin(self.settings)
 
+    @property
+    def encoder(self) -> Engine:
+        """Spark's encoder changes a setting of the session that it runs in, and so it gets its own."""
+        settings = {**self.settings, "is_encoder": "true"}
+        return self._source.twin(settings) or self._source.engine.apart(self.namespace, settings)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock:
+            self.changes += 1
+            try:
+                yield
+            finally:
+                self.changes += 1
+
     def use(self, namespace: Parts) -> None:
         """Clients ask for `default` unasked, which few Iceberg catalogs have."""
         engine = self._source.engine
@@ -74,7 +91,7 @@ class Session:
         self.rights.require([namespace])
         if not is_there:
             raise UsageError(f"There is no namespace {display(*namespace)}.")
-        with self._lock:
+        with self._changing():
             self.namespace = namespace
             if self._lake:
                 self._lake.engine.use(namespace)
@@ -90,7 +107,7 @@ class Session:
                 raise Refused(f"{key} is the server's own setting. A client may set: {', '.join(sorted(SETTABLE))}.")
             self.ignored.pop(key, None) if value is None else self.ignored.update({key: value[:1000]})
             return
-        with self._lock:
+        with self._changing():
             engine = self.lake.engine
             wanted = {name: text for name, text in {**self.settings, key: value}.items() if text is not None}
             try:

@@ -44,7 +44,7 @@ class Statements:
         self._cache, self._log, self._most = cache, log, most_rows
 
     def run(self, session: Session, text: str) -> Outcome:
-        began, bare = time.monotonic(), without_comments(text)
+        began, bare, changes = time.monotonic(), without_comments(text), session.changes
         key = (text, session.namespace, frozenset(session.settings.items()), session.rights.namespaces)
         if not session.may_have_views and (entry := self._cache.get(key)):
             self._log.used(entry.used)
@@ -60,7 +60,7 @@ class Statements:
         if not (_QUERY.match(bare) and statement(engine, text).is_query):
             return self._command(session, text)
         rows = self._query(session, text)
-        read, (answer, verdicts, unanswered) = Reading(engine, rows), self._rewritten(session, rows)
+        read, (answer, verdicts, unanswered) = Reading(session, changes, text, rows), self._rewritten(session, rows)
         cursor, seconds = self._rows(session, answer).cursor, time.monotonic() - began
         used = tuple(f"{one.source} {one.reflection}" for one in verdicts if one.used)
         whole = None if session.may_have_views else cursor.whole
@@ -69,7 +69,7 @@ class Statements:
 
         def afterwards() -> None:
             if whole:
-                self._cache.admit(key, engine, text, read, whole, used)
+                self._cache.admit(key, read, whole, used)
             self._log.used(used)
             self._log.unanswered(engine, unanswered, seconds)
 
@@ -97,9 +97,12 @@ class Statements:
         parsed = Parsed(engine, text)
         if parsed.kind in ("SetCommand", "ResetCommand"):
             return self._set(session, parsed)
+        if parsed.kind == "DescribeQueryCommand":
+            self._query(session, parsed.described)
+            return self._rows(session, session.lake.sql(text))
         if parsed.kind not in judging.LOOKING:
             rights.judge_write(engine, text, parsed)
-            session.may_have_views |= parsed.kind == "CreateViewCommand"
+            session.may_have_views |= parsed.kind in ("CreateViewCommand", "Call", "CallStatement")
             return self._rows(session, session.lake.sql(text))
         rights.judge_names(engine, text, parsed)
         rows = session.lake.sql(text)
@@ -126,7 +129,7 @@ class Statements:
             rights.require_writing()
         rights.require([session.lake.engine.resolve(name).parts])
         if view and view.verb == "create":
-            rights.judge_places(text)
+            judging.require_own_place((view.options or {}).get("properties", {}))
             self._query(session, view.query)
             for check in audit_list((view.options or {}).get("audits", ())):
                 self._query(session, f"SELECT {(check.options or {}).get('condition', 1)}\nFROM ({view.query}\n)")
@@ -157,7 +160,7 @@ class Statements:
         return self._whole(table({"key": "string", "value": "string"}, session.shown(None if key == "-v" else key)))
 
     def _rows(self, session: Session, rows: DataFrame) -> Outcome:
-        return Outcome(Cursor(Pages(session.lake.engine, rows, self._most), self._most))
+        return Outcome(Cursor(Pages(session.lake.engine, rows, self._most, session.encoder), self._most))
 
     def _whole(self, result: Whole) -> Outcome:
         return Outcome(Cursor(result, self._most))

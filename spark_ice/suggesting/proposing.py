@@ -115,7 +115,7 @@ def _sizes(engine: Engine, shape: Shape) -> tuple[int, int]:
 def _statements(shape: Shape) -> tuple[str, ...]:
     name, exact = f"by_{digest(str(shape))[:6]}", set(shape.dimensions)
     dimensions = [one for one in shape.dimensions if one.removesuffix(" BY DAY") not in exact - {one}]
-    measures = (f"{measure} AS m{at}" for at, measure in enumerate(shape.measures))
+    measures = (f"{measure} AS {name}_{at}" for at, measure in enumerate(shape.measures))
     clauses = f"DIMENSIONS ({', '.join(dimensions)})" + (f" MEASURES ({', '.join(measures)})" if shape.measures else "")
     if not shape.columns:
         return (f"ALTER TABLE {shape.source} CREATE AGGREGATE REFLECTION {name} USING {clauses}",)

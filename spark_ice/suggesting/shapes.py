@@ -12,6 +12,7 @@ from spark_ice.engine.catalyst.joins import Joins, NotJoins
 from spark_ice.names import display
 
 _HARMLESS = ("0", "1", "100")
+_WHOLE = {"tinyint", "smallint", "int", "bigint"}
 _WITHIN_A_DAY = ("Hour", "Minute", "Second")
 
 
@@ -89,7 +90,8 @@ class _Reader:
         is_equality = condition.kind == "EqualTo" and all(
             len(side.columns) == 1 and side.bare.kind == "AttributeReference" for side in condition.children
         )
-        return is_equality and len(self._places(condition)) == 2
+        types = {side.bare.type for side in condition.children} if is_equality else set()
+        return is_equality and (len(types) == 1 or types <= _WHOLE) and len(self._places(condition)) == 2
 
     def _places(self, item: Expr) -> set[int]:
         return {self._own[column.identity][0] for column in item.columns}
@@ -102,6 +104,8 @@ class _Reader:
         if item.kind == "AggregateExpression":
             self._aggregate(item)
         elif item.kind == "AttributeReference":
+            if item.type.startswith(("struct", "array", "map", "variant")):
+                raise _Unfit
             if item.identity in self._names:  # and not the id of a grouping set
                 self._read.add(item.identity)
                 self._dimensions.add(display(item.name) + " BY DAY" * (item.type.startswith("timestamp") and not exact))

@@ -19,6 +19,7 @@ from spark_ice.derived.version import Version
 from spark_ice.engine.catalyst.analysis import facts
 from spark_ice.engine.catalyst.operators import Operator, Scan, Unsupported
 from spark_ice.engine.catalyst.query import Filtering, Query
+from spark_ice.engine.catalyst.repeatable import may_read_otherwise
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import QueryError, UsageError
 from spark_ice.iceberg.fields import Field, walk
@@ -92,7 +93,9 @@ class Design:
     @property
     def analysis(self) -> str | None:
         """See `Definition.analysis`."""
-        if self.outside or not self.query.rests_on_tables_alone or mentions(self._definition.query, "identifier"):
+        if self.outside or not self.query.rests_on_tables_alone:
+            return None
+        if mentions(self._definition.query, "identifier") or may_read_otherwise(self._definition.query):
             return None
         return analysis_of(fingerprint(self.meaning), list(self.sources.values()))
 

@@ -90,3 +90,10 @@ def test_a_functions_temporary_view_is_hidden_from_models_in_sql(project):
     project.views(b="SELECT * FROM raw")
     assert project.run(dev="ana").ok
     assert (project.rows("a_slow", dev="ana_"), project.rows("b", dev="ana_")) == ([(1, 10)], [(1, 10), (2, 20)])
+
+
+def test_a_literal_that_reads_the_clock_is_read_again(project):
+    project.table("raw", "(1, 10)")
+    project.views(stamped="SELECT id, TIMESTAMP 'now' AS at FROM raw")
+    first, second = (project.run().ok and project.rows("stamped")[0][1] for _ in range(2))
+    assert first < second

@@ -128,9 +128,27 @@ def test_a_repeat_is_cached_and_never_stale(serve, lake, spark, ns):
     table.drop()
     lake.create_table(f"{ns}.t", values(spark, "(1, 7)"))
     assert twice() == (-7, "cached")
-    for moving in ("rand()", "now()", "current_user()"):
+    for moving in ("rand()", "now()", "current_user()", "DATE 'today'"):
         assert twice(f"SELECT sum(v), {moving} FROM {ns}.t") == (7, "run")
     assert twice(f"SELECT sum(record_count) FROM {ns}.t.files") == (1, "run")
+
+
+def test_what_a_client_does_next_spoils_neither_the_cache_nor_an_open_result(serve, lake, ns):
+    server, once = serve(write=True), "SELECT to_csv(struct(X'41')) AS n{}"
+    lake.create_view(f"{ns}.v", "SELECT 'old' AS x")
+    first = connect(server, database=ns)
+    assert [ask(first, statement) for statement in ("TABLE v", "USE local")] == [[("old",)], []]
+    lake.create_view(f"{ns}.v", "SELECT 'new' AS x", replace=True)
+    second = connect(server, database=ns)
+    assert ask(second, "TABLE v") == [("new",)]
+    ask(second, "DROP VIEW v")
+    with pytest.raises(hive.OperationalError, match="NOT_FOUND"):
+        ask(second, "TABLE v")
+    assert ask(second, once.format(1)) == [tuple(lake.sql(once.format(2)).first())]
+
+    (cursor := second.cursor()).execute("SELECT timestamp_seconds(0) FROM range(12000)")
+    ask(second, "SET TIME ZONE 'Asia/Tokyo'")
+    assert {row[0].hour for row in cursor.fetchall()} == {0}
 
 
 def test_limits_are_refused_clearly_and_a_client_that_goes_is_cancelled(serve, spark):

@@ -71,6 +71,7 @@ def test_users_are_kept_to_their_namespaces_and_only_a_writer_writes(serve, lake
     lake.create_table(f"{ns}.t", values(spark, "(1, 'a')"))
     lake.create_table(f"{other}.t", values(spark, "(2, 'b')", "id, classified"))
     lake.create_view(f"{ns}.over", f"SELECT * FROM {other}.t")
+    lake.create_view(f"{other}.v", "SELECT 1 AS one")
     limited = {"password_hash": HASH, "namespaces": [ns]}
     server = serve(users={"ana": limited, "bo": {**limited, "write": True}, "all": {"password_hash": HASH}})
     for login in (("ana", "wrong"), ("eve", "open sesame"), ("ana", None)):
@@ -85,7 +86,8 @@ def test_users_are_kept_to_their_namespaces_and_only_a_writer_writes(serve, lake
         WITH a AS (SELECT * FROM {other}.t) SELECT * FROM a; SELECT (SELECT max(id) FROM {other}.t);
         SELECT * FROM {other}.t VERSION AS OF 'main'; SELECT * FROM IDENTIFIER('{other}.t'); DESCRIBE {other}.t;
         SHOW TABLES IN {other}; SHOW CREATE TABLE {other}.t; USE {other}; USE local; SHOW REFLECTIONS ON {other}.t;
-        EXPLAIN SELECT * FROM {other}.t; SHOW TBLPROPERTIES {other}.t"""
+        EXPLAIN SELECT * FROM {other}.t; SHOW TBLPROPERTIES {other}.t; SHOW VIEWS IN {other};
+        DESCRIBE {other}.v; SHOW CREATE TABLE {other}.v; DESCRIBE QUERY SELECT * FROM over"""
     assert outcomes(ana, [*map(str.strip, reads.split(";")), "DELETE FROM t"]) == {}
     assert ask(ana, "SHOW DATABASES") == [(ns,)] and ask(ana, "SELECT * FROM t") == [(1, "a")]
 
@@ -95,7 +97,12 @@ def test_users_are_kept_to_their_namespaces_and_only_a_writer_writes(serve, lake
         CREATE MATERIALIZED VIEW m AS SELECT * FROM over; ALTER TABLE t RENAME TO {other}.u;
         MERGE INTO t USING over o ON t.id = o.id WHEN MATCHED THEN DELETE; CALL system.expire_snapshots('{other}.t');
         CREATE TABLE u (id int) LOCATION '{tmp_path}'; CREATE TEMPORARY VIEW w USING csv OPTIONS (path '{tmp_path}');
-        ALTER TABLE t SET TBLPROPERTIES ('write.data.path' = '{tmp_path}'); ADD JAR '{tmp_path}/a.jar'"""
+        ALTER TABLE t SET TBLPROPERTIES ('write.data.path' = '{tmp_path}'); ADD JAR '{tmp_path}/a.jar';
+        CREATE TABLE u (as int) LOCATION '{tmp_path}'; CREATE TABLE u (id int) USING`orc`; CREATE VIEW w AS TABLE over;
+        CREATE TABLE u (id int) TBLPROPERTIES (`write.data.path` = '{tmp_path}'); DROP VIEW {other}.v;
+        CREATE MATERIALIZED VIEW m TBLPROPERTIES ('write.data.path' = '{tmp_path}') AS SELECT * FROM t;
+        ALTER VIEW {other}.v SET TBLPROPERTIES ('k' = 'v'); ALTER VIEW over RENAME TO {other}.w;
+        CREATE NAMESPACE {ns}.inner LOCATION '{tmp_path}'; CREATE GLOBAL TEMPORARY VIEW g AS SELECT 1"""
     assert outcomes(bo, map(str.strip, writes.split(";"))) == {}
     for statement in (
         "INSERT INTO t VALUES (2, 'b')",
@@ -103,6 +110,10 @@ def test_users_are_kept_to_their_namespaces_and_only_a_writer_writes(serve, lake
         "MERGE INTO t USING u ON t.id = u.id AND u.id = 1 WHEN MATCHED THEN DELETE",
         "CREATE MATERIALIZED VIEW m AS SELECT count(*) AS n FROM t",
         "CREATE VIEW w AS SELECT * FROM m",
+        "CREATE TABLE locations TBLPROPERTIES ('comment' = 'by path') AS SELECT 'InsertInto' AS identifier",
+        "ALTER VIEW w SET TBLPROPERTIES ('k' = 'v')",
+        "SHOW VIEWS",
+        "DESCRIBE QUERY SELECT 'InsertInto'",
     ):
         ask(bo, statement)
     assert ask(ana, "SELECT * FROM w") == [(1,)]

@@ -34,6 +34,7 @@ _BEYOND_THE_ROW = {
     "GENERATE": "a function that makes several rows",
 }
 _ZONED = ('"timestamp"', '"variant"', "UnixTime", "MakeTimestamp", "ToTimestamp", "GetTimestamp")
+_INSERT = re.compile(r"^[ :+|-]*'?InsertInto", re.MULTILINE)
 _RELATION = re.compile(r"UnresolvedRelation \[(.*?)\], |PlanWithUnresolvedIdentifier|RelationTimeTravel")
 
 
@@ -136,7 +137,7 @@ def statement(engine: Engine, text: str) -> Statement:
         gateway: Any = engine.jvm.cls("py4j.reflection.TypeUtil")
         is_query = not any(gateway.isInstanceOf(f"org.apache.spark.sql.{name}", plan) for name in commands)
         hidden = (
-            kind in ("Call", "CallStatement", "CompoundBody") or "Execute" in kind or "InsertInto" in plan.treeString()
+            kind in ("Call", "CallStatement", "CompoundBody") or "Execute" in kind or _INSERT.search(plan.treeString())
         )
         return Statement(is_query and not hidden, None)
 

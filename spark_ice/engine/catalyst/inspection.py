@@ -20,6 +20,11 @@ _CLASS = (("java.lang.Object", "getClass"), ("java.lang.Class", "getName"))
 _OWN_FUNCTIONS = "org.apache.spark.sql.catalyst."
 _NAMED = ("UnresolvedRelation", "UnresolvedTable", "UnresolvedView", "UnresolvedTableOrView")
 _HIDDEN_TABLE = {"RelationTimeTravel": "relation", "InsertIntoStatement": "table", "OverwriteByExpression": "table"}
+_WITH_SPEC = ("CreateTable", "CreateTableAsSelect", "ReplaceTable", "ReplaceTableAsSelect")
+_WITH_PROPERTIES = (
+    *("SetTableProperties", "SetViewProperties", "SetNamespaceProperties"),
+    *("CreateNamespace", "CreateView", "CreateIcebergView"),
+)
 
 
 class Parsed:
@@ -46,16 +51,51 @@ class Parsed:
                     found.append(tuple(items((nodes.get(at) if node is None else node).multipartIdentifier())))
                 elif kind in ("UnresolvedIdentifier", "RenameTable"):
                     found.append(tuple(items(getattr(nodes.get(at), "nameParts" if kind[0] == "U" else "newName")())))
-                elif kind == "ResolvedIdentifier":
+                elif kind in ("ResolvedIdentifier", "ResolvedV2View", "ResolvedTable"):
                     named = nodes.get(at).identifier()
                     found.append((nodes.get(at).catalog().name(), *named.namespace(), named.name()))
         return found
 
     @property
     def namespaces(self) -> list[Parts]:
+        items, found = self._engine.jvm.items, []
         with translated():
-            nodes = (nodes.get(at) for kind, nodes, at in self._nodes if kind == "UnresolvedNamespace")
-            return [tuple(self._engine.jvm.items(node.multipartIdentifier())) for node in nodes]
+            for kind, nodes, at in self._nodes:
+                if kind == "UnresolvedNamespace":
+                    found.append(tuple(items(nodes.get(at).multipartIdentifier())))
+                elif kind == "ResolvedNamespace":  # Iceberg's parser looks the names of views up itself
+                    found.append((nodes.get(at).catalog().name(), *items(nodes.get(at).namespace())))
+        return found
+
+    @property
+    def storage(self) -> list[str]:
+        """The keys of the properties that it sets, and `location`, `provider` or `options` where it chooses those."""
+        with translated():
+            if self.kind not in _WITH_SPEC:
+                return self._keys(self._root) if self.kind in _WITH_PROPERTIES else []
+            spec = self._root.tableSpec()
+            is_other = spec.provider().isDefined() and spec.provider().get().lower() != "iceberg"
+            chosen = {
+                "location": spec.location().isDefined() or spec.external(),
+                "provider": is_other or spec.serde().isDefined(),
+                "options": not spec.optionExpression().options().isEmpty(),
+            }
+            return [*self._keys(spec), *(name for name, is_chosen in chosen.items() if is_chosen)]
+
+    @property
+    def is_for_all_sessions(self) -> bool:
+        """Whether it makes a global temporary view."""
+        with translated():
+            return self.kind == "CreateViewCommand" and "Global" in self._root.viewType().toString()
+
+    @property
+    def described(self) -> str:
+        """The query of a DESCRIBE QUERY."""
+        with translated():
+            return str(self._root.queryText())
+
+    def _keys(self, owner: Any) -> list[str]:
+        return self._engine.jvm.items(owner.properties().keys().toIndexedSeq())
 
     @property
     def setting(self) -> tuple[str | None, str | None]:

@@ -15,16 +15,20 @@ from spark_ice.names import TableName, quote
 
 def views_in(engine: Engine, plan: Any) -> dict[TableName, str]:
     """Each with its `view_definition`. A subquery with the name of a view counts as that view too."""
+    found = {name: view_definition(engine, name) for name in dict.fromkeys(aliases_in(engine, plan))}
+    return {name: text for name, text in found.items() if text is not None}
+
+
+def aliases_in(engine: Engine, plan: Any) -> list[TableName]:
+    """The names that may be those of views."""
     names = []
     with translated():
         for alias in plan_nodes(engine.jvm, plan, "SubqueryAlias"):
             if alias.child().nodeName() in ("Project", "View") and not alias.alias().startswith("__auto_generated"):
+                parts = (*engine.jvm.items(alias.identifier().qualifier()), alias.alias())
                 with suppress(UsageError):
-                    names.append(
-                        engine.resolve(quote(*engine.jvm.items(alias.identifier().qualifier()), alias.alias()))
-                    )
-    found = {name: view_definition(engine, name) for name in dict.fromkeys(names)}
-    return {name: text for name, text in found.items() if text is not None}
+                    names.append(engine.resolve(quote(*parts)))
+    return names
 
 
 def is_view(engine: Engine, name: TableName) -> bool:

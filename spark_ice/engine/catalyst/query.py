@@ -14,7 +14,7 @@ from spark_ice.engine.catalyst.expressions import Catalyst
 from spark_ice.engine.catalyst.filters import skipping
 from spark_ice.engine.catalyst.formulas import name_of, type_of
 from spark_ice.engine.catalyst.inputs import CONSTANT, plan_digest
-from spark_ice.engine.catalyst.logical_views import views_in
+from spark_ice.engine.catalyst.logical_views import aliases_in, views_in
 from spark_ice.engine.catalyst.lowering import Lowering
 from spark_ice.engine.catalyst.operators import Operator, Scan
 from spark_ice.engine.catalyst.relations import Relation, leaves
@@ -87,6 +87,11 @@ class Query:
     def views(self) -> dict[TableName, str]:
         """Those of them that are in an Iceberg catalog, with their definitions."""
         return views_in(self.engine, self._plan)
+
+    @property
+    def may_read_views(self) -> bool:
+        """True also for one that was dropped since the analysis."""
+        return bool(aliases_in(self.engine, self._plan))
 
     @property
     def rests_on_tables_alone(self) -> bool:

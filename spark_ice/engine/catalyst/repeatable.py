@@ -34,6 +34,16 @@ _AGGREGATES = """
 _KNOWN = SYNTAX | frozenset((_RESOLVED + _AGGREGATES).split())
 _OWN_CODE = ("org.apache.spark.", "org.apache.iceberg.spark.functions.")
 _MOVING_DAY = re.compile(r"\s*(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
+_FOLDED = re.compile(
+    r"['\"]\s*(?:now|today|tomorrow|yesterday)\b|\b(?:now|curdate|unix_timestamp|user|rand\w*|uuid)\s*\(\s*\)"
+    r"|\b(?:current_(?:date|time|timestamp|user)|localtimestamp|session_user|tablesample)\b",
+    re.IGNORECASE,
+)
+
+
+def may_read_otherwise(text: str) -> bool:
+    """Whether the next analysis may differ. A plan keeps only the value of `DATE 'today'`, or of `range(now())`."""
+    return _FOLDED.search(text) is not None
 
 
 def unrepeatable(catalyst: Catalyst, plan: Any) -> str | None:
