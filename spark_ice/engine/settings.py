@@ -42,13 +42,13 @@ class Settings:
         return known[1]
 
     def restore(self, before: Mapping[str, str]) -> list[str]:
-        """Put back what `all` gave, and return the keys that the user had changed."""
+        """Put back what `all` gave, and return the keys that had changed. Iceberg's own stay."""
         now = self.all()
-        changed = sorted(key for key in {*before, *now} if before.get(key) != now.get(key))
+        changed = sorted(key for key in {*before, *now} if before.get(key) != now.get(key) and not is_icebergs_own(key))
         with translated():
             for key in changed:
                 self._java.setConfString(key, before[key]) if key in before else self._java.unsetConf(key)
-        return [key for key in changed if not is_icebergs_own(key)]
+        return changed
 
     def of_values(self) -> dict[str, str]:
         """Those that may change an expression's value and are not at their default. ANSI mode counts when it is off."""

@@ -11,7 +11,6 @@ from functools import cached_property
 
 from pyspark.sql import DataFrame, SparkSession
 
-from spark_ice.engine.failures import translated
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.observed import Observed
 from spark_ice.engine.overlay import Overlay
@@ -59,7 +58,7 @@ class Functions:
         with self._observing() as called:
             barred = self._overlay.barred.copy()
             try:
-                with translated():
+                with self._session.engine.activated():
                     called.outcome = function(self._session.engine.spark) if _takes_spark(function) else function()
             except SparkStopped:
                 raise

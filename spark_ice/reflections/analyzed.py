@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from spark_ice.derived.summary_plan import SummaryPlan
 from spark_ice.engine.catalyst.blocks import Block
 from spark_ice.engine.catalyst.expressions import Catalyst, Expr, Index, Subplan
-from spark_ice.engine.catalyst.plans import Plan
+from spark_ice.engine.catalyst.plans import Plan, column_of
 from spark_ice.engine.session import view
 from spark_ice.names import expression
 from spark_ice.reflections.days import Days
@@ -57,12 +57,21 @@ class AnalyzedDefinition:
         text = self._rollups.scan_sql(view("stored"), stored.columns, samples=samples)
         return Plan(self._catalyst, self._engine.sql(text, {"stored": stored})).posing_as(self._inputs)
 
+    def has_days_before_1970(self, scan: Subplan, start: Expr) -> bool:
+        """`start` is the column with each day's first instant. The answer is kept for the last scan."""
+        known = self._early.get(start.identity)
+        if known is None or known[0] != scan:
+            early = column_of(scan, start).toDF("start").where("unix_micros(start) < 0")
+            known = self._early[start.identity] = (scan, not early.isEmpty())
+        return known[1]
+
     def _prepare_dimensions(self, dimensions: list[Expr], zone: str) -> None:
         self._dimensions = [
             column.with_nullable(item.nullable) for item, column in zip(dimensions, self._inputs, strict=False)
         ]
         self._dimension_index = Index(self._catalyst, dimensions)
         self.days = Days(self._catalyst, list(zip(dimensions, self._dimensions, strict=True)), zone)
+        self._early: dict[int, tuple[Subplan, bool]] = {}
         # Any expression over plain columns carries over as it is, with no need to look inside it.
         self.plain_columns: list[Expr] = []
         self.plain_swaps = self._catalyst.no_swaps

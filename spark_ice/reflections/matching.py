@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from spark_ice.engine.catalyst.blocks import Block
-from spark_ice.engine.catalyst.expressions import Expr
+from spark_ice.engine.catalyst.expressions import Expr, Subplan
 from spark_ice.names import display
 from spark_ice.reflections.analyzed import AnalyzedDefinition
 from spark_ice.reflections.definition import FUNCTIONS
@@ -33,6 +33,7 @@ class Translation:
         self._analyzed = analyzed
         self._swaps = analyzed.plain_swaps
         self.answers: list[Answer] = []
+        self._in_seconds: list[Expr] = []
         self._plain, known = analyzed.plain, analyzed.known
         if extra := block.set_columns:
             self._plain = original.catalyst.column_set([*analyzed.plain_columns, *extra])
@@ -45,6 +46,11 @@ class Translation:
                 for item in part.children:
                     self._visit(item, floats=True)
         self.expressions = original.swapped(self._swaps)
+
+    def require_fit(self, scan: Subplan) -> None:
+        """Before 1970 `unix_timestamp` rounds up, and so a day's last second counts as of the next. It reads rows."""
+        if any(self._analyzed.has_days_before_1970(scan, start) for start in self._in_seconds):
+            raise NoFit("it has days before 1970, where unix_timestamp may put a time into the next day")
 
     def _is_ready(self, item: Expr) -> bool:
         return not item.has_aggregate and item.reads_only(self._plain)
@@ -64,6 +70,7 @@ class Translation:
                 return
             if (by_day := self._analyzed.days.translate(item)) is not None:
                 self._swaps = self._swaps.plus(item, by_day)
+                self._in_seconds += by_day.columns if item.kind == "FromUnixTime" else []
                 return
             if item.kind == "AttributeReference":
                 raise NoFit(self._analyzed.days.explain(item) or f"{item} is not one of its dimensions")
@@ -115,7 +122,8 @@ class Translation:
         if argument.kind not in ("If", "CaseWhen") or len(argument.children) != 3:
             return None
         test, value, otherwise = argument.children
-        if not (re.fullmatch(r"0(\.0*)?", otherwise.constant or "") and self._is_over_dimensions(test)):
+        is_zero = re.fullmatch(r"0(\.0*)?", otherwise.constant or "") and otherwise.bare.type != "string"
+        if not (is_zero and self._is_over_dimensions(test)):
             return None
         total = self._merged("sum", value)
         if (

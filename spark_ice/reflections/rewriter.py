@@ -40,7 +40,7 @@ class QueryRewriter:
         self._staleness, self._run = staleness, run
         self.verdicts: list[Verdict] = []
         self._tables = Tables(engine, self._cache, just_analyzed)
-        self._views = FromViews(self._cache, self._tables, staleness, self.verdicts.append)
+        self._views = FromViews(self._cache, self._tables, staleness, self.verdicts.append, run=run)
         self.unanswered: list[Block] = []
         self.failure: str | None = None
 
@@ -116,10 +116,10 @@ class QueryRewriter:
                 if chosen is not None:
                     raise NoFit(f"it fits, but {chosen} is no larger")
                 reading = self._reading(candidate, relation, source, targets[candidate])
-                rebuilt = block.rebuilt(
-                    translation.expressions, candidate.scan(reading, translation.answers, run=self._run)
-                )
-                chosen = name
+                scan = candidate.scan(reading, translation.answers, run=self._run)
+                if self._run:
+                    translation.require_fit(scan)
+                rebuilt, chosen = block.rebuilt(translation.expressions, scan), name
                 self.verdicts.append(Verdict(name, str(analyzed.name), True, HOW[reading.mode], reading.mode))
             except NoFit as why:
                 self._refuse(name, analyzed, str(why))

@@ -31,6 +31,7 @@ def test_a_quarantine_table_is_an_output_of_its_model_also_of_an_aggregate(proje
     assert project.run().ok and project.rows("z") == [(1, 10), (2, 2), (3, 1)]
 
 
+@pytest.mark.core
 def test_rows_that_a_function_looks_at_are_the_runs(project, lake, ns, monkeypatch):
     project.table("raw", "(1, 10)")
     lake.materialize(f"{ns}.total", f"SELECT sum(v) AS v FROM {ns}.raw")
@@ -54,6 +55,7 @@ def test_rows_that_a_function_looks_at_are_the_runs(project, lake, ns, monkeypat
     assert project.run(parallel=1).ok and project.rows("share") == [(1, 0.1), (2, 0.3), (3, 0.6)]
 
 
+@pytest.mark.core
 def test_a_caught_failure_a_metadata_table_and_icebergs_source_wait_too(project):
     project.table("raw", "(1, 10), (2, 20)")
     project.views(z="SELECT * FROM raw WHERE id = 1")

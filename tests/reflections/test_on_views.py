@@ -210,3 +210,44 @@ def test_a_materialized_view_answers_its_own_query(lake, spark, ns):
         assert used(top) == ""
     orders.delete("id = 1")
     assert used(top) == "" and lake.refresh(f"{ns}.top").ok and used(top) == "top"
+
+
+def test_a_view_answers_no_query_whose_names_moved_and_keeps_nan_and_minus_zero(lake, spark, ns):
+    def right(query):
+        assert sorted(map(repr, lake.sql(query).collect())) == sorted(map(repr, spark.sql(query).collect()))
+        return lake.explain(query).reflection is not None
+
+    now, old = (
+        lake.create_table(f"{ns}.{name}", spark.sql(f"SELECT * FROM VALUES {rows} t(k, x)"))
+        for name, rows in (("now", "(1, double('NaN')), (2, 0D), (4, 1D)"), ("old", "(1, 0D), (3, 0D)"))
+    )
+    fresh, signed = f"SELECT k FROM {ns}.now EXCEPT SELECT k FROM {ns}.old", f"SELECT k, x * -1 AS y FROM {ns}.now"
+    lake.materialize(f"{ns}.fresh", fresh), lake.materialize(f"{ns}.signed", signed)
+    assert right(fresh) and all(right(f"SELECT * FROM ({signed}) WHERE {where}") for where in ("y > 5", "y = 0"))
+    now.rename(f"{ns}.was"), old.rename(f"{ns}.now"), lake.table(f"{ns}.was").rename(f"{ns}.old")
+    assert not right(fresh)
+
+
+def test_guards_settings_and_days_before_1970(lake, spark, ns):
+    rows = "(1, '5', 10, TIMESTAMP '1969-12-31 23:59:59.5'), (2, 'x', NULL, NULL), (3, '9', 4, TIMESTAMP '2020-01-01')"
+    facts = lake.create_table(f"{ns}.o", spark.sql(f"SELECT * FROM VALUES {rows} t(k, s, q, at)"))
+    lake.create_table(f"{ns}.c", spark.sql("SELECT * FROM VALUES (1, 1), (2, 1), (3, 0) t(id, n)"))
+    view = f"SELECT *, to_json(struct(q)) AS js FROM {ns}.o JOIN {ns}.c ON k = id"
+    lake.create_view(f"{ns}.v", view)
+    clauses = "DIMENSIONS (s, n, k, js, at BY DAY) MEASURES (q)"
+    lake.sql(f"ALTER VIEW {ns}.v CREATE AGGREGATE REFLECTION r USING {clauses}")
+    facts.reflections.create("days", dimensions="at BY DAY")
+    guarded = [
+        f"SELECT sum(q) FROM (SELECT * FROM {ns}.o WHERE s <> 'x') JOIN {ns}.c ON k = id AND CAST(s AS int) > 0",
+        f"SELECT sum(q) FROM {ns}.v WHERE k / n >= 1 AND n <> 0",
+    ]
+    as_json = f"SELECT js, sum(q) FROM {ns}.v GROUP BY 1"
+    assert_rewritten(lake, [*guarded, as_json])
+    with settings(spark, {"spark.sql.jsonGenerator.ignoreNullFields": "false"}):
+        assert compare(lake, [as_json]) == [False]
+    days = [f"SELECT from_unixtime(unix_timestamp(at), 'yyyy-MM-dd'), count(*) FROM {ns}.{t} GROUP BY 1" for t in "ov"]
+    assert compare(lake, days) == [False, False]
+    assert compare(lake, [f"SELECT sum(IF(s = 'x', q, try_cast('0.0' AS int))) FROM {ns}.v"]) == [False]
+
+    lake.create_view(f"{ns}.v", f"{view} LIMIT 1", replace=True)
+    assert lake.refresh(f"{ns}.v__r__data").ok and lake.sql(f"SHOW REFLECTIONS ON {ns}.v").first().status == "broken"

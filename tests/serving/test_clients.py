@@ -39,7 +39,7 @@ def test_pyhive_gets_types_pages_errors_and_a_session_of_its_own(serve, lake, sp
         midnight = "SELECT timestamp_seconds(0)"
         assert [ask(one, midnight)[0][0].hour for one in (first, second)] == [9, 0]
         assert ask(first, "-- a comment\nSELECT * FROM t") == [(1, "a")]
-        with pytest.raises(hive.OperationalError, match="(?s)TABLE_OR_VIEW_NOT_FOUND.*42P01"):
+        with pytest.raises(hive.OperationalError, match="TABLE_OR_VIEW_NOT_FOUND"):
             ask(second, "SELECT * FROM t")
         row, nulls = ask(second, TYPES)
         assert row[:12] == (

@@ -145,10 +145,11 @@ class Joins:
         if kind not in ("Inner", "Cross", "LeftOuter", "RightOuter"):
             raise NotJoins(f"a {node.joinType().sql()} join")
         first, second = (node.right(), node.left()) if kind == "RightOuter" else (node.left(), node.right())
+        outer = len(self._conditions)  # they are listed from the outside in, since an inner one may guard an outer one
         self._descend(first, None)
         optional = len(self.tables) if kind.endswith("Outer") else None
         if node.condition().isDefined():
-            self._conditions.append((node.condition().get(), optional))
+            self._conditions.insert(outer, (node.condition().get(), optional))
         self._descend(second, optional)
 
     def _only_renames(self, project: Any) -> bool:

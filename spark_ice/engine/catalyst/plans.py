@@ -81,6 +81,11 @@ class Plan:
                 yield from self._blocks(below, ctes, views, has_subqueries)
 
 
+def column_of(rows: Subplan, column: Expr) -> DataFrame:
+    catalyst = column.catalyst
+    return catalyst.engine.frame(catalyst.new("plans.logical.Project", catalyst.seq([column.java]), rows.java))
+
+
 def with_settings(engine: Engine, settings: Mapping[str, str]) -> Engine:
     """An engine whose every statement runs under these settings. The user's session keeps its own."""
     same = all(engine.spark.conf.get(key) == value for key, value in settings.items())

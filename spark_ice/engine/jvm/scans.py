@@ -138,20 +138,19 @@ def _freeze(table: LoadedTable, changes: Mapping[str, Any], label: str) -> Any:
         key: value for key, value in state.properties.items() if not key.startswith(("write.wap.", keys.NAMESPACE))
     }
     metadata = jvm.iceberg("TableMetadataParser").fromJson(state.metadata_location, json.dumps({**raw, **changes}))
-    return _with_metadata(table, metadata, label)
+    operations = table.operations.temp(metadata)  # keeps the table's FileIO and encryption
+    if not operations.current().equals(metadata):
+        operations = _static(table, metadata)
+    return jvm.iceberg("BaseTable")(operations, label)
 
 
 def unmoving(table: LoadedTable) -> Any:
-    """The Java table as it was loaded. No refresh shows it a later commit."""
-    return _with_metadata(table, table.metadata, table.java.name())
+    """The Java table as it was loaded. It takes a refresh, and shows no later commit."""
+    return table.jvm.iceberg("BaseTable")(_static(table, table.metadata), table.java.name())
 
 
-def _with_metadata(table: LoadedTable, metadata: Any, label: str) -> Any:
-    jvm = table.jvm
-    operations = table.operations.temp(metadata)  # keeps the table's FileIO and encryption
-    if not operations.current().equals(metadata):
-        operations = jvm.iceberg("StaticTableOperations")(metadata, table.java.io(), table.java.locationProvider())
-    return jvm.iceberg("BaseTable")(operations, label)
+def _static(table: LoadedTable, metadata: Any) -> Any:
+    return table.jvm.iceberg("StaticTableOperations")(metadata, table.java.io(), table.java.locationProvider())
 
 
 def _spark_table(engine: Engine, table: Any) -> Any:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import datetime as dt
+import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, TypeVar
 
 from pyspark.sql import DataFrame
@@ -14,10 +16,12 @@ from spark_ice.engine.catalyst.expressions import Subplan
 from spark_ice.engine.catalyst.joins import Joins, NotJoins
 from spark_ice.engine.catalyst.relations import Relation, relations
 from spark_ice.engine.catalyst.sameness import Wrapped, types_of
+from spark_ice.engine.dialect import ANSI
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError
-from spark_ice.names import TableName, split
+from spark_ice.names import TableName, quote, split
 from spark_ice.records.keys import CONSUMER_PREFIX
 from spark_ice.reflections.cache import ReflectionCache
 from spark_ice.reflections.candidate import size, version_of
@@ -31,6 +35,7 @@ from spark_ice.reflections.tables import Tables
 from spark_ice.views.states import view_of
 
 Made = TypeVar("Made")
+_WITH_FLOATS = re.compile(r"^struct<.*:(?:float|double)\b")
 _Read = Sequence[tuple[Relation, LoadedTable]]
 
 
@@ -38,8 +43,15 @@ class FromViews:
     """For one query. `note` takes a verdict on each reflection, and on each view that the query may spell out."""
 
     def __init__(
-        self, cache: ReflectionCache, tables: Tables, staleness: dt.timedelta | None, note: Callable[[Verdict], None]
+        self,
+        cache: ReflectionCache,
+        tables: Tables,
+        staleness: dt.timedelta | None,
+        note: Callable[[Verdict], None],
+        *,
+        run: bool,
     ) -> None:
+        self._run = run
         self._cache, self._tables, self._staleness, self._note = cache, tables, staleness, note
         self._engine = cache.catalyst.engine
 
@@ -47,20 +59,23 @@ class FromViews:
         """The query on a materialized view whose own query it is, or lies around."""
         read, query = relations(self._tables.engine, rows), Wrapped(self._cache.catalyst, rows)
         for kept in self._following(read, reflections=False):
-            name, head = str(kept.table.name), kept.table.state.head()
+            name = str(kept.table.name)
             slot = self._cache.slot("rows", kept.table.state.uuid)
-            stored = slot.get(version_of(kept.table), lambda: read_snapshot(self._engine, kept.table, head))  # noqa: B023
+            stored = slot.get(version_of(kept.table), partial(_stored_rows, self._engine, kept.table))
             if (
                 not query.has_types(types_of(stored))
                 or kept.stored.settings != self._tables.engine.settings.of_meaning()
             ):
                 continue
             try:
+                if any(_WITH_FLOATS.search(kind) for _, kind in stored.dtypes):
+                    raise NoFit("it has floating-point numbers within a struct")
                 sources = self._sources(read, is_held=True)
                 meaning = self._prepared(kept, sources, lambda: Meaning(self._engine, kept))  # noqa: B023
-                answer = query.answered(meaning.engine.stored_sql(kept.stored.query), stored)
-                if answer is not None:
-                    meaning.require_same_views()
+                if query.answered(meaning.engine.stored_sql(kept.stored.query), stored) is None:
+                    continue
+                # The names in its text may stand for other tables by now, so only a checked analysis counts.
+                if (answer := query.answered(Meaning(self._engine, kept).rows, stored)) is not None:
                     mode = self._mode(kept, sources)
                     self._note(
                         Verdict(name, str(read[0].name), True, f"it is this query's view, and {HOW[mode]}", mode)
@@ -93,7 +108,7 @@ class FromViews:
     def _from(self, kept: Kept, block: Block, joins: Joins) -> tuple[Subplan, Literal["fresh", "stale"]]:
         sources = self._sources([table.relation for table in joins.tables], is_held=joins.in_temporary_view)
         prepared = self._prepared(kept, sources, lambda: Prepared(self._cache.catalyst, kept))
-        if why := joins.obstacle or prepared.obstacle:
+        if why := joins.obstacle or prepared.obstacle or self._other_setting(kept):
             raise NoFit(why)
         proved, first = JoinProof.of(kept.table.state).proved_for(kept.position()), None
         for places in prepared.shape.pairings(joins):
@@ -105,9 +120,17 @@ class FromViews:
             except NoFit as refusal:
                 first = first or refusal
                 continue
-            mode = self._mode(kept, sources)
-            return block.rebuilt(translation.expressions, prepared.scan(kept.table)), mode
+            mode, scan = self._mode(kept, sources), prepared.scan(kept.table)
+            if self._run:
+                translation.require_fit(scan)
+            return block.rebuilt(translation.expressions, scan), mode
         raise first or NoFit("the query joins its tables in another way")
+
+    def _other_setting(self, kept: Kept) -> str | None:
+        """An expression shows the time zone and the ANSI mode that it depends on, and no other setting."""
+        then, now = kept.stored.settings, self._tables.engine.settings.of_meaning()
+        other = {key for key, _ in then.items() ^ now.items()} - {ANSI, "spark.sql.session.timeZone"}
+        return f"it was made with another {min(other)}" if other else None
 
     def _prepared(self, kept: Kept, sources: _Read, make: Callable[[], Made]) -> Made:
         """It is made again when the view was rebuilt, or one of the query's tables has other columns than then."""
@@ -170,6 +193,13 @@ class FromViews:
             view_of(TableName(catalog if catalog in catalogs else table.name.catalog, tuple(namespace), name))
             for catalog, *namespace, name in names
         }
+
+
+def _stored_rows(engine: Engine, table: LoadedTable) -> DataFrame:
+    """The product keeps a filter from Iceberg's statistics, which order NaN and -0.0 otherwise than Spark does."""
+    rows = read_snapshot(engine, table, table.state.head())
+    values = (f"{quote(name)} * 1F" if kind in ("float", "double") else quote(name) for name, kind in rows.dtypes)
+    return rows.selectExpr(*values)
 
 
 def _has_columns(made: object, sources: _Read) -> bool:

@@ -29,7 +29,7 @@ from spark_ice.reflections.creation import stem_of, typed
 from spark_ice.reflections.lag import is_current
 from spark_ice.reflections.matching import NoFit
 from spark_ice.reflections.on_views import layout
-from spark_ice.reflections.on_views.prepared import Kept, Meaning, Prepared, joins_of
+from spark_ice.reflections.on_views.prepared import Kept, Prepared, joins_of
 from spark_ice.reflections.on_views.proof import prove
 from spark_ice.reflections.results import Reflection, RefreshResult
 from spark_ice.views import materialize
@@ -124,7 +124,8 @@ def describe(source: TableHandle, kept: Kept) -> Reflection:
         definition.name, str(source.name), "fresh", None, *lists, str(kept.table.name), None, *size(state, state.head())
     )
     try:
-        sources, reached = Meaning(source.engine, kept).sources, kept.position().made_from
+        sources = Prepared(ReflectionCache.of(source.engine).catalyst, kept).meaning.sources
+        reached = kept.position().made_from
     except NoFit as why:
         verdict, _, reason = str(why).partition(": ")
         return replace(

@@ -70,7 +70,7 @@ class Meaning:
             raise NoFit(f"its rows depend on {design.outside}")
         if fingerprint(design.meaning) != kept.position().definition:
             raise NoFit("it needs a refresh: its view, or a column that it uses, has changed")
-        self.engine, self.views = design.engine, design.query.views
+        self.engine, self.views, self.rows = design.engine, design.query.views, design.query.rows
         self.sources: Mapping[str, TableState] = {uuid: one.table.state for uuid, one in design.sources.items()}
         self.names = {uuid: one.table.name for uuid, one in design.sources.items()}
 

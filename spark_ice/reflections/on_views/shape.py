@@ -70,7 +70,8 @@ class Shape:
         if missing := [condition for condition in applied if given.find(condition) is None]:
             raise NoFit(f"it only has the rows where {missing[0]}")
         known = Index(merged.expressions.catalyst, applied)
-        pairs = zip(plain.where, merged.where, strict=True)
+        # Spark tests the conditions on one table before it joins, and so those may guard the others.
+        pairs = sorted(zip(plain.where, merged.where, strict=True), key=lambda pair: len(self._read(pair[0])) > 1)
         return merged.filtered_by(
             [own for plain, own in pairs if not self._is_joined_on(plain) and known.find(own) is None]
         )
