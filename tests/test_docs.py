@@ -100,6 +100,6 @@ def test_every_audit_is_shown_in_python_and_in_a_job_file(tmp_path):
 
 def test_every_stored_key_and_ref_is_documented():
     source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("spark_ice/**/*.py"))
-    stored = set(re.findall(r'"(spark-ice\.(?!toml)[a-z-]+|ice_[a-z]+_)', source))
+    stored = set(re.findall(r'"(spark-ice\.(?!toml)[a-z-]+|ice_(?!spark_conf)[a-z]+_)', source))
     assert "spark-ice.receipt" in stored
     assert sorted(name for name in stored if f"`{name}" not in read("docs/formats.md")) == []

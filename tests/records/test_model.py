@@ -52,7 +52,8 @@ def test_damage_is_named(model, text):
 
 def test_every_kind_of_record_has_a_model_that_refuses_what_is_not_one():
     for module in pkgutil.walk_packages(ice.__path__, "spark_ice."):
-        pkgutil.resolve_name(module.name)
+        if module.name != "spark_ice.airflow":  # it needs Airflow
+            pkgutil.resolve_name(module.name)
     models = [model for model in Record.__subclasses__() if model.__module__.startswith("spark_ice")]
     assert len(models) >= 14
     for model in models:

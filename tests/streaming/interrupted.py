@@ -1,4 +1,4 @@
-"""python interrupted.py JOB.toml HOW: runs a job, and is killed or held up at its second commit to a table."""
+"""python interrupted.py JOB.toml HOW: runs a job, and is killed or held up at its second commit to its table."""
 
 import itertools
 import os
@@ -13,7 +13,7 @@ real, numbers = LoadedTable.commit, itertools.count(1)
 
 
 def commit(table, edit):
-    is_chosen = next(numbers) == 2
+    is_chosen = table.name.namespace != ("spark_ice",) and next(numbers) == 2
     if is_chosen and how == "hold":
         print("holding", flush=True)
         sys.stdin.readline()
