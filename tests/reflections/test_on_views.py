@@ -90,7 +90,7 @@ class JoinQueries:
         query = f"SELECT {items} FROM {tables} WHERE {' AND '.join(where or ['true'])}"
         query += f" GROUP BY {pick(['{}', '{}', 'ROLLUP ({})']).format(', '.join(groups))}" if groups else ""
         if self.random.random() < 0.25:
-            query = query.replace(*pick(TRAPS))
+            query = query.replace(*pick(TRAPS)).replace("CROSS LEFT", "LEFT")
         return pick(["{}", "SELECT * FROM ({}) AS `virtual table`"]).format(query).format(self.ns)
 
     def joined(self, used):
