@@ -3,6 +3,7 @@
 import pytest
 
 import spark_ice as ice
+from spark_ice.engine.catalyst.repeatable import may_read_otherwise
 from spark_ice.pipelines import building
 
 DROPPING = "CREATE MATERIALIZED VIEW z (CONSTRAINT pos EXPECT (v > 0) ON VIOLATION DROP ROW) AS "
@@ -99,3 +100,8 @@ def test_a_literal_that_reads_the_clock_is_read_again(project):
     project.views(stamped="SELECT id, TIMESTAMP 'now' AS at FROM raw")
     first, second = (project.run().ok and project.rows("stamped")[0][1] for _ in range(2))
     assert first < second
+
+
+def test_a_time_without_a_day_reads_the_clock_too():
+    texts = ["TIMESTAMP '10:00:00'", "date 'today'", "range(now())", "TIMESTAMP '2026-01-01 10:00:00'", "'10:00'"]
+    assert list(map(may_read_otherwise, texts)) == [True, True, True, False, False]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spark_ice.engine.catalyst.expressions import Catalyst
-from spark_ice.engine.catalyst.row_only import FUNCTIONS, SYNTAX, TIME_OF_DAY
+from spark_ice.engine.catalyst.row_only import FUNCTIONS, MOVING_CONSTANT, MOVING_DAY, SYNTAX, TIME_OF_DAY
 from spark_ice.engine.catalyst.trees import all_nodes, nodes_of_kind
 
 _EXPRESSIONS = "org.apache.spark.sql.catalyst.expressions."
@@ -33,9 +33,10 @@ _AGGREGATES = """
 """
 _KNOWN = SYNTAX | frozenset((_RESOLVED + _AGGREGATES).split())
 _OWN_CODE = ("org.apache.spark.", "org.apache.iceberg.spark.functions.")
-_MOVING_DAY = re.compile(r"\s*(?:now|today|tomorrow|yesterday)\b", re.IGNORECASE)
+_MOVING_DAY = re.compile(MOVING_DAY, re.IGNORECASE)
 _FOLDED = re.compile(
-    r"['\"]\s*(?:now|today|tomorrow|yesterday)\b|\b(?:now|curdate|unix_timestamp|user|rand\w*|uuid)\s*\(\s*\)"
+    rf"{MOVING_CONSTANT.pattern}|['\"]{MOVING_DAY}"
+    r"|\b(?:now|curdate|unix_timestamp|user|rand\w*|uuid)\s*\(\s*\)"
     r"|\b(?:current_(?:date|time|timestamp|user)|localtimestamp|session_user|tablesample)\b",
     re.IGNORECASE,
 )

@@ -66,10 +66,10 @@ _FUNCTIONS = """
 SYNTAX, FUNCTIONS = frozenset(_SYNTAX.split()), frozenset(_FUNCTIONS.split())
 _ICEBERGS = re.compile(r"(?:.*, )?system, (?:bucket|truncate|years|months|days|hours)")
 _NAMES = ("UnresolvedAttribute", "UnresolvedNamedLambdaVariable")
-_MOVING_DAY = r"\s*(?:now|today|tomorrow|yesterday)\b"
+MOVING_DAY = r"\s*(?:now|today|tomorrow|yesterday)\b"
 TIME_OF_DAY = r"\s*(?:T\d|\d\d?:)"
 """As a timestamp, such a text takes today's date."""
-_MOVING_CONSTANT = re.compile(rf"\b(?:date|timestamp\w*)\s*['\"](?:{_MOVING_DAY}|{TIME_OF_DAY})", re.IGNORECASE)
+MOVING_CONSTANT = re.compile(rf"\b(?:date|timestamp\w*)\s*['\"](?:{MOVING_DAY}|{TIME_OF_DAY})", re.IGNORECASE)
 _TIMES = ("date", "timestamp", "timestamp_ntz")
 
 
@@ -119,10 +119,10 @@ def outside(engine: Engine, text: str, parsed: Node, resolved: Node, columns: Co
         if node.kind == "VariableReference":  # one that differs from a column only in case
             return "a variable, which could be defined anew"
         makes_time = node.kind.startswith("ParseTo") or (node.kind == "Cast" and node.fields["dataType"] in _TIMES)
-        moving = _MOVING_DAY if len(node.children) > 1 else f"{_MOVING_DAY}|{TIME_OF_DAY}"  # a format takes 1970
+        moving = MOVING_DAY if len(node.children) > 1 else f"{MOVING_DAY}|{TIME_OF_DAY}"  # a format takes 1970
         if makes_time and re.match(moving, str(node.children[0].fields.get("value")), re.IGNORECASE):
             return "the time"
-    return "the time" if _MOVING_CONSTANT.search(text) else None
+    return "the time" if MOVING_CONSTANT.search(text) else None
 
 
 def _unknown(engine: Engine, node: Node, names: frozenset[str]) -> Iterator[str]:
