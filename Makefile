@@ -7,8 +7,9 @@ SPARK_4.0 := 4.0.5
 CHOSEN := not heavy
 TOGETHER := --no-print-directory --keep-going --jobs=2 --output-sync=target
 SCALE ?= 1
-FAULTS ?= 100
+FAULTS ?= 300
 FENCE ?= on
+OFF ?=
 SEED ?= 1
 OPERATIONS ?= 1200
 
@@ -58,8 +59,8 @@ docs: .venv/has-dev ## Write the reference pages from the code
 bench: .venv/has-bench ## Measure the speed targets (SCALE=10 for the large run); writes benchmarks/out/report.md
 	$(BIN)/python -m benchmarks --scale $(SCALE)
 
-soak: .venv/has-dev ## Run all kinds of job at once under kills and outages (FAULTS=100; FENCE=off shows a failure)
-	$(BIN)/python -m tests.soak --faults $(FAULTS) --fence $(FENCE)
+soak: .venv/has-dev ## Run all kinds of job at once under kills and outages (FAULTS=300 SEED=1; OFF=views shows a failure)
+	$(BIN)/python -m tests.soak --faults $(FAULTS) --seed $(SEED) --fence $(FENCE) $(OFF:%=--off %)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "spark-ice needs Python 3.10 or later: make PYTHON=...")'

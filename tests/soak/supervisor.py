@@ -1,158 +1,198 @@
-"""Feeds the jobs, injects the faults, lets the jobs finish, and judges the tables."""
+"""Feeds the jobs, injects the faults, lets the jobs finish, and has the lake judged."""
 
-import json
-import os
-import random
-import signal
-import subprocess
-import sys
+import itertools
+import math
+import threading
 import time
-from collections import Counter
-from contextlib import ExitStack, suppress
-from pathlib import Path
+import traceback
+from contextlib import ExitStack, contextmanager
 
-from tests.soak.proxy import Proxy
+from tests.soak import judge
+from tests.soak.crew import PROCESSES, WORKERS, Crew
+from tests.soak.faults import Faults
+from tests.soak.housekeeper import free_abandoned_locks
+from tests.soak.journal import Journal, give_orders
+from tests.soak.readers import Readers
+from tests.soak.tables import Tables
 from tests.soak.witness import Witness
-from tests.soak.workload import Workload, totals
-from tests.stack import services
+from tests.soak.workload import Workload
+from tests.stack.services import Record
+from tests.stack.services.base import free_port
 
-WORKERS = (("wap", "stream", "summary", "reflection"), ("wap", "cdc", "replica", "maintenance"))
-FAULTS = ("lost reply", "kill -9", "catalog restart", "lost reply", "store restart", "lost reply")
-PATIENCE = 300
-ROW = ("id", "kind", "amount")
+LOADS, FOLLOWERS = ("wap", "undo", "stream", "cdc"), ("summary", "replica", "reflections", "pipeline")
+SHORTCUTS = ("answer from the cache", "answer from by_kind", "answer from by_person")
+ROLES = (*LOADS, *FOLLOWERS, "maintenance", "erasure", *SHORTCUTS)
+STRETCH = 50
+"""In each stretch of so many faults, one person is erased and every role must get work done."""
+PATIENCE = 900
+
+
+class Stopped(Exception):
+    """Something is wrong already, so the run need not go on."""
 
 
 class Soak:
-    def __init__(self, folder, store, postgres, kafka, *, seed, fence=True):
-        self.folder, self.store, self.postgres, self.kafka = Path(folder), store, postgres, kafka
-        self.fence, self.random, self.work = fence, random.Random(seed), Workload(seed)
-        self.witness, self.faults, self.workers = Witness(postgres, store), Counter(), {}
-        self.phase = "faults"
+    def __init__(self, stack, *, faults, seed, off=()):
+        self._stack, self._folder, self._wanted, self.tables = stack, stack.folder, faults, Tables(seed)
+        self._orders = {"seed": seed, "off": off, "port": free_port(), "kafka": stack.kafka.bootstrap_servers}
+        self._crew, self.journal = Crew(stack.folder, stack.environment()), Journal(stack.folder)
+        self.work, self._feeds, self._turns = Workload(seed, math.ceil(faults / STRETCH)), 0, None
+        self.witness, self.faults = (
+            Witness(stack, self.tables, self.work),
+            Faults(stack, self._crew, self.journal, seed),
+        )
+        self.readers = Readers(self._orders["port"], self.tables.questions, self.witness)
+        self.locks_freed, self._again = 0, set()
 
-    def run(self, faults):
-        """Returns what is wrong with the tables in the end: nothing, it is hoped."""
-        for topic in ("events", "changes"):
-            self.kafka.create_topic(topic, partitions=2)
-        self._order()
-        with ExitStack() as cleanup:
-            self.proxy = cleanup.enter_context(Proxy(self.postgres.port))
-            cleanup.callback(lambda: [self._kill(index) for index in list(self.workers)])
-            self._start(0, "setup")
-            self._start(1)
-            self._await("the tables", lambda passes: "setup" in self._succeeded(passes))
-            while self.faults.total() < faults:
-                self._feed()
-                self._await_progress()
-                self._inject(FAULTS[self.faults.total() % len(FAULTS)])
-            self._finish("loads", {"wap", "stream", "cdc"})
-            self._finish("followers", {"summary", "replica", "reflection", "maintenance"})
-        return self._judge()
+    def run(self):
+        """Returns what is wrong: nothing, it is hoped."""
+        try:
+            with self._crew, ExitStack() as chores:
+                self._set_up()
+                chores.enter_context(self._repeating(self._keep_house, 5))
+                chores.enter_context(self._repeating(self._watch, 1))
+                questions = itertools.cycle(self.tables.questions)
+                chores.enter_context(self._repeating(lambda: self.readers.ask(next(questions)), 2))
+                for stretch, victim in enumerate(self.work.victims, start=1):
+                    self._stretch(victim, self._wanted * stretch // len(self.work.victims))
+                answers = self._finish()
+        except Stopped as stop:
+            return [*self._wrong(), *stop.args]
+        return [
+            *self._wrong(),
+            *judge.contents(self._stack, self.tables, self.work, answers),
+            *judge.erased_values(self._stack, self.tables),
+            *judge.verifier(self._stack, self.tables),
+        ]
 
-    def passes(self):
-        log = self.folder / "passes.jsonl"
-        return [json.loads(line) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
+    def _set_up(self):
+        self._stack.kafka.create_topic("events", partitions=2)
+        self._stack.kafka.create_topic("changes")
+        (self._folder / "models").mkdir()
+        (self._folder / "models" / "views.sql").write_text(self.tables.models())
+        (self._folder / "pipeline.toml").write_text('kind = "pipeline"\nmodels = "models"\n')
+        self._turns = {}
+        self._feed()
+        for process in PROCESSES:
+            self._crew.start(process)
+        self._run_once("setup")
+
+    def _stretch(self, victim, last_fault):
+        began, self._turns = len(self.journal.passes()), None
+        erasure_at = self.faults.hits.total() + min(5, (last_fault - self.faults.hits.total()) // 3)
+        while self.faults.hits.total() < last_fault:
+            if self.faults.hits.total() >= erasure_at:
+                self.witness.erasing.add(victim)
+            seen = len(self.journal.passes())
+            self._feed()
+            self._await("any job", lambda seen=seen: any(p["process"] in WORKERS for p in self._worked(seen)))
+            self.faults.inject()
+        self._await_each_role(began, victim)
+
+    def _await_each_role(self, since, victim):
+        def lacking():
+            done = {entry["role"] for entry in self._worked(since) if entry.get("victims", [victim]) == [victim]}
+            return [role for role in ROLES if role not in done]
+
+        def is_done():
+            self._again = {"maintenance", "undo"} & {*lacking()}  # each may have had its turn with nothing to show
+            return not lacking()
+
+        print(f"{time.strftime('%X')} waiting for: {', '.join(lacking()) or 'nothing'}", flush=True)
+        self._await(lacking, is_done)
+
+    def _finish(self):
+        """Each victim gets one more change event, which comes after every erasure."""
+        self._turns = {}
+        self._feed()
+        self._run_once(*LOADS, "maintenance", "erasure")
+        self._run_once(*FOLLOWERS)
+        for _ in range(2):  # a chain of derived tables may need a second run
+            if not (holders := self._run_once("last_erasure")[-1]["holders"]):
+                break
+        else:
+            raise Stopped(*(f"the erasure is incomplete: {holder}" for holder in holders))
+        answers, ended = [self.readers.ask(question) for question in self.tables.questions], time.time()
+        if None in answers:
+            raise Stopped(f"the server does not answer: {self.readers.last_failure}")
+        self._await("the witness", lambda: self.witness.looked_at > ended)
+        return answers
 
     def _feed(self):
-        self.work.batches += self.faults.total() % 2 == 0
-        self.kafka.produce("events", map(services.Record, self.work.more_events()))
-        self.kafka.produce("changes", map(services.Record, self.work.more_changes()))
+        self._feeds += 1
+        self.work.batches += self._feeds % 2
+        events = (Record(value, partition=partition) for value, partition in self.work.more_events())
+        self._stack.kafka.produce("events", events)
+        self._stack.kafka.produce("changes", map(Record, self.work.more_changes()))
         self._order()
 
     def _order(self):
-        orders = {"phase": self.phase, "batches": self.work.batches, "kafka": self.kafka.bootstrap_servers, "pause": 2}
-        (self.folder / "orders.next").write_text(json.dumps(orders))
-        (self.folder / "orders.next").replace(self.folder / "orders.json")
+        """A role runs again when its turn changes: a load after each feed, and a follower every few seconds."""
+        feeds, victims, now = self._feeds, sorted(self.witness.erasing), f"at {int(time.time()) // 5}"
+        turns = {**dict.fromkeys(LOADS, feeds), "undo": feeds // 10, "maintenance": feeds // 10}
+        turns |= dict.fromkeys((*FOLLOWERS, *self._again), now) | ({"erasure": len(victims)} if victims else {})
+        changing = {"batches": self.work.batches, "victims": victims}
+        give_orders(self._folder, self._orders | changing | {"turns": turns if self._turns is None else self._turns})
 
-    def _await_progress(self):
-        """A fault counts only if it meets jobs at work."""
-        seen = len(self.passes())
+    def _run_once(self, *roles):
+        """Only these roles run, each until it has succeeded on every worker that has it. Returns those passes."""
+        seen, turn = len(self.journal.passes()), f"once at {time.time()}"
+        wanted = {(name, role) for name, lanes in WORKERS.items() for lane in lanes for role in lane if role in roles}
+        print(f"{time.strftime('%X')} running: {', '.join(roles)}", flush=True)
+        self._turns = dict.fromkeys(roles, turn)
 
-        def has_worked(passes):
-            return self._succeeded(entry for entry in passes[seen:] if entry.get("result") != "noop") - {"wap"}
+        def succeeded():
+            return [
+                entry for entry in self.journal.passes(seen) if entry.get("turn") == turn and "message" not in entry
+            ]
 
-        self._await("any job", has_worked)
-        time.sleep(self.random.uniform(0, 2))
+        self._await(roles, lambda: wanted <= {(entry["process"], entry["role"]) for entry in succeeded()})
+        return succeeded()
 
-    def _inject(self, fault):
-        if fault == "kill -9":
-            self._kill(index := self.faults[fault] % len(WORKERS))
-            self._start(index)
-        elif fault == "lost reply":
-            if not self.proxy.lose_a_reply(timeout=15):
-                return
-        else:
-            (self.postgres if fault == "catalog restart" else self.store).restart(kill=True)
-        self.faults[fault] += 1
-        print(f"fault {self.faults.total()}: {fault}", flush=True)
-
-    def _finish(self, phase, roles):
-        self.phase = phase
-        self._order()
-        self._await(phase, lambda passes: roles <= self._succeeded(p for p in passes if p["phase"] == phase))
+    def _worked(self, since):
+        return [entry for entry in self.journal.passes(since) if entry["outcome"] == "worked"]
 
     def _await(self, what, condition):
         deadline = time.monotonic() + PATIENCE
-        while not condition(self.passes()):
-            if time.monotonic() > deadline or any(worker.poll() is not None for worker in self.workers.values()):
-                raise AssertionError(f"Gave up waiting for {what}. See the logs in {self.folder}. {self.passes()[-9:]}")
+        while not self._wrong():
+            self._order()
+            if condition():
+                return
+            if dead := self._crew.dead():
+                raise Stopped(f"{dead[0]} ended by itself")
+            if time.monotonic() > deadline:
+                raise Stopped(f"gave up waiting for {what() if callable(what) else what}")
             time.sleep(0.5)
-        self.witness.watch()
+        raise Stopped
 
-    @staticmethod
-    def _succeeded(passes):
-        """A replica that refuses a doubled key has done all that it can. The judge will find the key."""
-        return {entry["role"] for entry in passes if entry.get("error") in (None, "DuplicateKey")}
+    def _wrong(self):
+        crashes = (entry for entry in self.journal.passes() if entry.get("crashed"))
+        unforeseen = [f"{entry['role']} crashed with {entry['outcome']}: {entry['message']}" for entry in crashes]
+        return self.witness.wrong + self.readers.wrong + unforeseen
 
-    def _environment(self, postgres_port):
-        return (
-            os.environ
-            | services.aws_environment(self.store.endpoint)
-            | {
-                "SPARK_ICE_CONFIG": str(Path(__file__).with_name("spark-ice.toml")),
-                "SPARK_LOCAL_IP": "127.0.0.1",
-                "SOAK_FOLDER": str(self.folder),
-                "SOAK_FENCE": "on" if self.fence else "off",
-                "POSTGRES_URI": self.postgres.jdbc_uri().replace(str(self.postgres.port), str(postgres_port)),
-                "DATABASE_PASSWORD": self.postgres.password,
-                "S3_ENDPOINT": self.store.endpoint,
-                "S3_ACCESS_KEY": self.store.access_key,
-                "S3_SECRET_KEY": self.store.secret_key,
-            }
-        )
+    def _watch(self):
+        self.witness.look()
+        self.readers.judge()
 
-    def _start(self, index, *first):
-        command = [sys.executable, "-m", "tests.soak.worker", self.folder, *first, *WORKERS[index]]
-        with (self.folder / f"worker{index}.log").open("ab") as log:
-            options = {"stdout": log, "stderr": log, "stdin": subprocess.DEVNULL, "cwd": Path(__file__).parents[2]}
-            environment = self._environment(self.proxy.port)
-            self.workers[index] = subprocess.Popen(command, env=environment, start_new_session=True, **options)
+    def _keep_house(self):
+        self.locks_freed += free_abandoned_locks(self._stack.catalogs["hive"].port)
 
-    def _kill(self, index):
-        worker = self.workers.pop(index)
-        with suppress(ProcessLookupError):
-            os.killpg(worker.pid, signal.SIGKILL)  # the group holds Python and its JVM
-        worker.wait()
+    @contextmanager
+    def _repeating(self, chore, pause):
+        """In a thread. A chore meets the outages too, so its failures are only logged."""
 
-    def _judge(self):
-        rows, events, stock = self.witness.rows, self.work.expected_events(), self.work.expected_stock()
-        self.witness.watch()
-        answer = [p["result"] for p in self.passes() if p["role"] == "reflection" and "error" not in p][-1]
-        pairs = {
-            "events": (rows("events", *ROW), events),
-            "the quarantine": (rows("events_quarantine", *ROW), self.work.expected_quarantine()),
-            "the replica": (rows("events_replica", *ROW), events),
-            "stock": (rows("stock", *ROW), stock),
-            "the summary": (rows("stock_summary", "kind", "n", "total", "most"), totals(stock)),
-            "the reflection's answer": (Counter(map(tuple, answer["rows"])), totals(events)),
-        }
-        wrong = [
-            f"{name}: {(want - have).total()} rows lost, and {(have - want).total()} too many"
-            for name, (have, want) in pairs.items()
-            if have != want
-        ]
-        wrong += [f"snapshot {snapshot} showed the refused rows of {path}" for snapshot, path in self.witness.exposed]
-        wrong += [] if answer["used"] else ["the reflection was not used"]
-        wrong += sorted({f"{p['role']} crashed with {p['error']}" for p in self.passes() if not p.get("foreseen", 1)})
-        command = [sys.executable, "-m", "spark_ice", "verify", "soak", "--profile", "soak", "--depth", "rows"]
-        verifier = subprocess.run(command, env=self._environment(self.postgres.port), capture_output=True, text=True)
-        return wrong + ([f"the verifier: {verifier.stdout}{verifier.stderr}"] if verifier.returncode else [])
+        def repeat():
+            while not stop.wait(pause):
+                try:
+                    chore()
+                except Exception:
+                    with (self._folder / "supervisor.log").open("a") as log:
+                        log.write(f"{time.strftime('%X')} {traceback.format_exc()}")
+
+        stop, thread = threading.Event(), threading.Thread(target=repeat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join(30)

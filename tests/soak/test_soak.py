@@ -1,14 +1,17 @@
 import pytest
 
-from tests.soak.supervisor import FAULTS, Soak
-from tests.stack.services import Kafka, MinIO, PostgreSQL
+from tests.soak.faults import ROUND
+from tests.soak.stack import Stack
+from tests.soak.supervisor import Soak
 
 pytestmark = [pytest.mark.stack, pytest.mark.process, pytest.mark.heavy]
 
 
-def test_every_table_is_right_after_one_round_of_each_fault(tmp_path):
-    with MinIO(tmp_path / "s3") as store, PostgreSQL(tmp_path / "db") as postgres, Kafka(tmp_path / "k") as kafka:
-        soak = Soak(tmp_path, store, postgres, kafka, seed=1)
-        assert soak.run(len(FAULTS)) == []
-    assert set(soak.faults) == set(FAULTS)
-    assert soak.witness.snapshots
+@pytest.mark.timeout(2400)
+def test_every_table_and_answer_is_right_after_one_round_of_faults(tmp_path):
+    with Stack(tmp_path) as stack:
+        soak = Soak(stack, faults=len(ROUND), seed=1)
+        assert soak.run() == []
+    assert {kind for kind, _ in soak.faults.hits} == set(ROUND)
+    assert set(soak.readers.right) == set(soak.tables.questions)
+    assert soak.witness.gone == {0}
