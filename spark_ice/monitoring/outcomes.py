@@ -100,16 +100,23 @@ def synced(result: SyncResult, state: TableState, before: int | None, inputs: tu
 
 
 def together(earlier: TableRun | None, later: TableRun) -> TableRun:
-    """Two batches, or two attempts, as one."""
-    if earlier is None or earlier.mode in UNFINISHED:
+    """Two batches, or two attempts, as one. An attempt that ends well makes up for one that did not."""
+    if earlier is None:
         return later
     return replace(
-        earlier if later.mode == "noop" else later,
+        earlier if later.mode == "noop" and earlier.mode not in UNFINISHED else later,
         rows=earlier.rows + later.rows,
         quarantined=earlier.quarantined + later.quarantined,
         seconds=round(earlier.seconds + later.seconds, 3),
         inputs=later.inputs or earlier.inputs,
     )
+
+
+def beside(other: TableRun | None, run: TableRun) -> TableRun:
+    """A table's outcome once `run` has ended too. The `other` had different work, so its failure stands."""
+    if other is None or other.failure is None or run.failure is not None:
+        return run
+    return replace(run, mode=other.mode, reason=other.reason, failure=other.failure)
 
 
 def _told(failure: BaseException) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from spark_ice.lake import Lake
 from spark_ice.loading.load import foresee
 from spark_ice.maintenance import Upkeep
 from spark_ice.maintenance.upkeep import try_upkeep
-from spark_ice.monitoring.outcomes import TableRun, failed, together
+from spark_ice.monitoring.outcomes import TableRun, beside, failed, together
 from spark_ice.names import TableName, quote
 from spark_ice.operations.catalog import list_tables
 from spark_ice.operations.definition import as_struct
@@ -43,6 +44,7 @@ class Sources:
             raise ConfigError(f"{both.pop()} is both a source's table and a model. Nothing was run.")
         self.lacking: dict[TableName, str] = {}
         self._ran: set[int] = set()
+        self._outcomes, self._lock = dict[str, TableRun](), threading.Lock()
 
     def tables(self) -> set[TableName]:
         return {name for at in range(len(self._jobs)) for name in self._tables_of(at)}
@@ -52,7 +54,7 @@ class Sources:
 
     def foresee(self, chosen: Collection[TableName]) -> _Forecast:
         """Each table as a run of the chosen would leave it; what that would do; and those that it would fail on."""
-        tables, runs, lacking = dict.fromkeys(self.tables(), Foreseen()), [], {}
+        tables, runs, lacking = dict.fromkeys(self.tables(), Foreseen()), list[TableRun](), {}
         for at, job in enumerate(self._jobs):
             for name in (name for name in self._tables_of(at) if name in chosen):
                 try:
@@ -60,7 +62,7 @@ class Sources:
                     tables[name] = Foreseen(tables[name].schema or found.schema, tables[name].changes or found.changes)
                 except SparkIceError as failure:
                     run, lacking[name] = failed(name, failure), f"{name} failed"
-                runs.append(run)
+                runs.append(beside(next((one for one in runs[::-1] if one.table == run.table), None), run))
         return tables, runs, lacking
 
     def excusing(self, run: TableRun) -> TableRun:
@@ -87,7 +89,9 @@ class Sources:
             for name in self._declared[at]:
                 began(str(name))
             for run in self._run(at, context, upkeep):
-                ended(run)
+                with self._lock:  # several sources may fill one table
+                    self._outcomes[run.table] = outcome = beside(self._outcomes.get(run.table), run)
+                    ended(outcome)
 
         waiting = (at for at in range(len(self._jobs)) if at not in self._ran)
         due = [at for at in waiting if all_of or any(name in chosen for name in self._tables_of(at))]

@@ -205,6 +205,37 @@ def test_loads_and_streams_feed_the_models_and_all_is_kept_tidy(project, lake, n
     assert set(project.modes().values()) == {"noop"}
 
 
+@pytest.mark.heavy
+def test_one_sources_success_does_not_hide_anothers_failure_on_the_same_table(project, lake):
+    project.job("""
+        parallel = 1
+
+        [[sources]]
+        kind = "load"
+        table = "loaded"
+        files = "north/*.csv"
+        bad_files = "set_aside"
+
+        [[sources]]
+        kind = "load"
+        table = "loaded"
+        files = "south/*.csv"
+    """)
+    table = project.table("loaded", "(0, 0)")
+    project.views(every="SELECT * FROM loaded")
+    project.write("south/1.csv", "id,v\n3,30\n")
+    assert project.modes(dry_run=True)["loaded"] == "failed" and "No file was found" in str(project.failure)
+
+    project.write("north/1.csv", "id,v\n1,10\n")
+    project.write("north/2.csv", "id,v\n2,twenty\n")
+    run = project.run()
+    assert (run.ok, run["loaded"].mode, run["loaded"].rows) == (False, "failed", 2)
+    assert run["loaded"].failure.file.endswith("north/2.csv:2")
+    assert project.rows("every") == [(0, 0), (1, 10), (3, 30)]
+    status = lake.status()[table.name]
+    assert (status.state, status.rows_written, status.failures) == ("failed", 2, 1)
+
+
 def test_a_schedule_outlasts_a_failed_model(project, lake):
     from spark_ice.runner import Context, load_job, run_job
 
