@@ -185,6 +185,26 @@ def test_a_snapshot_keeps_the_rows_of_a_transaction_that_was_open_while_it_ran(l
 
 
 @pytest.mark.heavy
+def test_a_change_that_may_have_lost_to_a_blocking_snapshot_is_told_and_an_incremental_read_mends_it(
+    lake, ns, apply, caplog
+):
+    topic, table = Topic("t", [ID, field("status", "string")]), lake.table(f"{ns}.t")
+    topic.event("c", {"id": 1, "status": "read"})
+    snapshot(topic, 5000, {1: "read", 2: "read"})
+    topic.event("u", {"id": 2, "status": "later"}, source={"lsn": 5005, "sequence": '["3000","5005"]'})
+    apply(topic.take())
+    assert "incremental snapshot" not in caplog.text
+
+    topic.event("u", {"id": 1, "status": "open"}, source={"lsn": 4000, "sequence": '["3000","4000"]'})
+    apply(topic.take())
+    assert "1 change of t came after a snapshot's reads, and began before it. If" in caplog.text
+    assert contents(table) == [(1, "read"), (2, "later")]
+    topic.event("r", {"id": 1, "status": "open"}, source={"snapshot": "incremental", "sequence": '["5010","5020"]'})
+    apply(topic.take())
+    assert contents(table) == [(1, "open"), (2, "later")]
+
+
+@pytest.mark.heavy
 def test_a_rename_onto_a_column_that_the_database_dropped_waits_until_the_table_drops_it_too(lake, ns, apply):
     topic, table = Topic("t"), lake.table(f"{ns}.t")
     topic.event("c", {"id": 1, "price": "stale", "new_price": "right"})

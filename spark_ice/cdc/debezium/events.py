@@ -78,6 +78,7 @@ def events_sql(
         SELECT {values}op AS _ice_op, position AS _ice_position,
             IF(op IN ('r', 'c', 'u') AND {any_skipped}, {names}, array()) AS _ice_unchanged, change AS _ice_change,
             op = 'd' AND (moved OR announced) AS _ice_departs, {arrives} AS _ice_arrives,
+            may_be_postgres AS _ice_may_be_postgres,
             floats AS _ice_floats, streamed_lsn AS _ice_streamed_lsn, snapshot_lsn AS _ice_snapshot_lsn,
             in_snapshot AS _ice_in_snapshot, ends_snapshot AS _ice_ends_snapshot,
             `partition` AS _ice_partition, `offset` AS _ice_offset, {by_offset} AS _ice_by_offset,

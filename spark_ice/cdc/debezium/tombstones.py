@@ -56,6 +56,16 @@ class SnapshotStart:
         log = f"IF(_ice_streamed_lsn IS NOT NULL AND ({follows}), {lifted}, _ice_position.log)"
         return positions.position(log, *(f"_ice_position.`{name}`" for name in positions.MEMBERS[1:]))
 
+    def in_doubt(self, engine: Engine, events: DataFrame) -> int:
+        """How many changes of PostgreSQL came after the snapshot's reads, and still rank below them.
+
+        A blocking snapshot leaves such. Its reads hold those that were only behind, and lack those of a transaction
+        that was still open. No event tells which it is, and lifting them all would put old versions after new ones.
+        """
+        is_below = f"_ice_streamed_lsn IS NOT NULL AND _ice_position.log < {self.lsn}L"
+        query = f"SELECT count_if(_ice_may_be_postgres AND {is_below} AND {self.is_passed()}) FROM {view('events')}"
+        return int(engine.rows(query, {"events": events})[0][0])
+
 
 def pairing_total(keys: Sequence[str]) -> str:
     """An aggregate that is 0 if each delete has its tombstone at the next offset, and there is no other tombstone."""

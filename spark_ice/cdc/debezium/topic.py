@@ -25,6 +25,7 @@ from spark_ice.cdc.result import ChangesResult
 from spark_ice.cdc.rules import Rules, TargetOptions
 from spark_ice.cdc.target import stored_keys
 from spark_ice.common.options import public
+from spark_ice.common.results import counted
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import spark_schema
 from spark_ice.engine.session import Engine, view
@@ -55,6 +56,10 @@ _TOTALS = {
     "mismatches": f"count_if(_ice_problem = {literal(MISMATCH)})",
     "newest_ms": "nullif(max(IF(_ice_problem IS NULL, unix_millis(_ice_position.time), NULL)), 0)",
 }
+_IN_DOUBT = (
+    "%s of %s came after a snapshot's reads, and began before it. If their transaction was still open then, %s may"
+    " lack them. Take an incremental snapshot, and compare the keys with the source's."
+)
 _SWEEP_TOTALS = {
     "earliest": f"min(IF(_ice_problem IS NULL AND _ice_op IN ('r', 'c', 'u'), {PLACE}, NULL))",
     "snapshot_end": f"max(IF(_ice_ends_snapshot, concat({PLACE}, array(unix_millis(_ice_position.time))), NULL))",
@@ -198,6 +203,8 @@ def _work(
         notes = replace(notes, snapshot=latest)
     if totals["lowest_log"] is not None and totals["lowest_log"] < latest.lsn:
         events = _changed(engine, events, "_ice_position", earlier.lifted_position())
+        if doubtful := latest.in_doubt(engine, events):
+            log.warning(_IN_DOUBT, counted(doubtful, "change"), topic, route.table.name)
     if totals["arrivals"]:  # without Kafka's headers, only the shared position shows a delete to be half of a move
         paired = "_ice_op = 'd' AND (_ice_departs OR bool_or(_ice_arrives) OVER (PARTITION BY _ice_change))"
         events = _changed(engine, events, "_ice_departs", paired)
