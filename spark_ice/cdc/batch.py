@@ -115,7 +115,6 @@ def _attempt(table: TableHandle, standing: Applied, work: Work, cleanup: ExitSta
     if isinstance(policy, Quarantine):
         dump = source.rows if isinstance(work.refine, Difference) else None
         events, rejects = quarantine.sift(engine, ready, events, audit_list(rules.audits), policy, cleanup, dump)
-        policy = replace(policy, only=())  # to take a row out of the stage would undo the batch's other events for it
     survey = counts = EventCounts.of(engine, ready.layout, events, state)
     if not (survey.upserts or survey.remembered or rejects):
         reason = "All events were for erased keys." if blocked else "There were no events."
@@ -134,7 +133,8 @@ def _attempt(table: TableHandle, standing: Applied, work: Work, cleanup: ExitSta
     position = Position(CDC_POSITION, value, standing.receipt, force=rules.reset_memory)
 
     def write(stage: Stage) -> None:
-        stage.apply(Step("merge", "anything"), Writer(ready.layout, events, survey, memory))
+        # To take a row out of the stage would undo the batch's other events for it.
+        stage.apply(Step("merge", "anything", is_sifted=True), Writer(ready.layout, events, survey, memory))
         if rejects:
             stage.publisher.set_aside(rejects.rows, rejects.count)
 

@@ -59,8 +59,9 @@ def remove_rows(member: Member, branch: str) -> int:
         removed.append(_checked_removal(member, after, start, after.state.head(to.branch)))
 
     def publish() -> None:
-        # The step has no text, since a stage's record is stored. So rows that others add meanwhile don't stop it.
-        write_once(member.handle, lambda stage: stage.apply(Step("delete", "where"), write), target=branch, owner=OWNER)
+        # The step has no text, since a stage's record is stored. The next round finds rows that others add meanwhile.
+        step = Step("delete", "anything", looks_again=True)
+        write_once(member.handle, lambda stage: stage.apply(step, write), target=branch, owner=OWNER)
 
     if branch.startswith(_PRIVATE):
         write(Destination(member.handle.engine, member.handle.load(), branch))

@@ -24,6 +24,7 @@ from spark_ice.publish.branch import Branch
 from spark_ice.publish.receipts import Receipts
 from spark_ice.records.keys import STAGE_REF_PREFIX
 from spark_ice.verify.search import Texts
+from spark_ice.wap.opening import has_moved
 from spark_ice.wap.record import StageRecord, Step, records
 from spark_ice.wap.replay import obstacle
 from spark_ice.wap.row_delta import apply_rows
@@ -81,8 +82,7 @@ def _is_dead(found: Survey, record: StageRecord) -> bool:
     """A killed erasure's, or one that was to follow a position which has moved on."""
     if (position := record.position) is None or position.force or record.state != "writing":
         return record.owner == OWNER
-    standing = Receipts(found.loaded, record.branch.target).position(position.name)
-    return (standing.snapshot_id if standing else None) != position.after
+    return has_moved(position, Receipts(found.loaded, record.branch.target))
 
 
 def staged_rows(found: Survey, record: StageRecord) -> int:

@@ -16,6 +16,7 @@ from spark_ice.operations.refs import check_name
 from spark_ice.publish.branch import Branch, land
 from spark_ice.publish.ledger import Receipt
 from spark_ice.publish.receipts import Receipts
+from spark_ice.wap.options import Position
 from spark_ice.wap.record import StageRecord, records
 
 
@@ -44,15 +45,21 @@ def earlier_publish(loaded: LoadedTable, record: StageRecord) -> Receipt | None:
         raise PublishConflict(
             f"Of this stage's tokens, {next(iter(used))!r} is already published on {loaded.name}.", table=loaded.name
         )
-    if (position := record.position) and not position.force:
-        standing = receipts.position(position.name)
-        if (standing.snapshot_id if standing else None) != position.after:
-            raise PublishConflict(
-                f"The position {position.name!r} of {loaded.name} moved: another copy of this job published first,"
-                " or the table was rolled back. Nothing was published from here.",
-                table=loaded.name,
-            )
+    if (position := record.position) and has_moved(position, receipts):
+        raise PublishConflict(
+            f"The position {position.name!r} of {loaded.name} moved: another copy of this job published first,"
+            " or the table was rolled back. Nothing was published from here.",
+            table=loaded.name,
+        )
     return None
+
+
+def has_moved(position: Position, receipts: Receipts) -> bool:
+    """Whether work that follows this position can no longer be published."""
+    if position.force:
+        return False
+    standing = receipts.position(position.name)
+    return (standing.snapshot_id if standing else None) != position.after
 
 
 def open_stage(

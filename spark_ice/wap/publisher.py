@@ -23,7 +23,7 @@ from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import AuditFailed, CommitConflict, PublishConflict
 from spark_ice.iceberg.fields import breaks_files
 from spark_ice.iceberg.properties import may_delete
-from spark_ice.iceberg.state import FOREVER_MS, Ref, now_ms
+from spark_ice.iceberg.state import FOREVER_MS, MAIN, Ref, now_ms
 from spark_ice.names import TableName
 from spark_ice.publish.branch import Branch, kept, land
 from spark_ice.records import keys
@@ -208,7 +208,7 @@ class Publisher:
             self._refuse(f"{branch.target} moved")
         if self.replays + self.reruns >= ATTEMPTS:
             self._refuse(f"{branch.target} moved {ATTEMPTS} times while the stage was catching up")
-        if head is None and branch.target not in loaded.state.refs and branch.target != "main":
+        if head is None and branch.target not in loaded.state.refs and branch.target != MAIN:
             self._refuse(f"the branch {branch.target} was dropped")
         why = "the table was upgraded to a format that does not take the stage's delete files" if is_outdated else None
         why = why or obstacle(self.workspace.table.engine, loaded, files, self.record.steps, branch.base, head)

@@ -108,15 +108,21 @@ class SideTable:
             self._is_batch = f"({self._is_batch} OR sha2({BATCH}, 256) = {literal(whole)})"
 
     def check(self) -> None:
-        if (found := self.table.find()) and QUARANTINE not in found.state.properties:
+        if found := self.table.find():
+            self._filers(found.state)
+
+    def _filers(self, side: TableState) -> Filers:
+        if QUARANTINE not in side.properties:
             raise UsageError(f"{self.table.name} exists and is not a quarantine table. Name another one.")
+        return Filers.of(side)
 
     def store(self, rows: DataFrame, round_number: int, format_version: int) -> None:
         filed = _filed(self.table.engine, rows, self._batch, round_number)
         filer = (display(*self._source.name.parts[1:]), self._source.load().state.uuid)
-        create_side(self.table, filed, format_version, filer)
-        self.check()
-        self.table.edit(lambda state: Filers.of(state).adding(filer))
+        if (found := self.table.find()) is None:
+            create_side(self.table, filed, format_version, filer)
+        if found is None or self._filers(found.state).adding(filer):  # another job may have made it first
+            self.table.edit(lambda state: self._filers(state).adding(filer))
         with self._open(self.table, allow_schema_change=True) as stage:
             stage.delete(self._from(round_number))
             stage.append(filed, evolve=True)
@@ -164,7 +170,7 @@ def quarantine(
 ) -> str | None:
     """Take the offending rows out of the stage. Returns why not, if that can't or may not be done."""
     failed = {i: checks[i] for i, found in enumerate(report.outcomes) if found.blocks and side.policy.takes(audits[i])}
-    if side.policy.only == ():  # its writer has set aside what it could
+    if any(step.is_sifted for step in workspace.record.steps):
         return "more rows offend than max_share allows, or they can't be traced to single rows of the input"
     if not failed:
         return f"{report.failures[0].name} is not among the audits that quarantine rows"

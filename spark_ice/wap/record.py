@@ -32,6 +32,9 @@ class Step:
     statement that may delete rows. `meaning` is a digest of a statement's analyzed plan, which a rerun must match.
     `rows` counts the rows that the write was given, where that is known. `settings` is a digest of the session's
     other settings that may change a value of the text.
+
+    The writer of a step that `looks_again` deals with rows that came meanwhile by itself, so they need no rerun. That
+    of one which `is_sifted` has set the bad rows of its input aside, and no row may be taken out of its outcome.
     """
 
     verb: str
@@ -44,6 +47,8 @@ class Step:
     meaning: str | None = None
     rows: int | None = None
     settings: str | None = None
+    looks_again: bool = False
+    is_sifted: bool = False
 
     def means_the_same(self, zone: str, settings: Mapping[str, str]) -> bool:
         """Whether its text would give the same values in a session with this time zone and these settings."""

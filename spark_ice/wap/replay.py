@@ -30,8 +30,8 @@ def obstacle(
         return "the stage has equality deletes, which would also hit the target's new rows"
     if staged.diff.touched & Comparison(table, base, head).diff.touched:
         return "files that the stage changed were changed or compacted there too"
-    if reading and all(step.reads == "where" and step.where is None for step in reading):
-        return None  # an erasure's delete, which looks for rows that came meanwhile by itself
+    if reading and all(step.looks_again for step in reading):
+        return None
     with ChangeSet(engine, table, base, head) as theirs:
         if not theirs.files:
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import Literal
@@ -93,7 +93,7 @@ class Stage(Verbs):
             self.publisher.checks(loaded)
         if self.publisher.side:
             self.publisher.side.check()
-        self._workspace.update(audits=[to_spec(audit) or {"name": audit.name} for audit in audits])
+        self._workspace.update(audits=_specs(audits))
         with self._abandoned_if_interrupted():
             record, receipt = open_stage(table, loaded, self._workspace.record, replace)
             self._workspace.opened(record)
@@ -118,8 +118,7 @@ class Stage(Verbs):
         if audits is None:
             stage._lacking = [spec["name"] for spec in record.audits if "kind" not in spec]
         else:
-            specs = [to_spec(audit) or {"name": audit.name} for audit in audits]
-            stage._workspace.update(audits=specs, audited=None)
+            stage._workspace.update(audits=_specs(audits), audited=None)
         return stage
 
     def _attach(
@@ -294,3 +293,8 @@ class Stage(Verbs):
                     f" so it was not stored. Pass all the audits again: table.stage({self.name!r}, audits=[...])."
                 )
             self.publisher.follows_target = False
+
+
+def _specs(audits: Sequence[Audit]) -> list[Mapping[str, object]]:
+    """Of one that can't be stored, only the name."""
+    return [to_spec(audit) or {"name": audit.name} for audit in audits]

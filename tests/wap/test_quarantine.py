@@ -39,6 +39,12 @@ def test_what_cannot_be_quarantined_fails_whole(lake, table, rows, write, checks
     assert bag(table.read()) == bag([(1, "a"), (2, "b")]) and not lake.table(f"{table.name}_quarantine").exists()
 
 
+def test_a_quarantine_for_no_audit_names_the_one_that_failed(table, rows):
+    with pytest.raises(ice.AuditFailed, match=r"not_null\(v\) is not among the audits that quarantine rows"):
+        table.append(rows("(3, CAST(NULL AS string))"), audits=CHECKS, on_failure=ice.Quarantine(1.0, only=[]))
+    assert ids(table) == [1, 2]
+
+
 def test_a_rerun_after_a_crash_quarantines_each_row_once(lake, spark, table, rows):
     batch = rows("(2, 'repeat'), (3, 'c'), (4, NULL), (5, 'e')")
     for crashes in range(2):
