@@ -114,7 +114,7 @@ def refresh(member: Member, members: Sequence[Member], *, full: bool) -> bool:
         if (definition := Definition.in_force(found)) is None or definition.unstored:
             raise UsageError(obstacle(member, found))
         if definition.kind == "view":
-            return Run(engine, {}).stored_view(found, definition, full=full, with_states=True).refresh().mode
+            return Run(engine, {}).stored_view(found, definition, full=full, with_states=True).refresh()[0].mode
         if (result := refreshed(engine, [name], full=full, raising=True)[str(name)]).mode == "failed":
             raise UsageError(result.reason)
         return result.mode

@@ -155,7 +155,7 @@ class _Build(Pass):
         analyst.check_options(model, analyst.rows(model) if isinstance(query, str) else query)
         view = call.view(self._run, found)
         self._order.began(str(view.target.name))
-        return (view.refresh(), view.upstream), tuple(str(one.table.name) for one in view.design.sources.values())
+        return view.refresh(), tuple(str(one.table.name) for one in view.design.sources.values())
 
     def _tidied(self, model: Model, table: TableHandle, version: Version, result: SyncResult) -> Version:
         """Upkeep comes before the readers. They would else have its compaction left to follow in the next run."""

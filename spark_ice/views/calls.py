@@ -66,7 +66,8 @@ def materialize(
 
     def attempt() -> SyncResult:
         with (run := Run(table.engine, {})).visiting(table.name):
-            return call.refresh(run, table.find())[0]
+            found = table.find()
+            return (call.unchanged(run, found) or call.view(run, found).refresh())[0]
 
     return retrying(attempt, limit=RUN_ATTEMPTS, when=any_conflict)
 
@@ -102,14 +103,8 @@ class Defining:
         elif not isinstance(query, DataFrame):
             raise UsageError(f"A view's query is SQL text or a Spark DataFrame, not {type(query).__name__}.")
 
-    def refresh(self, run: Run, found: LoadedTable | None) -> Refreshed:
-        """`found` is the view as it was before the run read any of its sources."""
-        if known := self.unchanged(run, found):
-            return known
-        view = self.view(run, found)
-        return view.refresh(), view.upstream
-
     def unchanged(self, run: Run, found: LoadedTable | None) -> Refreshed | None:
+        """`found` is the view as it was before the run read any of its sources."""
         if found is None or self._request.full or self._request.anew:
             return None
         if isinstance(self._query, str):

@@ -76,12 +76,12 @@ class Deltas:
 
     def _from_right(self, join: op.Join) -> DataFrame | None:
         """What the right side's changes do to the old left rows."""
-        if (right := self.of(join.right)) is None:
+        if (delta := self.of(join.right)) is None:
             return None
         turned = join.mirrored("inner")
-        if join.kind != "inner" and self.new.is_large(join.right):  # `_ends` reads it again
-            right = self._known[join.right] = self.new.hold(right)
-        right, probe, count = self.old.narrowing(right, turned)
+        if is_held := join.kind != "inner" and self.new.is_large(join.right):  # `_ends` reads it again
+            delta = self._known[join.right] = self.new.hold(delta)
+        right, probe, count = self.old.narrowing(delta, turned, is_held=is_held)
         if count == 0:
             return None
         left = self.old.rows(join.left, probe)
@@ -91,12 +91,12 @@ class Deltas:
         touched, probe, count = (self.old if self.old.is_large(join.right) else self.new).narrowing(touched, join)
         if count == 0:
             return None
-        ends = zip(self._ends(join.right, probe), (1, -1), strict=True)
+        ends = zip(self._ends(join.right, delta, probe), (1, -1), strict=True)
         return added(with_sign(joined(self._engine, join, touched, rows), sign) for rows, sign in ends)
 
-    def _ends(self, node: Operator, probe: Probe | None) -> tuple[DataFrame, DataFrame]:
+    def _ends(self, node: Operator, delta: DataFrame, probe: Probe | None) -> tuple[DataFrame, DataFrame]:
         """Its new and its old rows. A probe may have to read a whole table, so that is done once."""
-        if probe is None or (delta := self.of(node)) is None:
+        if probe is None:
             return self.new.rows(node), self.old.rows(node)
         new = self.new.hold(self.new.exactly(node, probe))
         undone = probe.applied(delta).selectExpr(*node.columns, f"-{SIGN} AS {SIGN}")

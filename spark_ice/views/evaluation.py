@@ -104,7 +104,9 @@ class Evaluation:
         rows = self.rows(node, probe)
         return probe.applied(rows) if probe and not isinstance(node, op.Scan) else rows
 
-    def narrowing(self, left: DataFrame, join: op.Join) -> tuple[DataFrame, Probe | None, int | None]:
+    def narrowing(
+        self, left: DataFrame, join: op.Join, *, is_held: bool = False
+    ) -> tuple[DataFrame, Probe | None, int | None]:
         """Few rows of a join's left side; a probe for those of its right side that they match; and their number.
 
         They are held and counted only if the right side is large.
@@ -112,7 +114,7 @@ class Evaluation:
         if not self.is_large(join.right):
             return left, None, None
         usable = [(one, name) for one in join.equalities if (name := one.right.name)]
-        held = self.hold(left)
+        held = left if is_held else self.hold(left)
         keys = Keys(self.engine, held, [one.left.name or one.left.column for one, _ in usable])
         matches = [Match(name, key, one.takes_nulls) for (one, name), key in zip(usable, keys.names, strict=True)]
         held = small(held, keys.count) if join.kind == "inner" else held

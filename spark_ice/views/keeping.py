@@ -156,7 +156,7 @@ class KeptRows(_Kept):
 
     @planning()
     def is_reached_by(self, changes: Sequence[ChangeSet]) -> bool:
-        if self._is_rerun or (self._part.way == "groups" and not self._part.keys):
+        if self._is_rerun or self._part.is_one_group:
             return True
         return self._deltas_of(changes).of(self._part.below) is not None
 
@@ -170,8 +170,7 @@ class KeptRows(_Kept):
         return self.groups
 
     def rewritten(self, target: LoadedTable, changes: Sequence[ChangeSet]) -> DataFrame | None:
-        is_whole = self._part.way == "groups" and not self._part.keys
-        if self._is_rerun or (is_whole and is_quick_to_rewrite(target)):
+        if self._is_rerun or (self._part.is_one_group and is_quick_to_rewrite(target)):
             return super().rewritten(target, changes)
         if not is_quick_to_rewrite(target) or (signed := self._signed(target, changes)) is None:
             return None

@@ -41,6 +41,10 @@ class Part:
     keys: Mapping[str, str]
 
     @property
+    def is_one_group(self) -> bool:
+        return self.way == "groups" and not self.keys
+
+    @property
     def sources(self) -> list[str]:
         return list(dict.fromkeys(node.source for node in self.tree.walk() if isinstance(node, op.Scan)))
 

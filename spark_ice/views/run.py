@@ -160,11 +160,9 @@ class Run:
             return Version.of(found, found.state.head())
         if stored.kind != "view":
             result, made_from = self._follow(found, stored, full)
-        elif not full and (known := self.unchanged(found, stored)):
-            result, made_from = known
         else:
-            view = self.stored_view(found, stored, full=full)
-            result, made_from = view.refresh(), view.upstream
+            known = None if full else self.unchanged(found, stored)
+            result, made_from = known or self.stored_view(found, stored, full=full).refresh()
         self.note(found.name, result)
         return replace(version_after(TableHandle(self._engine, found.name), found, result), made_from=made_from)
 

@@ -60,6 +60,12 @@ class States:
         self._versions[part.id] = version_after(table, found, result)
         return result
 
+    def compact(self) -> None:
+        """The upkeep of those that this refresh has kept."""
+        for part, name in self._names.items():
+            if part in self._versions:
+                try_upkeep(TableHandle(self._engine, name), _UPKEEP, self._versions[part].table.state)
+
     def setting(self, part: Part, meaning: Mapping[str, Any]) -> Setting:
         return Setting(self._engine, part, {key: self._versions[key] for key in part.sources}, meaning, self._cleanup)
 
@@ -78,12 +84,6 @@ def state_name(view: TableName, stored: Definition | None, identity: str) -> Tab
 def view_of(table: TableName) -> TableName:
     """The view that a state table was named after; any other table itself."""
     return table.sibling(re.sub(r"_ice_state_[0-9a-f]{12}$", "", table.name))
-
-
-def compact_states(view: TableHandle, states: Iterable[Name]) -> None:
-    for handle in (TableHandle(view.engine, absolute(name, view.name)) for name in states):
-        if loaded := handle.find():  # one that could not be kept may be missing
-            try_upkeep(handle, _UPKEEP, loaded.state)
 
 
 def drop_states(view: TableHandle, states: Iterable[Name], sources: Sequence[Name]) -> None:

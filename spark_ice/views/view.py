@@ -30,7 +30,8 @@ from spark_ice.views.choosing import Choice, Request, Situation
 from spark_ice.views.design import Design
 from spark_ice.views.keeping import KeptRows, Rebuilt
 from spark_ice.views.reshaping import reshape
-from spark_ice.views.states import SMALL_ROW_GROUPS, States, compact_states, drop_states, state_name, unpin
+from spark_ice.views.states import SMALL_ROW_GROUPS, States, drop_states, state_name, unpin
+from spark_ice.views.unchanged import Refreshed
 
 
 class View:
@@ -59,24 +60,29 @@ class View:
                 ' query, or pass strategy="auto" to have it rebuilt.'
             )
 
-    def refresh(self) -> SyncResult:
+    def refresh(self) -> Refreshed:
         began, choice = time.monotonic(), self.situation.choice
         self._whole(self._found).require_not_ahead()
         found = self._found or self._create()
         self._name_states(found)
+        options, cleanup = FollowSettings(**self.definition.pinning, full=self._request.full), ExitStack()
+        states = States(self.target.engine, self.design, self.states, options, cleanup)
         try:
-            with ExitStack() as cleanup:
-                result = self._by_parts(found, cleanup) if choice.by_parts else self._plainly(found, choice)
+            with cleanup:
+                result = self._by_parts(found, states) if choice.by_parts else self._plainly(found, choice)
         except SparkIceError as failure:
             if not isinstance(failure, CommitConflict):
                 self._take_back()
             raise
         self._tidy(found)
+        if choice.mode != "noop":
+            states.compact()
         if timings := self.situation.lesson(result.mode, time.monotonic() - began):
             self.target.edit(lambda _: Edit(properties={keys.TIMINGS: timings.text()}))
         sources = list(self.design.sources.values())
         head = sources[0].head if len(sources) == 1 else None
-        return replace(result, source=", ".join(str(one.table.name) for one in sources), source_snapshot_id=head)
+        names = ", ".join(str(one.table.name) for one in sources)
+        return replace(result, source=names, source_snapshot_id=head), self.upstream
 
     def _name_states(self, view: LoadedTable | None) -> None:
         """They are the view's own by its UUID, so they have their names once it exists."""
@@ -94,10 +100,8 @@ class View:
         result = self._publish(self._whole(found), choice.reason if choice.mode == "full" else None)
         return replace(result, reason=choice.reason) if result.mode == choice.mode else result
 
-    def _by_parts(self, found: LoadedTable, cleanup: ExitStack) -> SyncResult:
+    def _by_parts(self, found: LoadedTable, states: States) -> SyncResult:
         design, choice, root = self.design, self.situation.choice, self.design.parts[-1]
-        options = FollowSettings(**self.definition.pinning, full=self._request.full)
-        states = States(self.target.engine, design, self.states, options, cleanup)
         try:
             results = [states.keep(part) for part in design.parts[:-1]]
             kept = KeptRows(
@@ -165,8 +169,6 @@ class View:
         if before:
             drop_states(self.target, set(before.states) - set(now.states), before.sources)
             unpin(self.target, [found.state.uuid], set(before.sources) - set(now.sources))
-        if self.situation.choice.by_parts and self.situation.choice.mode != "noop":
-            compact_states(self.target, now.states)
 
     def _whole(self, found: LoadedTable | None) -> CatchUp:
         return self._catch_up(found, self._plain, list(self.design.sources.values()))
