@@ -116,6 +116,11 @@ def is_side_table(name: str) -> bool:
     return bool(re.search(r"_ice_(?:state|tokens|cdc|new|erased)_[0-9a-f]{8,}$", name))
 
 
+def kept_file_name(label: str) -> str:
+    """For the bytes of a damaged file that a repair replaces. Orphan removal passes over such a name."""
+    return f"_damaged-{label}.kept"
+
+
 def by_name(things: Mapping[str, Thing], name: str) -> Thing:
     """The one thing whose table's full name ends in this one, in any case."""
     wanted = split(name.lower())

@@ -79,7 +79,7 @@ class _Erasure:
             )
         self._condition = Condition(table.engine, loaded, where, texts)
         self._members = scope.members(table, loaded.state, self._condition)
-        self._table = self._members[0]
+        self._table, self._reads = self._members[0], {one.uuid: one.reads for one in self._members}
         self._memories = {one.handle.name: one for one in self._members if one.role == "CDC memory"}
         self._rejects = [one for one in self._members if one.role == "quarantine" and one.test]
         followers = {one.uuid for one in self._members if one.is_derived}
@@ -167,20 +167,14 @@ class _Erasure:
         return changed
 
     def _activate(self) -> None:
-        seeds = [one.uuid for one in self._members if one.is_active or self._is_suspect(one)]
-        reached = downstream({one.uuid: one.reads for one in self._members}, seeds)
+        state = self._table.handle.load().state
+        has_gaps = any(one.parent is not None and one.parent not in state.snapshots for one in state.snapshots.values())
+        seeds = [one.uuid for one in self._members if one.is_active or _is_suspect(one, has_gaps)]
+        reached = downstream(self._reads, seeds)
         for member in self._members:
             member.is_active = member.uuid in reached or (member.role == "CDC memory" and self._table.uuid in reached)
-        if CDC in self._table.handle.load().state.properties:  # a key may be known only to a side table
+        if CDC in state.properties:  # a key may be known only to a side table
             self._table.is_active |= any(one.is_active for one in (*self._memories.values(), *self._rejects))
-
-    def _is_suspect(self, member: Member) -> bool:
-        """Where a table's history has expired, it no longer shows what was once made from it."""
-        if member.role == "consumer":
-            return False
-        found, state = survey(member), self._table.handle.load().state
-        has_gaps = any(one.parent not in (None, *state.snapshots) for one in state.snapshots.values())
-        return found.is_suspect or (member.is_opaque and has_gaps and found.has_past_rows)
 
     def _mark(self, member: Member, **changes: Any) -> None:
         def plan(state: TableState) -> Edit | None:
@@ -199,7 +193,7 @@ class _Erasure:
         self._blocked_for = found.matched | (self._blocked_for or set())
         if has_keys := is_new and memory.block_keys(self._table, side, self._rejects, dry_run=False):
             for one in self._memories.values():
-                one.matches.clear()
+                one.forget_matches()
         if not (has_keys or (side and pointer and pointer.snapshot in survey(side).doomed)):
             return False
         return self._attempt(side or self._table, "branch", self._renew_memory)
@@ -227,7 +221,7 @@ class _Erasure:
     @contextmanager
     def _unsealing(self, member: Member) -> Iterator[None]:
         """What was made from rows that go only now is in doubt again."""
-        below = downstream({one.uuid: one.reads for one in self._members}, [member.uuid])
+        below = downstream(self._reads, [member.uuid])
         opaque = [one for one in self._members if one.uuid in below and one.is_opaque]
         for one in opaque:
             self._mark(one, sealed=None)
@@ -284,6 +278,14 @@ class _Erasure:
         beyond = tuple(map(self._condition.texts.hidden_in, [*dict.fromkeys(notes[::-1]), reach.ALWAYS]))
         done = tuple(member.done for member in self._members)
         return EraseResult(str(self._table.handle.name), dry_run, not holders, done, holders, beyond)
+
+
+def _is_suspect(member: Member, has_gaps: bool) -> bool:
+    """Where the history of the erasure's table `has_gaps`, it no longer shows what was once made from it."""
+    if member.role == "consumer":
+        return False
+    found = survey(member)
+    return found.is_suspect or (member.is_opaque and has_gaps and found.has_past_rows)
 
 
 def _shows_none(branch: str, found: Survey) -> bool:

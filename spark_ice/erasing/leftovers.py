@@ -26,6 +26,7 @@ from spark_ice.maintenance.orphans import statistics_files, unused
 from spark_ice.maintenance.reachable_files import place
 from spark_ice.metadata.faults import Missing
 from spark_ice.metadata.locations import absolute, base_name, below, canonical, is_remote, parent
+from spark_ice.names import kept_file_name
 from spark_ice.procedures.neighbours import find_neighbour, owner_of
 from spark_ice.records.keys import STAGE_PREFIX
 from spark_ice.verify.search import Finding
@@ -114,7 +115,7 @@ class Leftovers:
         is_own = may_delete(state) and bool(suspects) and not find_neighbour(self._store, state, state.location, files)
         orphans = {place(file.location): file for file in unused(state.location, files, self._used, 2**63)}
         # What a repair keeps of a damaged file is hidden from orphan removal, and no commit will ever name it.
-        kept = (file for file in files if fnmatch(base_name(file.location), "_damaged-*.kept"))
+        kept = (file for file in files if fnmatch(base_name(file.location), kept_file_name("*")))
         orphans |= {place(file.location): replace(file, modified_ms=0) for file in kept}
         gone: set[str] = set()
         for kind in _ORDER:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import DataFrame
 
@@ -16,6 +16,9 @@ from spark_ice.metadata.locations import base_name
 from spark_ice.metadata.storage import Storage
 from spark_ice.records.model import digest
 from spark_ice.verify.search import FileSearch, Finding
+
+if TYPE_CHECKING:
+    from spark_ice.erasing.survey import Survey
 
 Test = Callable[[LoadedTable, DataFrame], DataFrame]
 """Adds the column `MATCH` to rows of the table."""
@@ -31,7 +34,7 @@ class Member:
     whose state or quarantine it is. It `is_active` once it or a table above it was found to hold something.
 
     `matches` counts the rows to go in each file that was tested. `retired` are the files that a commit has removed.
-    `held` has digests of the files that are left with a value.
+    `held` has digests of the files that are left with a value. `surveyed` is its last survey.
     """
 
     handle: TableHandle
@@ -50,6 +53,7 @@ class Member:
     retired: set[str] = field(default_factory=set)
     held: set[str] = field(default_factory=set)
     holders: list[Holder] = field(default_factory=list)
+    surveyed: Survey | None = None
     _search: FileSearch | None = None
 
     def __post_init__(self) -> None:
@@ -66,6 +70,10 @@ class Member:
             self._search = FileSearch(storage, loaded.state.raw, self.condition.sought(self.ids))
         self._search.describe(loaded.state.raw)
         return self._search
+
+    def forget_matches(self) -> None:
+        """For when its `test` has come to mean more rows."""
+        self.matches, self.surveyed = {}, None
 
     def is_hit(self, path: str, finding: Finding) -> bool:
         return finding.has_text or (finding.has_row and self.exact) or self.was_held(path)

@@ -17,6 +17,7 @@ from spark_ice.erasing import memory, side_tables
 from spark_ice.erasing.condition import Condition
 from spark_ice.erasing.member import Member
 from spark_ice.erasing.results import Role
+from spark_ice.erasing.side_tables import Lake
 from spark_ice.errors import SparkIceError, UsageError
 from spark_ice.iceberg.state import MAIN, TableState
 from spark_ice.monitoring.survey import with_spark
@@ -24,8 +25,6 @@ from spark_ice.names import TableName, find_column, is_side_table, quote
 from spark_ice.publish.ledger import Ledger, Receipt
 from spark_ice.records import keys
 from spark_ice.reflections.definition import readable, stored
-
-Lake = Mapping[TableName, TableState]
 
 
 def members(table: TableHandle, root: TableState, condition: Condition) -> list[Member]:

@@ -139,8 +139,7 @@ def _own_letters(table: TableName, state: TableState, side: TableName) -> str | 
 
 
 def _letters(condition: Condition, own: str, _: LoadedTable, rows: DataFrame) -> DataFrame:
-    test = f"coalesce({own} AND {condition.in_record(_BYTES) or 'false'}, false)"
-    return condition.engine.sql(f"SELECT *, {test} AS {MATCH} FROM {view('rows')} r", {"rows": rows})
+    return condition.marked(rows, {}, "false", f"{own} AND {condition.in_record(_BYTES) or 'false'}")
 
 
 def _has_row(table: TableHandle, where: str) -> bool:
@@ -157,8 +156,7 @@ def _has_row(table: TableHandle, where: str) -> bool:
 
 def _unsure_letters(condition: Condition, own: str, _: LoadedTable, rows: DataFrame) -> DataFrame:
     unsure = condition.may_be_in_record(_BYTES) if condition.in_record(_BYTES) else "true"
-    text = f"SELECT *, coalesce({own} AND {unsure}, false) AS {MATCH} FROM {view('rows')} r"
-    return condition.engine.sql(text, {"rows": rows})
+    return condition.marked(rows, {}, "false", f"{own} AND {unsure}")
 
 
 def report_doubts(member: Member) -> None:

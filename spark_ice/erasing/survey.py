@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 
 from pyspark.sql import DataFrame
 
@@ -26,7 +26,15 @@ from spark_ice.verify.search.files import named_in
 
 
 def survey(member: Member) -> Survey:
-    return read_latest(member.handle, partial(Survey, member))
+    """Of the table as it is now. The last survey serves again while nothing that it rests on has changed."""
+
+    def read(loaded: LoadedTable) -> Survey:
+        if member.surveyed is None or not member.surveyed.holds_for(loaded):
+            member.surveyed = None  # also if the new one fails, having told the member's search of another version
+            member.surveyed = Survey(member, loaded)
+        return member.surveyed
+
+    return read_latest(member.handle, read)
 
 
 class Survey:
@@ -64,6 +72,13 @@ class Survey:
         self.dirty = (self.matched | hits | untestable) - self.stubborn
         self.named = set(named_in(self.state.raw, member.condition.texts))
 
+    def holds_for(self, loaded: LoadedTable) -> bool:
+        """A file that could not be read is tried again by the next survey."""
+        now, findings = loaded.state, (*self.lists.values(), *self.manifests.values(), *self.files.values())
+        is_same = (now.metadata_location, now.uuid) == (self.state.metadata_location, self.state.uuid)
+        is_sought = self.search.sought.texts is self.member.condition.texts
+        return is_same and is_sought and not any(finding.fault for finding in findings)
+
     @cached_property
     def traced(self) -> set[int]:
         """The snapshots in which something was found."""
@@ -77,8 +92,10 @@ class Survey:
 
     @property
     def doomed(self) -> set[int]:
-        if not (self.member.is_opaque and self.member.is_active):
-            return self.traced
+        return self._traced_or_unsealed if self.member.is_opaque and self.member.is_active else self.traced
+
+    @cached_property
+    def _traced_or_unsealed(self) -> set[int]:
         return self.traced | {key for key in self.state.snapshots if not self.is_sealed(key)}
 
     def is_sealed(self, snapshot: int) -> bool:

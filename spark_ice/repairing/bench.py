@@ -15,6 +15,7 @@ from spark_ice.metadata.document import read_document
 from spark_ice.metadata.faults import Missing
 from spark_ice.metadata.locations import absolute, base_name, below, canonical, parent
 from spark_ice.metadata.storage import Listed, Storage
+from spark_ice.names import kept_file_name
 from spark_ice.repairing.plan import FileWrite, Plan
 from spark_ice.repairing.results import Action
 from spark_ice.verify.attempt import Attempt, Request
@@ -91,8 +92,8 @@ class Bench:
             self.storage.stand_ins = before
 
     def put(self, location: str, source: str, action: Action | None = None) -> None:
-        # Orphan removal passes over a name that starts with an underscore.
-        kept: str | None = f"{self.folder}/_damaged-{self.id}-{len(self.plan.writes)}-{base_name(location)}.kept"
+        name = kept_file_name(f"{self.id}-{len(self.plan.writes)}-{base_name(location)}")
+        kept: str | None = f"{self.folder}/{name}"
         try:
             self.real.stat(absolute(location))
         except Missing:

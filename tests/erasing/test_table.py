@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import spark_ice as ice
+from spark_ice.erasing.survey import Survey
 from tests.erasing.oracle import ANA, IS_ANA, folder_of, holding, make_people, people, person
 from tests.support import MODES, bag, data_files, equality_delete, expire, ids, metadata, run_command
 
@@ -89,6 +90,19 @@ def test_a_condition_that_does_not_name_rows_is_refused(lake, ns, where, words):
     table = lake.create_table(f"{ns}.t", "id bigint")
     with pytest.raises(ice.UsageError, match=words):
         table.erase(where)
+
+
+@heavy
+def test_a_version_is_surveyed_once_for_the_same_values(lake, ns, monkeypatch):
+    table, made, make = make_people(lake, ns), [], Survey.__init__
+
+    def noting(found, member, loaded):
+        made.append((loaded.state.metadata_location, member.condition.texts))
+        make(found, member, loaded)
+
+    monkeypatch.setattr(Survey, "__init__", noting)
+    assert table.erase(IS_ANA).ok
+    assert len({(version, id(texts)) for version, texts in made}) == len(made) > 2
 
 
 @heavy
