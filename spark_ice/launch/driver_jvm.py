@@ -13,7 +13,8 @@ from typing import Any
 
 from spark_ice.config import Profile, redact
 from spark_ice.errors import ConfigError
-from spark_ice.launch.installed import Platform, numbers
+from spark_ice.launch.class_archive import VARIABLE, ClassArchive
+from spark_ice.launch.installed import Platform, find_java, numbers
 from spark_ice.launch.jar_plan import JDBC_DRIVERS, plan_jars
 from spark_ice.launch.preflight import check_jvm, class_sources, iceberg_version
 
@@ -76,10 +77,13 @@ def launch(settings: Mapping[str, str], platform: Platform, *, loopback: bool) -
     from pyspark.java_gateway import launch_gateway
 
     conf = SparkConf(loadDefaults=False).setAll([item for item in settings.items() if LAUNCH_KEYS.fullmatch(item[0])])
+    variables = {"SPARK_HOME": str(platform.home), **({"SPARK_LOCAL_IP": "127.0.0.1"} if loopback else {})}
+    if archive := ClassArchive.of(find_java(platform), platform, settings):
+        variables[VARIABLE] = archive.java_options()
     sink = log.open()
     try:
         try:
-            with environment(SPARK_HOME=str(platform.home), **({"SPARK_LOCAL_IP": "127.0.0.1"} if loopback else {})):
+            with environment(**variables):
                 gateway = launch_gateway(conf, popen_kwargs={"stderr": sink})  # type: ignore[no-untyped-call]
         finally:
             os.close(sink)
@@ -88,6 +92,8 @@ def launch(settings: Mapping[str, str], platform: Platform, *, loopback: bool) -
             f"Spark's JVM did not start. Check the profile's Spark settings.\n{log.last_words()}"
         ) from error
     SparkContext._ensure_initialized(gateway=gateway)
+    if archive:
+        archive.catch_up(gateway.jvm.java.lang.System.getProperty("java.class.path"))
     return SparkContext._jvm
 
 

@@ -27,6 +27,8 @@ _FLAGS = {
     "--driver-java-options": "spark.driver.extraJavaOptions",
 }
 _GIB = 2**30
+SHARED_CODE = {"spark.sql.artifact.isolation.enabled": "false"}
+"""Otherwise Spark 4 compiles every query anew in each copy of a session."""
 
 
 def site_settings(platform: Platform) -> dict[str, str]:
@@ -77,6 +79,8 @@ def local_defaults(profile: Profile, settings: Mapping[str, str]) -> dict[str, s
         "spark.driver.memory": f"{min(max(_memory() // 3, _GIB), 8 * _GIB) // 2**20}m",
         "spark.sql.shuffle.partitions": str(max(2, min(os.cpu_count() or 2, 16))),
         "spark.ui.enabled": "false",
+        "spark.sql.codegen.cache.maxEntries": "1000",  # a few MERGEs fill Spark's 100, and then compile each time
+        **SHARED_CODE,
     }
     hive = {name: each for name, each in profile.catalogs.items() if isinstance(each, HiveCatalog)}
     warehouses = {name: profile.catalog_properties(name).get("warehouse") for name in hive}

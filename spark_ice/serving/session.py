@@ -11,11 +11,11 @@ from spark_ice.engine.catalyst.inspection import Parts, keep_only_builtin_functi
 from spark_ice.engine.session import Engine
 from spark_ice.errors import UsageError
 from spark_ice.lake import Lake
+from spark_ice.launch.settings import SHARED_CODE
 from spark_ice.names import display
 from spark_ice.serving.rights import LOCKED, SETTABLE, UNSAFE_FUNCTIONS, Refused, Rights
 
 _AS_SPARKS_SERVER = {"spark.sql.datetime.java8API.enabled": "true"}
-_SHARED_CODE = {"spark.sql.artifact.isolation.enabled": "false"}  # or each session would compile every query anew
 _TWINS, _OTHER_SETTINGS = 32, 100
 
 
@@ -24,7 +24,7 @@ class Origin:
 
     def __init__(self, lake: Lake) -> None:
         self._lake, self.namespace = lake, lake.engine.namespace(None)
-        self.engine = lake.engine.apart(self.namespace, {**LOCKED, **_AS_SPARKS_SERVER, **_SHARED_CODE})
+        self.engine = lake.engine.apart(self.namespace, {**LOCKED, **_AS_SPARKS_SERVER, **SHARED_CODE})
         keep_only_builtin_functions(self.engine, but=UNSAFE_FUNCTIONS)
         self._twins: dict[frozenset[tuple[str, str]], Engine] = {frozenset(): self.engine}
         self._lock = threading.Lock()
