@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from benchmarks import lineitem
 from benchmarks.harness import Bench, checksum
-from benchmarks.lineitem import BY, UPDATED_ROWS, WARM_UP
+from benchmarks.lineitem import BY, UPDATED_ROWS
 
 LONG_WARM_UP = 25  # a job that follows a table runs for days, and both sides gain as the JVM compiles them
 MERGE = f"""
@@ -21,7 +21,8 @@ MERGE = f"""
 
 def run(bench: Bench) -> None:
     summary(bench)
-    changed_rows(bench)
+    for mode, name in (("copy-on-write", "tpch.copied"), ("merge-on-read", "tpch.merged")):
+        changed_rows(bench, bench.lineitem(name, mode=mode), mode)
     unfriendly(bench)
 
 
@@ -47,30 +48,27 @@ def summary(bench: Bench) -> None:
     work = f"Summary after {UPDATED_ROWS:,} recent rows change, copy-on-write"
     sides = (lambda: lineitem.summarize(table), "create_changelog_view and MERGE INTO by hand", with_changelog_view)
     options = {"before": update, "same": same}
-    bench.compare(f"{work}, in a young JVM", *sides, at_least=None, note="rounds 2 to 4", **options)
+    bench.compare(f"{work}, in a young JVM", *sides, at_least=4, runs=3, note="rounds 2 to 4", **options)
     bench.compare(work, *sides, at_least=3, warm_up=LONG_WARM_UP, runs=7, note="rounds 30 to 36", **options)
 
 
-def changed_rows(bench: Bench) -> None:
-    table = bench.lineitem("tpch.merged", mode="merge-on-read")
+def changed_rows(bench: Bench, table, mode: str) -> None:
     start = table.snapshot_id
     lineitem.update(bench.spark, table.name, lineitem.recent(table))
     before, after = table.read(snapshot=start), table.read()
 
-    def by_except_all() -> tuple:
-        sides = (("INSERT", after.exceptAll(before)), ("DELETE", before.exceptAll(after)))
-        came, went = (rows.selectExpr("*", f"'{kind}' AS _change_type") for kind, rows in sides)
-        return checksum(came.union(went))
+    def new_rows() -> tuple:
+        return checksum(table.changes(start=start).where("_change_type = 'INSERT'").drop("_change_type"))
 
     bench.compare(
-        f"Changed rows after {UPDATED_ROWS:,} recent rows change, merge-on-read",
+        f"Changed rows after {UPDATED_ROWS:,} recent rows change, {mode}",
         lambda: checksum(table.changes(start=start)),
         "EXCEPT ALL of the two snapshots",
-        by_except_all,
+        lambda: checksum(after.exceptAll(before)),
         at_least=30,
-        warm_up=WARM_UP,
+        same=lambda ours, theirs: new_rows() == theirs and ours[0] == 2 * theirs[0],
         baseline_once=True,
-        note="both directions",
+        note="the baseline finds only the new rows, and ours the old ones too",
     )
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import statistics
+import subprocess
+import sys
 
 from benchmarks.harness import Bench, Measurement, checksum, timed
 
@@ -46,6 +49,15 @@ MART = f"""SELECT l_shipmode AS mode, year(l_shipdate) AS year, {NET} AS revenue
 MISS = QUERIES["TPC-H Q1"].replace("count(*)", "max(l_tax)")
 WARM_UP = 20
 UPDATED_ROWS = 6000
+NEW_SESSION = """
+import json, sys
+import spark_ice as ice
+from benchmarks.harness import timed
+lake, (ours, theirs) = ice.connect(warehouse=sys.argv[1]), sys.argv[2:]
+rounds = [(timed(lambda: lake.sql(ours).collect()), timed(lambda: lake.spark.sql(theirs).collect())) for _ in range(10)]
+assert all(left[1] == right[1] for left, right in rounds)
+print(json.dumps([[side[0] for side in both] for both in rounds]))
+"""
 
 
 def run(bench: Bench) -> None:
@@ -53,9 +65,28 @@ def run(bench: Bench) -> None:
     for name, clauses in REFLECTIONS.items():
         bench.lake.sql(f"ALTER TABLE {TABLE} CREATE AGGREGATE REFLECTION {name} USING {clauses}")
     bench.lake.create_view("tpch.sales_mart", MART)
+    first_queries(bench)
     dashboards(bench)
     miss(bench)
     refresh(bench, table)
+
+
+def first_queries(bench: Bench) -> None:
+    """In a process of its own. The floor is Spark alone, on a table that holds just the reflection's rows."""
+    query = QUERIES["Revenue by month"]
+    days = f"SELECT l_shipdate, sum({NET}) AS net, sum(l_quantity) AS pieces, count(*) AS n FROM {TABLE}"
+    bench.lake.create_table("tpch.days", bench.spark.sql(f"{days} GROUP BY l_returnflag, l_linestatus, 1").coalesce(1))
+    by_hand = """SELECT trunc(l_shipdate, 'month'), sum(net), sum(pieces), sum(n)
+        FROM (SELECT /*+ COALESCE(1) */ * FROM tpch.days) GROUP BY 1 ORDER BY 1"""
+    for work, ours, target in (
+        ("Reflection: the first ten queries of a session", query, 15 if bench.scale >= 1 else None),
+        ("Floor: the same from a small table that is kept by hand", by_hand, None),
+    ):
+        command = [sys.executable, "-c", NEW_SESSION, str(bench.folder / "lake"), ours, query]
+        rounds = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+        medians = map(statistics.median, zip(*rounds, strict=True))
+        note = f"revenue by month; the very first took {rounds[0][0]:.2f} s"
+        bench.record(Measurement(work, "the same query on the table", *medians, target, note=note))
 
 
 def dashboards(bench: Bench) -> None:

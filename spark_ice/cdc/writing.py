@@ -14,7 +14,7 @@ from spark_ice.engine.rowsql import KeyRange
 from spark_ice.engine.session import Engine, view
 from spark_ice.iceberg.state import TableState
 from spark_ice.operations import writes
-from spark_ice.operations.merge import run_merge
+from spark_ice.operations.merge import is_dense, run_merge
 
 _KEYED = f"kind IN ({UPSERT}, {DELETE})"
 
@@ -77,7 +77,10 @@ class Writer:
         memory, truncates = (None if views[name] is None else view(name) for name in ("memory", "truncates"))
         if is_simple and not (layout.per_column or sweeps):
             plan = latest.whole_rows(layout, view("events"), memory, truncates, null_keys=bool(survey.null_keys))
-            run_merge(to, engine.sql(plan.source, _given(views)), f"{plan.on} AND {bounds}", plan.clauses, None)
+            # A batch without deletes may only insert, and must then stay an append.
+            dense = survey.deletes > 0 and is_dense(to, bounds, survey.upserts + survey.deletes)
+            source = engine.sql(plan.source, _given(views))
+            run_merge(to, source, f"{plan.on} AND {bounds}", plan.clauses, None, all_files=dense)
             return
         plan = self._reading_plan(memory, truncates, f"(SELECT * FROM {view('target')} target WHERE {bounds})", sweeps)
         with engine.materialize(engine.sql(plan.source, _given(views))) as rows:

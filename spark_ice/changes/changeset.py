@@ -10,6 +10,7 @@ from spark_ice.changes.netting import SIGN, expand, net
 from spark_ice.engine.failures import translated
 from spark_ice.engine.jvm.manifests import Comparison, FileDiff
 from spark_ice.engine.jvm.scans import FileReader, read_snapshot
+from spark_ice.engine.key_sets import ONE_TASK_ROWS
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import SnapshotNotFound, UsageError
@@ -19,6 +20,7 @@ from spark_ice.iceberg.state import TableState
 SMALL_TABLE_ROWS = 1_000_000
 """Below this size any way to a result is quick, so the changes are not weighed against a full read."""
 _MOST_STRETCHES = 16
+_ONE_TASK_FILES = 32
 
 
 def stretches(state: TableState, start: int | None, end: int | None) -> list[tuple[int | None, int | None]]:
@@ -93,10 +95,17 @@ class ChangeSet:
         selects = (f"SELECT *, {sign} AS {SIGN} FROM {view(label)}" for label, (_, sign) in parts.items())
         return self.engine.sql(" UNION ALL ".join(selects), {label: rows for label, (rows, _) in parts.items()})
 
+    @cached_property
+    def gathered(self) -> DataFrame:
+        """`signed`, for grouping. A small change goes to one task, as a shuffle would cost more than reading it."""
+        is_small = self.files.records <= ONE_TASK_ROWS and len(self.files.paths) <= _ONE_TASK_FILES
+        return self.signed.coalesce(1) if is_small else self.signed
+
     def net(self, signed: DataFrame | None = None) -> DataFrame:
         """The rows that really came (+1) or went (-1). `signed` may be a selection from `self.signed`."""
-        rows = self.signed if signed is None else signed
-        return rows if self.files.only_adds else expand(self.engine, net(self.engine, rows))
+        if self.files.only_adds:
+            return self.signed if signed is None else signed
+        return expand(self.engine, net(self.engine, self.gathered if signed is None else signed))
 
     def _require_readable(self) -> None:
         for snapshot in () if self.start == self.end else (self.start, self.end):

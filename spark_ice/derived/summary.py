@@ -93,7 +93,7 @@ class Summary(Totals):
         return narrower
 
     def _signed(self, changes: Sequence[ChangeSet]) -> DataFrame:
-        return self._source.named(changes[0].signed)
+        return self._source.named(changes[0].gathered)
 
     def _reread(self, changes: Sequence[ChangeSet], groups: DataFrame) -> tuple[DataFrame, int]:
         projected = self._engine.sql(self.plan.projected(view("rows")), {"rows": self._source.at(changes[0].end)})

@@ -15,6 +15,7 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import ReceiptUnprovable, UsageError
 from spark_ice.iceberg.fields import Field, can_become, walk
+from spark_ice.iceberg.properties import MERGE_MODE
 from spark_ice.iceberg.state import TableState
 from spark_ice.operations import definition
 from spark_ice.operations.merge import BROADCAST_ROWS
@@ -24,7 +25,6 @@ from spark_ice.records import keys
 from spark_ice.records.model import Ownership, Record, digest
 
 OTHER_INPUTS = "its rows were last made without its present state tables"
-_MERGE_MODE = "write.merge.mode"
 
 
 @dataclass(frozen=True)
@@ -217,8 +217,8 @@ def _write_mode(target: TableState) -> dict[str, str]:
     """A small table is quickest rewritten. One that has grown gets delete files, unless its owner chose a mode."""
     head = target.snapshots.get(target.head() or 0)
     is_large = head is not None and head.count("total-records") > BROADCAST_ROWS
-    is_open = target.format_version >= 2 and _MERGE_MODE not in target.properties
-    return {_MERGE_MODE: "merge-on-read"} if is_large and is_open else {}
+    is_open = target.format_version >= 2 and MERGE_MODE not in target.properties
+    return {MERGE_MODE: "merge-on-read"} if is_large and is_open else {}
 
 
 def sparing_columns(edit: Edit, target: TableState) -> Edit:

@@ -24,6 +24,7 @@ from spark_ice.engine.resources import Recent, Resources
 from spark_ice.engine.settings import Settings, is_icebergs_own
 from spark_ice.errors import SparkIceError, TableNotFound, UsageError
 from spark_ice.iceberg.state import TableState
+from spark_ice.launch.settings import SHARED_CODE
 from spark_ice.launch.setup_errors import remember_secrets
 from spark_ice.names import TableName, mentions, quote, split
 
@@ -252,6 +253,11 @@ class Engine:
     def remember_secrets(self) -> None:
         """So that the session's passwords and keys are kept out of errors."""
         remember_secrets(dict(self.settings.all()))
+
+    @property
+    def copies_share_code(self) -> bool:
+        """Whether a statement with `settings` of its own can reuse the code that Spark has compiled."""
+        return self.version < (4, 0) or SHARED_CODE.items() <= self.settings.all().items()
 
     @property
     def time_zone(self) -> str:

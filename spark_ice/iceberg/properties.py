@@ -1,4 +1,4 @@
-"""Iceberg's own table properties that decide what may be deleted, and how they are read."""
+"""Iceberg's own table properties that decide what may be deleted or rewritten, and how they are read."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from spark_ice.errors import ConfigError
 from spark_ice.iceberg.state import TableState
 
 DELETE_AFTER_COMMIT = "write.metadata.delete-after-commit.enabled"
+MERGE_MODE = "write.merge.mode"
 PREVIOUS_VERSIONS_MAX = "write.metadata.previous-versions-max"
 
 

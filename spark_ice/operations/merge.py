@@ -10,15 +10,20 @@ from pyspark.sql import types as T
 
 from spark_ice.clauses import UPSERT, Clause
 from spark_ice.engine.catalyst.analysis import checked
+from spark_ice.engine.jvm.scans import read_snapshot
+from spark_ice.engine.key_sets import ONE_TASK_ROWS
 from spark_ice.engine.ordering import is_one_per_file
 from spark_ice.engine.rowsql import KeyRange, comparable, decoded, encoded, row_text
 from spark_ice.engine.session import view
 from spark_ice.errors import DuplicateKey, UsageError
+from spark_ice.iceberg.properties import MERGE_MODE
 from spark_ice.names import mentions, pick_columns, quote, quote_all, same_keys
 from spark_ice.operations.writes import Destination, assignments
 
 BROADCAST_ROWS = 100_000
 _MOST_LISTED = 200  # Iceberg stops pruning by an IN list beyond this length
+_DENSE = 30
+_NO_SEARCH = {"spark.sql.optimizer.runtime.rowLevelOperationGroupFilter.enabled": "false"}
 _ORDER = ("MATCHED", "NOT MATCHED", "NOT MATCHED BY SOURCE")
 
 
@@ -56,11 +61,32 @@ def merge(
     return int(survey["rows"])
 
 
-def run_merge(to: Destination, rows: DataFrame, on: str, clauses: str, count: int | None) -> None:
-    """The statement itself, for callers that have checked and bounded their source. `count` is its size, if known."""
+def run_merge(
+    to: Destination, rows: DataFrame, on: str, clauses: str, count: int | None, *, all_files: bool = False
+) -> None:
+    """The statement itself, for callers that have checked and bounded their source. `count` is its size, if known.
+
+    With `all_files`, copy-on-write rewrites every file that `on` leaves, and spares the search for those with matches.
+    """
     to.require_row_level()
     using = f"(SELECT {broadcast_hint('s', rows, count)}* FROM {view('source')} s)"
-    to.engine.sql(f"MERGE INTO {to.sql} AS `target` USING {using} AS `source` ON {on} {clauses}", {"source": rows})
+    text = f"MERGE INTO {to.sql} AS `target` USING {using} AS `source` ON {on} {clauses}"
+    to.engine.sql(text, {"source": rows}, _NO_SEARCH if all_files else None)
+
+
+def is_dense(to: Destination, bounds: str, changed: int) -> bool:
+    """Whether a copy-on-write MERGE of so many rows should rewrite `all_files` within the bounds on `target`.
+
+    Those must be small, and small beside the change, so that little is lost where one of them has no match.
+    """
+    state, engine = to.table.state, to.engine
+    if state.properties.get(MERGE_MODE, "copy-on-write") != "copy-on-write" or not engine.copies_share_code:
+        return False
+    stored = read_snapshot(engine, to.table, state.head(to.branch))
+    within = engine.estimated_rows(
+        engine.sql(f"SELECT 1 FROM {view('rows')} `target` WHERE {bounds}", {"rows": stored})
+    )
+    return within is not None and 0 < within <= min(ONE_TASK_ROWS, _DENSE * changed)
 
 
 def broadcast_hint(alias: str, rows: DataFrame, count: int | None) -> str:

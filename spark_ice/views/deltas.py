@@ -14,7 +14,6 @@ from spark_ice.derived.version import Version
 from spark_ice.engine.catalyst import operators as op
 from spark_ice.engine.catalyst.formulas import joined
 from spark_ice.engine.catalyst.operators import Operator
-from spark_ice.engine.key_sets import ONE_TASK_ROWS
 from spark_ice.engine.session import Engine
 from spark_ice.names import quote
 from spark_ice.views.evaluation import Evaluation, applied, typed
@@ -63,8 +62,7 @@ class Deltas:
         if not (changes := self._changes[scan.source]).files:
             return None
         picked = [f"{quote(column)} AS {name}" for name, column in scan.picks.items()] or ["0 AS _ice_unit"]
-        rows = changes.signed.selectExpr(*picked, SIGN)
-        rows = rows.coalesce(1) if changes.files.records <= ONE_TASK_ROWS else rows
+        rows = changes.gathered.selectExpr(*picked, SIGN)
         return typed(changes.net(rows).drop("_ice_unit"), scan)
 
     def _from_left(self, join: op.Join) -> DataFrame | None:

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from spark_ice import audits
 from spark_ice.errors import AuditFailed, DataError, DuplicateKey, UsageError
 from tests.cdc.frames import contents, frame
-from tests.support import bag, values
+from tests.support import bag, counting_jobs, data_files, values
 
 SCHEMA = "id int, colour string, lsn bigint, op string"
 OPTIONS = {"keys": ["id"], "sequence_by": "lsn", "apply_as_deletes": "op = 'd'", "except_column_list": ["op", "lsn"]}
@@ -159,3 +159,29 @@ def test_a_variant_column_survives_a_delete(lake, spark, ns):
     events = spark.sql("SELECT id, parse_json('[1]') AS v FROM VALUES (1), (2) t(id)")
     table.apply_changes(events, keys="id", sequence_by="1", apply_as_deletes="id = 2")
     assert bag(table.read().selectExpr("id", "to_json(v)")) == bag([(1, "[1]")])
+
+
+@pytest.mark.core
+@pytest.mark.heavy
+def test_a_dense_batch_on_copy_on_write_skips_the_search_for_files_and_keeps_every_other_row(lake, spark, table, apply):
+    lake.create_table(table.name, "id int, colour string", properties={"write.parquet.row-group-size-bytes": "100"})
+    for low, high in ((0, 10), (10, 20), (20, 30), (30, 40), (1000, 3000)):
+        table.append(spark.range(low, high, numPartitions=1).selectExpr("int(id) AS id", "'old' AS colour"))
+    model = dict.fromkeys((*range(40), *range(1000, 3000)), "old")
+
+    def files_replaced(*events):
+        before = data_files(spark, table)
+        apply(*events)
+        for key, colour, _, op in events:
+            model.pop(key, None) if op == "d" else model.update({key: colour})
+        assert sorted(contents(table)) == sorted(model.items())
+        return len(before - data_files(spark, table))
+
+    assert files_replaced((-1, "new", 1, "c"), (50, "new", 1, "c")) == 0  # inserts alone stay an append
+    assert files_replaced((5, "new", 2, "u"), (1500, None, 2, "d")) == 2  # sparse: only the files with a match
+    dense = [(key, "new", 3, "u") for key in range(1200, 1300)]
+    with counting_jobs(spark) as skipped:
+        assert files_replaced(*dense, (1300, None, 3, "d")) == 1
+    with counting_jobs(spark) as searched:
+        assert files_replaced((1400, "new", 4, "u"), (1401, None, 4, "d")) == 1
+    assert len(skipped) < len(searched)

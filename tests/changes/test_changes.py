@@ -3,7 +3,18 @@ from collections import Counter
 import pytest
 
 import spark_ice as ice
-from tests.support import MODES, bag, compact, data_files, equality_delete, expire, hidden, rollback, values
+from tests.support import (
+    MODES,
+    bag,
+    compact,
+    counting_jobs,
+    data_files,
+    equality_delete,
+    expire,
+    hidden,
+    rollback,
+    values,
+)
 
 EVERY_TYPE = (
     "id bigint, b binary, m map<string, array<double>>, s struct<x: float, m: map<int, string>>, d double,"
@@ -177,3 +188,15 @@ def test_no_value_is_read_as_the_type_that_replaced_its_own(lake, spark, ns):
     with pytest.raises(ice.SnapshotNotFound, match="restart=True"):
         table.consume("c", lambda changes: None)
     assert table.consume("c", lambda changes: None, restart=True).mode == "full"
+
+
+def test_a_small_change_is_netted_in_one_job_and_combines_with_others_as_any_rows_do(lake, spark, ns):
+    table = lake.create_table(f"{ns}.t", spark.range(4, numPartitions=2))
+    start = table.snapshot_id
+    spark.sql(f"UPDATE {table.name} SET id = id + 10 WHERE id IN (0, 3)")
+    changes = table.changes(start)
+    with counting_jobs(spark) as jobs:
+        assert signed(changes) == (bag([(10,), (13,)]), bag([(0,), (3,)]))
+    assert len(jobs) == 1
+    twice = changes.union(table.changes(start)).groupBy("id").count()
+    assert bag(twice) == bag([(0, 2), (3, 2), (10, 2), (13, 2)])

@@ -18,7 +18,7 @@ from tests.reflections.sales import (
     reflections_read,
     rows_sql,
 )
-from tests.support import settings
+from tests.support import counting_jobs, settings
 
 T = "rewrites.sales"
 ZONE = "spark.sql.session.timeZone"
@@ -229,3 +229,13 @@ def test_parameters_and_options(lake, spark):
     for call in (lambda: lake.sql(query, max_staleness=5), lambda: lake.accelerate(query), lambda: lake.sql("SELEC 1")):
         with pytest.raises(ice.UsageError):
             call()
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("groups", ["region, paid", "ROLLUP (region, paid)"])
+def test_a_small_reflection_answers_in_one_job(lake, spark, groups):
+    query = f"SELECT region, paid, grouping(paid), sum(qty) FROM {T} GROUP BY {groups} ORDER BY 1, 2, 3, 4"
+    query = query if "ROLLUP" in groups else query.replace("grouping(paid)", "count(*)")
+    with counting_jobs(spark) as jobs:
+        rows = lake.sql(query).collect()
+    assert rows == spark.sql(query).collect() and len(jobs) == 1

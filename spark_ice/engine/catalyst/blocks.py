@@ -182,4 +182,7 @@ class Block:
         project = catalyst.new("plans.logical.Project", after_passed(aliases), scan)
         sets = [after_passed(found.drop(self._passed)) for found in self._engine.jvm.items(self._expand.projections())]
         output = after_passed(self._expand.output().drop(self._passed))
-        return catalyst.new("plans.logical.Expand", catalyst.seq(sets), output, project)
+        expanded = catalyst.new("plans.logical.Expand", catalyst.seq(sets), output, project)
+        # Spark forgets that a small scan was gathered into one task when it expands the rows, and would shuffle them.
+        one_task = scan.containsAnyPattern(catalyst.patterns("REPARTITION_OPERATION"))
+        return catalyst.new("plans.logical.Repartition", 1, False, expanded) if one_task else expanded
