@@ -1,6 +1,7 @@
 """The manual's examples run, its links lead somewhere, and its lists are complete."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import spark_ice as ice
 from spark_ice import audits
 from spark_ice.audits.specs import KINDS
 from spark_ice.config import read_toml
-from spark_ice.runner import load_job
+from spark_ice.runner import load_job, run_job
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path for path in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")))}
@@ -46,6 +47,22 @@ def test_the_examples_run(page, lake_in, tmp_path):
         for text, runs in blocks(page, "python"):
             if runs:
                 exec(compile(text, PAGES[page], "exec"), names)
+
+
+@pytest.mark.heavy
+def test_the_readmes_pipeline_gives_what_it_says(lake_in, tmp_path):
+    (tmp_path / "models").mkdir()
+    for language in ("toml", "sql"):
+        text = blocks("README.md", language)[0][0].strip()
+        (tmp_path / text.split()[1]).write_text(text)
+    subprocess.run(blocks("README.md", "sh")[1][0].strip().splitlines()[0], shell=True, cwd=tmp_path, check=True)
+    with lake_in(tmp_path) as lake:
+        run_job(load_job("shop.toml"), lake)
+        assert sorted(map(tuple, lake.sql("SELECT region, revenue FROM gold.sales").collect())) == [
+            ("EU", 20),
+            ("US", 35),
+        ]
+        assert [row.id for row in lake.sql("SELECT id FROM silver.orders_quarantine").collect()] == [3]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
