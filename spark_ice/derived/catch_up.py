@@ -281,12 +281,18 @@ class CatchUp:
             Reached(state.uuid, head, state.schema["schema-id"]) for state, head in zip(states, self.heads, strict=True)
         ]
         first, last_id = (each[0], states[0].raw["last-column-id"]) if each else (Reached("", None, 0), 0)
-        ids = (first.schema_id, last_id, target.state.raw["last-column-id"])
-        meaning, more = (
-            fingerprint(self.derivation.meaning),
-            (tuple(each[1:]), self.upstream, target.state.schema["schema-id"]),
+        progress = SourcePosition(
+            source=first.source,
+            snapshot=first.snapshot,
+            definition=fingerprint(self.derivation.meaning),
+            columns=self.columns,
+            schema_id=first.schema_id,
+            source_last_id=last_id,
+            target_last_id=target.state.raw["last-column-id"],
+            others=tuple(each[1:]),
+            upstream=self.upstream,
+            target_schema_id=target.state.schema["schema-id"],
         )
-        progress = SourcePosition(first.source, first.snapshot, meaning, self.columns, *ids, *more)
         after = standing.receipt.snapshot_id if standing.receipt else None
         return Position(SOURCE_POSITION, progress.to_value(), after, force=standing.unprovable)
 

@@ -28,7 +28,7 @@ from spark_ice.launch.settings import SHARED_CODE
 from spark_ice.launch.setup_errors import remember_secrets
 from spark_ice.names import TableName, mentions, quote, split
 
-_WAP_SETTINGS = ("spark.wap.branch", "spark.wap.id")
+WAP_SETTINGS = ("spark.wap.branch", "spark.wap.id")
 _REMEMBERED_TABLES = 64
 _CATALOG = "spark.sql.catalog."
 
@@ -399,9 +399,9 @@ class Engine:
     def _session(self, overrides: Mapping[str, str]) -> SparkSession:
         # spark.wap.* would send a staged write elsewhere. Unsetting it for a moment would send another thread's
         # write to main, so the statement runs in a copy of the session.
-        if not overrides and self.settings.all().keys().isdisjoint(_WAP_SETTINGS):
+        if not overrides and self.settings.all().keys().isdisjoint(WAP_SETTINGS):
             return self.spark
-        return self._copy({**dict.fromkeys(_WAP_SETTINGS), **overrides})
+        return self._copy({**dict.fromkeys(WAP_SETTINGS), **overrides})
 
     def _copy(self, settings: Mapping[str, str | None], place: Sequence[str] = ()) -> SparkSession:
         current, *namespace = place or self.namespace(None)

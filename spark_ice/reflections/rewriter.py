@@ -14,7 +14,7 @@ from spark_ice.engine.catalyst.plans import Plan
 from spark_ice.engine.catalyst.relations import Relation, relations
 from spark_ice.engine.failures import translated
 from spark_ice.engine.loaded import LoadedTable
-from spark_ice.engine.session import Engine
+from spark_ice.engine.session import WAP_SETTINGS, Engine
 from spark_ice.records.keys import REFLECTION_PREFIX
 from spark_ice.reflections.binding import Broken
 from spark_ice.reflections.cache import ReflectionCache
@@ -26,7 +26,6 @@ from spark_ice.reflections.results import HOW, Verdict
 from spark_ice.reflections.tables import Tables
 
 log = logging.getLogger(__name__)
-_WAP_SETTINGS = ("spark.wap.branch", "spark.wap.id")
 
 
 class QueryRewriter:
@@ -67,7 +66,7 @@ class QueryRewriter:
 
     @cached_property
     def _wap(self) -> str | None:
-        return next((f"{key} is set" for key in _WAP_SETTINGS if self._engine.setting(key) is not None), None)
+        return next((f"{key} is set" for key in WAP_SETTINGS if self._engine.setting(key) is not None), None)
 
     def _rewritten(self, block: Block) -> Subplan | None:
         return self._from_its_table(block) or (None if self._wap else self._views.rewritten(block))
