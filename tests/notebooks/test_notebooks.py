@@ -19,6 +19,7 @@ SHOWN = {
     "3-write-audit-publish": "not_null(customer)",
     "4-streaming-and-cdc": "<td>dairy</td>",
     "5-reflections": "image/png",
+    "6-views-and-pipelines": "<td>incremental</td>",
 }
 
 
