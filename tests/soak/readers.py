@@ -25,16 +25,20 @@ class Readers:
 
     def __init__(self, port, questions, witness):
         self._port, self._questions, self._witness = port, questions, witness
-        self._waiting, self._last_right = deque(), {}
+        self._waiting, self._last_right, self._asked = deque(), {}, itertools.count()
         self.right, self.failed, self.wrong, self.last_failure = Counter(), Counter(), [], None
 
     def ask(self, question):
-        """It asks twice, so that the second answer can come from the cache. Returns the last answer, if any."""
+        """Returns the last answer, if any. It asks twice, so that the second answer can come from the cache.
+
+        Every fourth time a new comment keeps the first from the cache, so that a reflection can answer on idle tables.
+        """
+        text, number = self._questions[question], next(self._asked)
         try:
             with closing(hive.connect(HOST, self._port, username="reader")) as connection:
-                for _ in range(2):
+                for wording in (text if number % 4 else f"{text} -- {number}", text):
                     cursor, asked = connection.cursor(), time.time()
-                    cursor.execute(self._questions[question])
+                    cursor.execute(wording)
                     self._waiting.append(answer := Answer(question, Counter(cursor.fetchall()), asked, time.time()))
                 return answer
         except (exc.Error, TException, OSError) as failure:

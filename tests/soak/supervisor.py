@@ -105,7 +105,7 @@ class Soak:
         """Each victim gets one more change event, which comes after every erasure."""
         self._turns = {}
         self._feed()
-        self._run_once(*LOADS, "maintenance", "erasure")
+        self._run_once(*LOADS, "maintenance")
         self._run_once(*FOLLOWERS)
         for _ in range(2):  # a chain of derived tables may need a second run
             if not (holders := self._run_once("last_erasure")[-1]["holders"]):
