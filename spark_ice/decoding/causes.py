@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import re
 import shlex
 
@@ -10,10 +9,10 @@ from pyspark.sql import types as T
 
 from spark_ice.decoding import scalars
 from spark_ice.decoding.options import ReadOptions
-from spark_ice.decoding.time_formats import ISO, MONTHS, compile_format, fitting_formats
+from spark_ice.decoding.time_formats import ISO, SHORT_MONTHS, fitting_formats, why_unreal
 
 MISSING = r"(?i:n/?a|n\.a\.|null|none|nil|nan|nat|missing|unknown|\\N|-+|\?|\.|#[A-Z/0]+[!?]?)"
-_MONTH = "(?i:" + "|".join(month[:3] for month in MONTHS) + ")[a-zA-Z]*"
+_MONTH = "(?i:" + "|".join(SHORT_MONTHS) + ")[a-zA-Z]*"
 SPELLED_DATE = (
     r"(?:[0-9]{1,2}[./-][0-9]{1,2}[./-](?:[0-9]{4}|[0-9]{2})|[0-9]{4}[./-][0-9]{1,2}[./-][0-9]{1,2}"
     f"|[0-9]{{1,2}}[ -]{_MONTH}[ -][0-9]{{2,4}}|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}})(?:[ T,]+[0-9]{{1,2}}:.*)?"
@@ -79,16 +78,11 @@ def _limit(target: T.DataType) -> float:
 
 def _time_cause(value: str, column: str, target: T.DataType, options: ReadOptions) -> str:
     flag = "--date-format" if isinstance(target, T.DateType) else "--timestamp-format"
-    forms = [*(compile_format(given) for given in (options.timestamp_format, options.date_format) if given), ISO]
-    found = ((form, re.fullmatch(form.pattern, value)) for form in forms)
-    part = next((dict(zip(form.parts, match.groups(), strict=True)) for form, match in found if match), None)
+    forms = [*scalars.given_formats(options), ISO]
+    part = next(filter(None, (form.read(value) for form in forms)), None)
     if part is None:
         return _format_cause(value, flag)
-    try:
-        month = part.get("month") or [m[:3] for m in MONTHS].index(part["month_name"][:3].lower()) + 1
-        clock_parts = (int(part.get(name) or 0) for name in ("hour", "minute", "second"))
-        dt.date(int(part["year"]), int(month), int(part["day"])), dt.time(*clock_parts)  # type: ignore[arg-type]
-    except ValueError as error:
+    if error := why_unreal(part):
         return f"is not a real date or time ({error}). Check {flag}, or pass the value to --null."
     if isinstance(target, T.DateType):
         return "has a time of day or a zone, which a date column would drop. Load it into a timestamp column."

@@ -14,7 +14,7 @@ from spark_ice.decoding.columns import FileRows, Sighting, SourceColumn
 from spark_ice.decoding.matching import Path, dotted, find, pair
 from spark_ice.decoding.options import ReadOptions
 from spark_ice.decoding.scalars import ColumnOptions, canonical, spelled_as_time
-from spark_ice.decoding.sql import among, first, let, lost, variable
+from spark_ice.decoding.sql import among, first, let, lost, named_struct, variable
 from spark_ice.engine.rowsql import type_sql
 from spark_ice.errors import DataError
 from spark_ice.names import literal
@@ -141,8 +141,8 @@ class Converter:
                 return json_text.member(whole, name) if held.form == "json" else f"{whole}[{literal(name)}]"
 
             fields = self._fields(held.fields, access, target, path)
-            members = ", ".join(f"{literal(name)}, {one.value}" for name, one in zip(target.names, fields, strict=True))
-            return Converted(f"named_struct({members})", [fault for one in fields for fault in one.faults])
+            members = zip(target.names, (one.value for one in fields), strict=True)
+            return Converted(named_struct(members), [fault for one in fields for fault in one.faults])
         element = held.element or SourceColumn("json")
         if isinstance(target, T.ArrayType):
             return self._each(whole, element, target.elementType, target.containsNull, path)

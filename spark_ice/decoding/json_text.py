@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pyspark.sql import types as T
 
 from spark_ice.decoding.options import Strictness
-from spark_ice.decoding.sql import let, matches, replace, variable
+from spark_ice.decoding.sql import any_true, let, matches, rebuilt, replace, variable
 from spark_ice.engine.rowsql import type_sql
 from spark_ice.names import literal, quote
 
@@ -100,8 +100,7 @@ def _strings(kind: T.DataType) -> T.DataType | None:
 def _may_be_respelled(value: str, strings: T.DataType) -> str:
     item = variable()
     if isinstance(strings, T.StructType):
-        tests = (_may_be_respelled(f"{value}.{quote(field.name)}", field.dataType) for field in strings)
-        return f"array_contains(array({', '.join(tests)}), true)"
+        return any_true(_may_be_respelled(f"{value}.{quote(field.name)}", field.dataType) for field in strings)
     if isinstance(strings, T.ArrayType):
         return f"exists({value}, {item} -> {_may_be_respelled(item, strings.elementType)})"
     if isinstance(strings, T.MapType):
@@ -115,11 +114,8 @@ def _as_spelled(value: str, spelled: str, kind: T.DataType) -> str:
     if not _strings(kind):
         return value
     if isinstance(kind, T.StructType):
-        members = (
-            f"{literal(f.name)}, {_as_spelled(f'{value}.{quote(f.name)}', f'{spelled}.{quote(f.name)}', f.dataType)}"
-            for f in kind
-        )
-        return f"IF({value} IS NULL, NULL, named_struct({', '.join(members)}))"
+        members = (_as_spelled(f"{value}.{quote(f.name)}", f"{spelled}.{quote(f.name)}", f.dataType) for f in kind)
+        return rebuilt(value, zip(kind.names, members, strict=True))
     if isinstance(kind, T.ArrayType):
         return f"transform({value}, ({item}, {at}) -> {_as_spelled(item, f'get({spelled}, {at})', kind.elementType)})"
     if isinstance(kind, T.MapType):

@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 
 from spark_ice.decoding.options import ReadOptions, Strictness
 from spark_ice.decoding.sql import among, extract, let, matches, replace
-from spark_ice.decoding.time_formats import ISO, MONTHS, TimeFormat, compile_format
+from spark_ice.decoding.time_formats import ISO, SHORT_MONTHS, TimeFormat, compile_format
 from spark_ice.names import literal
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
@@ -160,9 +160,13 @@ def _floating_holds(text: str, value: str, target: T.DataType, rules: ColumnOpti
     return f"{finite} AND ({close} OR {_same_digits(text, value)})"
 
 
+def given_formats(options: ReadOptions) -> list[TimeFormat]:
+    return [compile_format(given) for given in (options.timestamp_format, options.date_format) if given]
+
+
 def iso_time(text: str, options: ReadOptions) -> str:
     """A date or time in one of the options' formats as ISO text. Other text is left as it is."""
-    formats = [compile_format(given) for given in (options.timestamp_format, options.date_format) if given]
+    formats = given_formats(options)
     cases = " ".join(f"WHEN {matches(text, one.pattern)} THEN {_rearranged(text, one)}" for one in formats)
     return f"CASE {cases} ELSE {text} END" if cases else text
 
@@ -170,7 +174,7 @@ def iso_time(text: str, options: ReadOptions) -> str:
 def _rearranged(text: str, form: TimeFormat) -> str:
     part = {name: extract(text, rf"\A{form.pattern}\z", at + 1) for at, name in enumerate(form.parts)}
     if "month_name" in part:
-        part["month"] = f"array_position({literal([m[:3] for m in MONTHS])}, lower(left({part['month_name']}, 3)))"
+        part["month"] = f"array_position({literal(SHORT_MONTHS)}, lower(left({part['month_name']}, 3)))"
     if "hour12" in part:
         part["hour"] = f"try_cast({part['hour12']} AS int) % 12 + IF(lower({part['half']}) = 'pm', 12, 0)"
 

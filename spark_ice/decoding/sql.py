@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from spark_ice.names import literal
 
@@ -43,6 +43,25 @@ def stripped(text: str) -> str:
 
 def first(values: Sequence[str]) -> str:
     return f"coalesce({', '.join(values)})" if values else "NULL"
+
+
+def aliased(columns: Mapping[str, str]) -> str:
+    """What to select for these values, under names that need no quotes."""
+    return ", ".join(f"{value} AS {name}" for name, value in columns.items())
+
+
+def any_true(tests: Iterable[str]) -> str:
+    """Like OR, but flat, however many tests there are."""
+    return f"array_contains(array({', '.join(tests)}), true)"
+
+
+def named_struct(members: Iterable[tuple[str, object]]) -> str:
+    return f"named_struct({', '.join(f'{literal(name)}, {value}' for name, value in members)})"
+
+
+def rebuilt(struct: str, members: Iterable[tuple[str, object]]) -> str:
+    """Other members in place of a struct's own. A null stays one."""
+    return f"IF({struct} IS NULL, NULL, {named_struct(members)})"
 
 
 def lost(source: str, converted: str) -> str:

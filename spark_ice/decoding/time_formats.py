@@ -10,6 +10,7 @@ import re
 from dataclasses import dataclass
 
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+SHORT_MONTHS = [month[:3] for month in MONTHS]
 _ZONE = r"Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?"
 _ONE_OR_TWO = "[0-9]{1,2}"
 _LETTERS = {
@@ -40,6 +41,11 @@ class TimeFormat:
 
     pattern: str
     parts: tuple[str, ...]
+
+    def read(self, text: str) -> dict[str, str] | None:
+        """The parts of a text that is in this format."""
+        found = re.fullmatch(self.pattern, text)
+        return dict(zip(self.parts, found.groups(), strict=True)) if found else None
 
 
 ISO = TimeFormat(
@@ -80,18 +86,17 @@ def fitting_formats(value: str) -> list[str]:
     fitting = {}
     for form in (day + clock for day in days for clock in _CLOCKS):
         compiled = compile_format(form)
-        if (found := re.fullmatch(compiled.pattern, value)) and _is_real(
-            dict(zip(compiled.parts, found.groups(), strict=True))
-        ):
+        if (part := compiled.read(value)) and why_unreal(part) is None:
             fitting[compiled.parts] = form
     return list(fitting.values())
 
 
-def _is_real(part: dict[str, str]) -> bool:
-    month = part.get("month") or [name[:3] for name in MONTHS].index(part["month_name"][:3].lower()) + 1
-    hour, minute, second = (int(part.get(name, 0)) for name in ("hour", "minute", "second"))
+def why_unreal(part: dict[str, str]) -> str | None:
+    """What keeps these parts from being a date or a time of the calendar."""
+    month = part.get("month") or SHORT_MONTHS.index(part["month_name"][:3].lower()) + 1
+    hour, minute, second = (int(part.get(name) or 0) for name in ("hour", "minute", "second"))
     try:
         dt.date(int(part["year"]), int(month), int(part["day"])), dt.time(hour, minute, second)
-    except ValueError:
-        return False
-    return True
+    except ValueError as error:
+        return str(error)
+    return None

@@ -9,7 +9,7 @@ from spark_ice.decoding.columns import SourceColumn
 from spark_ice.decoding.json_records import UNKNOWN_FIELD, Extra
 from spark_ice.decoding.options import ReadOptions
 from spark_ice.decoding.scalars import ColumnOptions
-from spark_ice.decoding.sql import first, let, lost, variable
+from spark_ice.decoding.sql import first, let, lost, rebuilt, variable
 from spark_ice.engine.rowsql import type_sql
 from spark_ice.names import find_column, literal, quote
 
@@ -55,8 +55,7 @@ def _fitted(value: str, kind: T.DataType, target: T.DataType, extra: Extra, name
         return nothing, []
     if isinstance(kind, T.StructType) and isinstance(target, T.StructType):
         values, faults = fields(value, kind, target, extra, name + ".")
-        members = ", ".join(f"{literal(field)}, {one}" for field, one in zip(target.names, values, strict=True))
-        return f"IF({value} IS NULL, NULL, named_struct({members}))", faults
+        return rebuilt(value, zip(target.names, values, strict=True)), faults
     item = variable()
     if isinstance(kind, T.ArrayType) and isinstance(target, T.ArrayType):
         one, faults = _fitted(item, kind.elementType, target.elementType, extra, name)

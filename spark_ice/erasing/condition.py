@@ -12,6 +12,7 @@ from urllib.parse import quote_plus
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_ice.decoding.sql import any_true
 from spark_ice.engine.catalyst.analysis import checked, facts
 from spark_ice.engine.catalyst.equalities import Equality, equalities
 from spark_ice.engine.jvm.scans import read_snapshot
@@ -139,7 +140,7 @@ class Condition:
         alone = any_of([parts[0] for parts in patterns if len(parts) == 1])
         groups = [*([pattern] for pattern in alone), *(parts for parts in patterns if len(parts) > 1)]
         tests = [" AND ".join(f"{text} RLIKE {literal(pattern)}" for pattern in parts) for parts in groups]
-        return f"array_contains(array({', '.join(tests)}), true)" if tests else None
+        return any_true(tests) if tests else None
 
     def may_be_in_record(self, text: str) -> str:
         """SQL that holds if a record lacks the names of the columns, and so can't be judged, but has their values."""

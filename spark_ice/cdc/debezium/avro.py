@@ -7,9 +7,9 @@ from typing import Any
 from pyspark.sql import types as T
 
 from spark_ice.decoding.avro_schemas import Node, UnreadableSchema, not_null
-from spark_ice.decoding.sql import variable
+from spark_ice.decoding.sql import rebuilt, variable
 from spark_ice.engine.rowsql import type_sql
-from spark_ice.names import literal, quote
+from spark_ice.names import quote
 
 _CONNECT = "org.apache.kafka.connect.data."
 _PHYSICAL = {"int": "int32", "long": "int64", "enum": "string", "null": "string", "fixed": "bytes", "record": "struct"}
@@ -59,6 +59,5 @@ def as_wire(value: str, kind: T.DataType, wire: T.DataType) -> str | None:
         return element and f"transform({value}, {item} -> {element})"
     if isinstance(kind, T.StructType) and isinstance(wire, T.StructType) and kind.names == wire.names:
         members = [as_wire(f"{value}.{quote(f.name)}", f.dataType, wire[f.name].dataType) for f in kind]
-        listed = ", ".join(f"{literal(name)}, {member}" for name, member in zip(kind.names, members, strict=True))
-        return f"IF({value} IS NULL, NULL, named_struct({listed}))" if all(members) else None
+        return rebuilt(value, zip(kind.names, members, strict=True)) if all(members) else None
     return None

@@ -51,10 +51,15 @@ def cast(column: str, codec: Codec, target: T.DataType, *, is_key: bool) -> Code
     return replace(codec, type=target, decode=decode, spelled=spelled, uncast=codec)
 
 
+def widens(column: str, kind: T.DataType, wider: T.DataType) -> bool:
+    """Whether Iceberg would widen such a column to hold values of the other type."""
+    old, new = (T.StructType([T.StructField(column, one)]) for one in (kind, wider))
+    return bool(to_hold(old, new).widen)
+
+
 def require_held(column: str, target: T.DataType, stored: T.DataType) -> None:
     """Iceberg can widen a column, but gives it no other type."""
-    old, new = (T.StructType([T.StructField(column, kind)]) for kind in (stored, target))
-    if stored != target and not (to_hold(old, new).widen or to_hold(new, old).widen):
+    if stored != target and not (widens(column, stored, target) or widens(column, target, stored)):
         raise ConfigError(
             f"The column {column!r} is cast to {target.simpleString()}, but its table has it as"
             f" {stored.simpleString()}, which Iceberg can't change to that. Nothing of this batch was applied to it."

@@ -16,7 +16,6 @@ from spark_ice.cdc.source import converted
 from spark_ice.decoding import scalars
 from spark_ice.errors import DataError, UsageError
 from spark_ice.names import find_column, quote
-from spark_ice.operations.evolution import to_hold
 
 
 def topic_keys(
@@ -78,10 +77,9 @@ def column_types(
         earlier = find_column(spelling, list(types))
         name = earlier if earlier and earlier not in layout else spelling
         known = types.setdefault(name, codec.type)
-        old, new = (T.StructType([T.StructField(name, kind)]) for kind in (known, codec.type))
-        if to_hold(old, new).widen:
+        if casts.widens(name, known, codec.type):
             types[name] = codec.type
-        elif known != codec.type and not to_hold(new, old).widen:
+        elif known != codec.type and not casts.widens(name, codec.type, known):
             types[name] = _common(topic, name, known, codec.type)
     for name, kind in types.items():
         if (column := find_column(name, table.fieldNames())) and not _may_convert(kind, table[column].dataType):

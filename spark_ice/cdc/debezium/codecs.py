@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pyspark.sql import types as T
 
 from spark_ice.decoding import scalars
-from spark_ice.decoding.sql import let, lost, matches, replace
+from spark_ice.decoding.sql import let, lost, matches, named_struct, replace
 from spark_ice.names import literal, quote
 
 Sql = Callable[[str], str]
@@ -246,8 +246,8 @@ def mapping(value: Codec) -> Codec:
 def struct(members: Mapping[str, Codec]) -> Codec:
     def decode(whole: str) -> str:
         fails = " OR ".join(codec.fails(f"{whole}.{quote(name)}") for name, codec in members.items())
-        values = (f"{literal(name)}, {codec.decode(f'{whole}.{quote(name)}')}" for name, codec in members.items())
-        return f"IF({whole} IS NULL OR {fails}, NULL, named_struct({', '.join(values)}))"
+        values = ((name, codec.decode(f"{whole}.{quote(name)}")) for name, codec in members.items())
+        return f"IF({whole} IS NULL OR {fails}, NULL, {named_struct(values)})"
 
     kind = T.StructType([T.StructField(name, codec.type) for name, codec in members.items()])
     cut = {name: codec.cut or codec for name, codec in members.items()}

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from spark_ice.cdc.debezium import positions
 from spark_ice.cdc.debezium.layouts import RecordLayout
 from spark_ice.cdc.debezium.options import Format
 from spark_ice.cdc.debezium.parsing import Parsed
-from spark_ice.decoding.sql import lost
+from spark_ice.decoding.sql import any_true, lost
 from spark_ice.engine.rowsql import comparable, type_sql
 from spark_ice.names import find_column, literal, quote
 
@@ -68,11 +69,11 @@ def events_sql(
     values = "".join(f"CAST(v{at} AS {type_sql(types[name])}) AS {quote(name)}, " for at, name in enumerate(types))
     unchanged = {name: column.skipped for name, column in columns.items() if column.skipped}
     listed = ", ".join(f"IF({skipped}, {literal(name)}, NULL)" for name, skipped in unchanged.items())
-    tests = ", ".join(["false", *(skipped for name, skipped in unchanged.items() if own[name] in parsed.codecs)])
-    arrives = f"op = 'c' AND array_contains(array({tests}), true) <=> true"
+    tests = ["false", *(skipped for name, skipped in unchanged.items() if own[name] in parsed.codecs)]
+    arrives = f"op = 'c' AND {any_true(tests)} <=> true"
     problem = _problem(layout, options, [one for column in columns.values() for one in column.problems], arrives)
     by_offset = {"position": "shares_place", "offset": "true", "row": "false"}[options.order_by]
-    any_skipped = f"array_contains(array({', '.join(['false', *unchanged.values()])}), true)"
+    any_skipped = any_true(["false", *unchanged.values()])
     names = f"array_compact(CAST(array({listed}) AS array<string>))"
     return f"""
         SELECT {values}op AS _ice_op, position AS _ice_position,
@@ -84,6 +85,12 @@ def events_sql(
             `partition` AS _ice_partition, `offset` AS _ice_offset, {by_offset} AS _ice_by_offset,
             position.`row` AS _ice_row_number, {problem} AS _ice_problem
         FROM (SELECT *{decoded} FROM ({placed}))"""
+
+
+def with_column(events: DataFrame, column: str, value: str, alias: str | None = None) -> str:
+    """What to select for the same events with another value in one column."""
+    qualifier = [alias] if alias else []
+    return ", ".join(f"{value} AS {name}" if name == column else quote(*qualifier, name) for name in events.columns)
 
 
 def _problem(layout: RecordLayout, options: Format, of_columns: Sequence[tuple[str, str]], arrives: str) -> str:
@@ -141,7 +148,7 @@ def _halves(rows: str, layout: RecordLayout, parsed: Parsed, keys: Sequence[str]
     """
     sent, is_envelope = _operation(layout, parsed), layout.form == "envelope"
     old = [f"{value} IS NOT NULL" for name, value in parsed.before.items() if name not in keys and is_envelope]
-    has_old = f"array_contains(array({', '.join(['false', *old])}), true)"
+    has_old = any_true(["false", *old])
     lacks_old = f"({sent} = 'u' AND NOT {has_old} OR {sent} = 'c' AND announced) AS lacks_old"
     pairs = [(parsed.before[key], parsed.after[key], parsed.codecs[key].wire) for key in keys if key in parsed.after]
     if not (is_envelope and pairs):

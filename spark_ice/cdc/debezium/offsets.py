@@ -18,12 +18,13 @@ from spark_ice.cdc.debezium import positions
 from spark_ice.cdc.layout import DELETE, SEQUENCE, UPSERT, Layout, digest, listed
 from spark_ice.cdc.memory import Memory, stored_events
 from spark_ice.cdc.target import ReadyTarget
+from spark_ice.decoding.sql import named_struct
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.rowsql import KeyRange, type_sql
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import ConfigError, DataError
-from spark_ice.names import find_column, literal, quote
+from spark_ice.names import find_column, quote
 
 _FIRST_ORIGIN = 2**32  # above any row number
 
@@ -103,10 +104,10 @@ class OffsetOrder:
             {batch} UNION ALL SELECT k.*, IF(k.seq.`row` >= {_FIRST_ORIGIN}, k.seq.`row`, NULL)
             FROM ({known}) k LEFT SEMI JOIN ({batch}) b ON {layout.same_key("b", "k")}"""
         change = f"IF(kind = {UPSERT}, xxhash64({listed(digest(str(c), c.type) for c in given)}), 0)"
-        shown = listed(f"{literal(key.name)}, {key}" for key in layout.keys)
+        shown = named_struct((key.name, key) for key in layout.keys)
         place, switched = (", seq.log, seq.position", "false") if self.has_positions else ("", "max(seq.log) > 0")
         query = f"""
-            SELECT to_json(named_struct({shown})), {switched} FROM (SELECT *, {change} AS change FROM ({both}))
+            SELECT to_json({shown}), {switched} FROM (SELECT *, {change} AS change FROM ({both}))
             GROUP BY {layout.key}{place} HAVING {switched} OR min(origin) < max(origin) AND min(change) < max(change)
             LIMIT 1"""
         for key, had_position in engine.rows(query, views):

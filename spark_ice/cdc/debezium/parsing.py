@@ -12,8 +12,9 @@ from pyspark.sql import types as T
 from spark_ice.cdc.debezium import positions
 from spark_ice.cdc.debezium.avro import as_wire
 from spark_ice.cdc.debezium.codecs import NUMBER_TAG, Codec, wire_struct
-from spark_ice.cdc.debezium.layouts import RecordLayout
+from spark_ice.cdc.debezium.layouts import NOT_JSON, RecordLayout
 from spark_ice.decoding import avro_records, json_text
+from spark_ice.decoding.sql import any_true
 from spark_ice.engine.rowsql import type_sql
 from spark_ice.engine.session import Engine, view
 from spark_ice.names import literal, quote
@@ -183,7 +184,7 @@ class Parser:
         names = "|".join(name if re.fullmatch(r"\w+", name, re.ASCII) else "" for name in own)  # or it may be escaped
         is_number = literal(rf"""(?:{names})["']\s*:\s*[\[0-9NI-]""")
         parsed = json_text.typed(json_text.quote_numbers(text, NUMBER_TAG), self._wire(decimals))
-        return f"IF(array_contains(array({', '.join(tests)}), true) AND {text} RLIKE {is_number}, {parsed}, NULL)"
+        return f"IF({any_true(tests)} AND {text} RLIKE {is_number}, {parsed}, NULL)"
 
     def _mismatch(self, sides: Mapping[str, Mapping[str, Codec]]) -> str:
         """Why a record did not parse, found by parsing it for one column at a time."""
@@ -192,7 +193,7 @@ class Parser:
             return f"{json_text.typed('payload', schema)}.{json_text.CORRUPT} IS NOT NULL"
 
         causes = [(json_text.is_cut_short("payload"), CUT_SHORT)]
-        causes.append((fails(_texts(list(_NONE))), "The value is not a JSON object."))
+        causes.append((fails(_texts(list(_NONE))), NOT_JSON))
         for side in filter(None, sides):
             causes.append((fails(self._wire({side: {}})), f"The field {side!r} is not a JSON object."))
         for side, name, codec in ((side, *item) for side, row in sides.items() for item in row.items()):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from spark_ice.decoding.sql import matches
+from spark_ice.decoding.sql import aliased, matches, named_struct
 from spark_ice.names import literal
 
 TYPE = "struct<log: bigint, position: bigint, row: bigint, offset: bigint, time: timestamp>"
@@ -47,7 +47,7 @@ class _Log:
 
 def position(log: str, place: str, row: str, offset: str, time: str) -> str:
     members = zip(MEMBERS, (log, place, row, offset, time), strict=True)
-    return f"CAST(named_struct({', '.join(f'{literal(name)}, {value}' for name, value in members)}) AS {TYPE})"
+    return f"CAST({named_struct(members)} AS {TYPE})"
 
 
 def placed(events: str, sources: Mapping[str, str], *, by_offset: bool) -> str:
@@ -82,7 +82,7 @@ def placed(events: str, sources: Mapping[str, str], *, by_offset: bool) -> str:
         "in_snapshot": _IS_SNAPSHOT,
         "ends_snapshot": "op = 'r' AND s_snapshot IN ('last', 'last_in_data_collection')",
     }
-    return f"SELECT *, {_listed(columns)} FROM (SELECT *, {_listed(numbers)} FROM ({events}))"
+    return f"SELECT *, {aliased(columns)} FROM (SELECT *, {aliased(numbers)} FROM ({events}))"
 
 
 def _postgres(source: Callable[[str], str]) -> _Log:
@@ -167,7 +167,3 @@ _LOGS = {
 
 def _number(text: str) -> str:
     return f"try_cast({text} AS BIGINT)"
-
-
-def _listed(columns: Mapping[str, str]) -> str:
-    return ", ".join(f"{value} AS {name}" for name, value in columns.items())

@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame
 
 from spark_ice.cdc.batch import Applied
 from spark_ice.cdc.debezium.decoder import KafkaRecords, TopicEvents
+from spark_ice.cdc.debezium.events import with_column
 from spark_ice.cdc.debezium.ingest import apply_topics
 from spark_ice.cdc.debezium.tombstones import live_rows
 from spark_ice.cdc.debezium.topic import Route, Situation
@@ -23,7 +24,7 @@ from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.session import view
 from spark_ice.engine.streams import drain
 from spark_ice.iceberg.state import millis, now_ms
-from spark_ice.names import literal, quote, quote_all, same_keys
+from spark_ice.names import literal, quote_all, same_keys
 from spark_ice.streaming.dead_letters import CHANGES_KEY, KAFKA_ORIGIN, DeadLetters
 from spark_ice.streaming.letters import Letters, ReplayResult
 
@@ -94,5 +95,4 @@ def _screened(records: DataFrame, batch: KafkaRecords, topic: str, route: Route,
 def _with_problem(events: DataFrame, test: str, reason: str) -> str:
     """Both halves of a key change are held back together."""
     held = f"bool_or(e._ice_op IN ('r', 'c', 'u') AND {test}) OVER (PARTITION BY e._ice_partition, e._ice_offset)"
-    problem = f"coalesce(e._ice_problem, IF({held}, {literal(reason)}, NULL)) AS _ice_problem"
-    return ", ".join(problem if name == "_ice_problem" else quote("e", name) for name in events.columns)
+    return with_column(events, "_ice_problem", f"coalesce(e._ice_problem, IF({held}, {literal(reason)}, NULL))", "e")

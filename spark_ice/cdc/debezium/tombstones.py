@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pyspark.sql import DataFrame
 
 from spark_ice.cdc.debezium import positions
-from spark_ice.cdc.debezium.events import TOMBSTONE
+from spark_ice.cdc.debezium.events import TOMBSTONE, with_column
 from spark_ice.cdc.layout import END_AT, SEQUENCE
 from spark_ice.cdc.rules import Rules
 from spark_ice.engine.jvm.scans import read_snapshot
@@ -94,9 +94,9 @@ def place_tombstones(
     precedes = "t._ice_position.`offset` <= o._ice_offset AND NOT (o._ice_next < t._ice_position) <=> true"
     last = "coalesce(o._ice_reached, t._ice_position)"
     place = positions.position(f"{last}.log", f"{last}.position", f"{last}.`row`", "o._ice_offset", f"{last}.time")
-    columns = (f"{place} AS {name}" if name == "_ice_position" else quote("o", name) for name in events.columns)
+    columns = with_column(events, "_ice_position", place, "o")
     deletes = f"""
-        SELECT {", ".join(columns)} FROM ({_orphans(keys)}) o LEFT JOIN ({stored}) t ON {same_keys(keys, "o", "t")}
+        SELECT {columns} FROM ({_orphans(keys)}) o LEFT JOIN ({stored}) t ON {same_keys(keys, "o", "t")}
         WHERE o._ice_reached IS NOT NULL OR {precedes}"""
     return others.unionByName(engine.sql(deletes, views))
 

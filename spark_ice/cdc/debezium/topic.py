@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame
 from spark_ice.cdc.batch import Applied, Work, apply_batch
 from spark_ice.cdc.debezium import renames
 from spark_ice.cdc.debezium.decoder import KafkaRecords, TopicEvents
-from spark_ice.cdc.debezium.events import TOMBSTONE, VANISHED
+from spark_ice.cdc.debezium.events import TOMBSTONE, VANISHED, with_column
 from spark_ice.cdc.debezium.offsets import Horizon, OffsetOrder
 from spark_ice.cdc.debezium.options import Format
 from spark_ice.cdc.debezium.parsing import MISMATCH
@@ -26,12 +26,13 @@ from spark_ice.cdc.rules import Rules, TargetOptions
 from spark_ice.cdc.target import stored_keys
 from spark_ice.common.options import public
 from spark_ice.common.results import counted
+from spark_ice.decoding.sql import aliased
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import spark_schema
 from spark_ice.engine.session import Engine, view
 from spark_ice.errors import ConfigError, DataError, UsageError
 from spark_ice.iceberg.state import now_ms
-from spark_ice.names import literal, quote
+from spark_ice.names import literal
 from spark_ice.records.model import Record
 
 log = logging.getLogger(__name__)
@@ -155,8 +156,7 @@ def _totals(engine: Engine, topic: str, route: Route, decoded: TopicEvents) -> M
     """Counts and bounds of the events. It refuses a batch of which no part may be applied."""
     wanted, views = {**_TOTALS, "unpaired": pairing_total(decoded.keys)}, {"events": decoded.events}
     wanted |= _SWEEP_TOTALS if route.format.missing_rows == "delete" else {}
-    listed = ", ".join(f"{total} AS {name}" for name, total in wanted.items())
-    totals = engine.rows(f"SELECT {listed} FROM {view('events')}", views)[0].asDict()
+    totals = engine.rows(f"SELECT {aliased(wanted)} FROM {view('events')}", views)[0].asDict()
     if totals["rows"] and not decoded.keys:
         raise ConfigError(
             f"The records of {topic} have no key, as the source table has no primary key. Nothing of this batch was"
@@ -230,5 +230,4 @@ def _newest_sweep(noted: Sweep | None, end: Sequence[int] | None) -> Sweep | Non
 
 
 def _changed(engine: Engine, events: DataFrame, column: str, value: str) -> DataFrame:
-    columns = ", ".join(f"{value} AS {name}" if name == column else quote(name) for name in events.columns)
-    return engine.sql(f"SELECT {columns} FROM {view('events')}", {"events": events})
+    return engine.sql(f"SELECT {with_column(events, column, value)} FROM {view('events')}", {"events": events})

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable, Mapping
 
 from spark_ice.decoding import avro_records, json_text
+from spark_ice.decoding.sql import named_struct
 from spark_ice.names import literal
 
 _START, _PAYLOAD = '{"schema":', ',"payload":'
@@ -106,7 +107,7 @@ def _outline() -> str:
         f"IF(head IS NULL, ({is_mongo}) <=> true, false)",
         *_OUTLINE[-3:],
     )
-    return f"named_struct({', '.join(f'{literal(n)}, {member}' for n, member in zip(_OUTLINE, members, strict=True))})"
+    return named_struct(zip(_OUTLINE, members, strict=True))
 
 
 def _parts(text: str) -> str:

@@ -12,6 +12,7 @@ from spark_ice.decoding.files.reader import Reader, group_name
 from spark_ice.decoding.files.scan import FileScan
 from spark_ice.decoding.matching import Path, find
 from spark_ice.decoding.options import ReadOptions
+from spark_ice.decoding.sql import named_struct
 from spark_ice.errors import DataError
 from spark_ice.names import literal
 
@@ -40,8 +41,7 @@ def read_typed(reader: Reader, group: Sequence[FileScan], footer: Footer, option
             f"{name} is damaged: Spark finds {rows:,} of its {footer.rows:,} rows. Fetch or write it again."
         )
     access = dict(zip(root.fields, aliases, strict=True))
-    members = ", ".join(f"{literal(column)}, {alias}" for column, alias in access.items())
-    payload = f"to_json(named_struct({members}), {literal(_IN_FULL)})"
+    payload = f"to_json({named_struct(access.items())}, {literal(_IN_FULL)})"
     return FileRows(group[0].file.name, name, frame, rows, root.fields, access, payload=payload)
 
 
