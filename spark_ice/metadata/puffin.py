@@ -14,8 +14,8 @@ from spark_ice.metadata.document import parse_json
 from spark_ice.metadata.faults import Damaged, Unreadable, brief
 from spark_ice.metadata.storage import read_at
 
-_MAGIC = b"PFA1"
-_VECTOR_MAGIC = bytes.fromhex("d1d33964")
+MAGIC = b"PFA1"
+VECTOR_MAGIC = bytes.fromhex("d1d33964")
 
 
 class Blob(NamedTuple):
@@ -32,17 +32,17 @@ def read_blobs(file: Any) -> list[Blob]:
     head = read_at(file, 0, min(4, size))
     if head == b"AGS1":
         raise Unreadable("it is encrypted")
-    if head != _MAGIC or size < 20:
+    if head != MAGIC or size < 20:
         raise Damaged("it does not start with PFA1")
     tail = read_at(file, size - 12, 12)
     length = int.from_bytes(tail[:4], "little")
     start = size - 16 - length
-    if tail[8:] != _MAGIC:
+    if tail[8:] != MAGIC:
         raise Damaged("it does not end with PFA1")
     if start < 4 or length > limits.PUFFIN_FOOTER_BYTES:
         raise Damaged(f"a footer of {length:,} bytes is beyond the file's size or the limit")
     footer = read_at(file, start, length + 4)
-    if footer[:4] != _MAGIC:
+    if footer[:4] != MAGIC:
         raise Damaged("its footer does not start with PFA1")
     if tail[4] > 1 or any(tail[5:8]):
         raise Damaged("its footer sets reserved flags")
@@ -71,7 +71,7 @@ def read_vector(file: Any, offset: int, length: int) -> BitMap64:
     blob = read_at(file, offset, length)
     if int.from_bytes(blob[:4], "big") != length - 8:
         raise Damaged("the vector's own length is not the one in the manifest")
-    if blob[4:8] != _VECTOR_MAGIC:
+    if blob[4:8] != VECTOR_MAGIC:
         raise Damaged("the vector lacks its magic bytes")
     if zlib.crc32(blob[4:-4]) != int.from_bytes(blob[-4:], "big"):
         raise Damaged("the vector fails its CRC-32")

@@ -16,6 +16,7 @@ from spark_ice.metadata.faults import Damaged, Missing, Unreadable, brief
 from spark_ice.metadata.limits import MIB
 from spark_ice.metadata.locations import scheme
 
+_CHUNK = 4 * MIB
 _SETTINGS = ("s3.endpoint", "s3.path-style-access", "client.region")
 
 
@@ -58,6 +59,13 @@ class Storage:
             if size > limit:
                 raise Damaged(f"its {size:,} bytes are beyond the limit of {limit // MIB} MiB")
             return read_at(file, 0, size)
+
+    def chunks(self, location: str, size: int | None = None) -> Iterator[bytes]:
+        """A file's bytes in pieces; with `size`, only its first so many."""
+        with self.open(location) as file:
+            end = file.seek(0, os.SEEK_END) if size is None else size
+            for at in range(0, end, _CHUNK):
+                yield read_at(file, at, min(_CHUNK, end - at))
 
     def list(self, folder: str, *, recursive: bool = False) -> Iterator[Listed]:
         """The files in a folder; none if there is no such folder."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spark_ice.metadata.types import BYTES, TIMESTAMPS, UNORDERED, Type
-from spark_ice.metadata.values import per_second, show
+from spark_ice.metadata.values import per_second, show, unscaled_bytes
 
 TIME_TRANSFORMS = frozenset({"year", "month", "day", "hour"})
 _SOURCES = {
@@ -79,7 +79,7 @@ def _bucket_hash(source: Type, value: Any) -> int:
     import mmh3
 
     if source.name == "decimal":
-        value = value.to_bytes((value + (value < 0)).bit_length() // 8 + 1, "big", signed=True)
+        value = unscaled_bytes(value)
     elif isinstance(value, int):
         value = (value // 1000 if source.name.endswith("_ns") else value).to_bytes(8, "little", signed=True)
     return mmh3.hash(value) & 0x7FFFFFFF

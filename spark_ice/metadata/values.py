@@ -58,6 +58,11 @@ def decode_bound(kind: Type, raw: bytes | None) -> Any:
         return None
 
 
+def unscaled_bytes(number: int) -> bytes:
+    """A decimal as bounds and hashes have it: in the fewest bytes of two's complement."""
+    return number.to_bytes((number + (number < 0)).bit_length() // 8 + 1, "big", signed=True)
+
+
 def _unscaled(raw: bytes) -> int:
     if not 0 < len(raw) <= 32:
         raise ValueError(f"a decimal of {len(raw)} bytes")

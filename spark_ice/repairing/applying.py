@@ -16,13 +16,11 @@ from spark_ice.errors import CommitConflict, CommitStateUnknown, ServiceError
 from spark_ice.iceberg.state import Ref, now_ms
 from spark_ice.metadata.faults import FileFault
 from spark_ice.metadata.locations import absolute, is_remote
-from spark_ice.metadata.storage import Storage, read_at
+from spark_ice.metadata.storage import Storage
 from spark_ice.publish.receipts import Receipts
 from spark_ice.records import keys
 from spark_ice.repairing.plan import FileWrite, Plan
 from spark_ice.views.calls import refreshed
-
-_CHUNK = 4 << 20
 
 
 def apply_plan(table: TableHandle, entry: CatalogEntry, storage: Storage, plan: Plan) -> None:
@@ -42,8 +40,8 @@ def apply_plan(table: TableHandle, entry: CatalogEntry, storage: Storage, plan: 
 def write_file(entry: CatalogEntry, storage: Storage, write: FileWrite) -> None:
     try:
         if write.kept:
-            put(entry, write.kept, _chunks(storage, absolute(write.location)))
-        put(entry, write.location, _chunks(storage, write.source))
+            put(entry, write.kept, storage.chunks(absolute(write.location)))
+        put(entry, write.location, storage.chunks(write.source))
     except (FileFault, OSError) as fault:
         raise ServiceError(f"Can't write {write.location}: {fault}. It is as it was. Run the repair again.") from fault
 
@@ -63,12 +61,6 @@ def put(entry: CatalogEntry, location: str, chunks: Iterator[bytes]) -> None:
     with contextlib.suppress(FileNotFoundError):  # Hadoop would hold the new bytes against the old ones' checksum
         file.with_name(f".{file.name}.crc").replace(file.with_name(f".{file.name}.crc.old"))
     partial.replace(file)
-
-
-def _chunks(storage: Storage, location: str) -> Iterator[bytes]:
-    with storage.open(location) as file:
-        for at in range(0, file.seek(0, os.SEEK_END), _CHUNK):
-            yield read_at(file, at, _CHUNK)
 
 
 def commit(table: TableHandle, plan: Plan) -> None:

@@ -10,18 +10,17 @@ from typing import Any
 
 import fastavro
 
-from spark_ice.metadata.manifests import ADDED, DATA, DELETED, EXISTING, Entry, FieldSummary, ListRow, Metrics
+from spark_ice.metadata.manifests import ADDED, DATA, Entry, FieldSummary, ListRow, Metrics
 from spark_ice.metadata.model import Layout, source_type
 from spark_ice.metadata.types import BYTES, FLOATS, TIMESTAMPS, Placed, Type
-from spark_ice.metadata.values import NAN
+from spark_ice.metadata.values import NAN, unscaled_bytes
+from spark_ice.records.model import Json
 from spark_ice.repairing.plan import Unproved
 from spark_ice.verify.scan.entry_rules import TableDefinition
 from spark_ice.verify.scan.manifests import ManifestScan
 
-Json = dict[str, Any]
 NO_METRICS = Metrics({}, {}, {}, {}, {}, [])
-_STATUSES = {"added": ADDED, "existing": EXISTING, "deleted": DELETED}
-_COUNTS = [f"{status}_{unit}_count" for unit in ("files", "rows") for status in _STATUSES]
+_COUNTS = [f"{status}_{unit}_count" for unit in ("files", "rows") for status in ("added", "existing", "deleted")]
 _PADDING = "padding"
 
 
@@ -41,7 +40,7 @@ def encode_bound(kind: Type, value: Any) -> bytes:
     if kind.name in BYTES:
         return bytes(value)
     if kind.name == "decimal":
-        return bytes(value.to_bytes((value + (value < 0)).bit_length() // 8 + 1, "big", signed=True))
+        return unscaled_bytes(value)
     codes = {"boolean": "?", "int": "<i", "date": "<i", "float": "<f", "double": "<d"}
     return struct.pack(codes.get(kind.name, "<q"), value)
 
@@ -54,8 +53,6 @@ def encode_range(kind: Type, low: Any, high: Any) -> tuple[bytes, bytes]:
 
 def recounted(row: ListRow, scan: ManifestScan, definition: TableDefinition) -> ListRow:
     """The row with all that its manifest itself tells."""
-    units = (("data-files", "delete-files"), ("records", "position-deletes", "equality-deletes"))
-    counts = tuple(scan.total((status,), *keys) for keys in units for status in _STATUSES.values())
     numbers = [row.sequence if number is None else number for _, number, _ in scan.sequences]
     summaries = None
     if scan.spec_id is not None:
@@ -63,7 +60,7 @@ def recounted(row: ListRow, scan: ManifestScan, definition: TableDefinition) -> 
         # Java and other readers order UUIDs differently. Without summaries, no reader skips the manifest.
         summaries = None if Type("uuid") in kinds else tuple(map(_summary, kinds, scan.partitions))
     return row._replace(
-        length=scan.size, counts=counts, min_sequence=min(numbers, default=row.sequence), summaries=summaries
+        length=scan.size, counts=scan.counts, min_sequence=min(numbers, default=row.sequence), summaries=summaries
     )
 
 

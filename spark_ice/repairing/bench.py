@@ -71,6 +71,9 @@ class Bench:
     def read(self, location: str) -> bytes:
         return self.storage.read(absolute(location), limits.MANIFEST_BYTES)
 
+    def size(self, location: str) -> int:
+        return self.storage.stat(absolute(location)).size
+
     def exists(self, location: str) -> bool:
         with contextlib.suppress(Missing):
             return bool(self.storage.stat(absolute(location)))

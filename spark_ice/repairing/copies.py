@@ -8,13 +8,10 @@ from collections.abc import Iterator
 from spark_ice.metadata.faults import Missing
 from spark_ice.metadata.locations import absolute
 from spark_ice.metadata.manifests import Entry
-from spark_ice.metadata.storage import read_at
 from spark_ice.repairing.bench import Bench
 from spark_ice.repairing.plan import Unproved
 from spark_ice.repairing.reading import Reader
 from spark_ice.repairing.results import Action
-
-_CHUNK = 8 << 20
 
 
 def restore(bench: Bench, reader: Reader, entry: Entry, table_location: str | None) -> bool:
@@ -33,8 +30,7 @@ def _sources(bench: Bench, entry: Entry, table_location: str | None) -> Iterator
     if copy := bench.in_copy(entry.path, table_location):
         yield copy, f"restore the file from {copy}"
     with contextlib.suppress(Missing):
-        if (size := bench.storage.stat(absolute(entry.path)).size) > entry.size:
-            with bench.storage.open(absolute(entry.path)) as file, open(start := bench.scratch(), "wb") as output:
-                for at in range(0, entry.size, _CHUNK):
-                    output.write(read_at(file, at, min(_CHUNK, entry.size - at)))
+        if (size := bench.size(entry.path)) > entry.size:
+            with open(start := bench.scratch(), "wb") as output:
+                output.writelines(bench.storage.chunks(absolute(entry.path), entry.size))
             yield start, f"cut off the {size - entry.size:,} bytes that follow the file's end"

@@ -11,7 +11,8 @@ from dataclasses import replace
 from spark_ice.iceberg.state import TableState
 from spark_ice.publish.ledger import Ledger
 from spark_ice.records import keys
-from spark_ice.repairing.metadata_mends import POINTERS, Json
+from spark_ice.records.model import Json
+from spark_ice.repairing.metadata_mends import POINTERS
 from spark_ice.repairing.traces import FoundList
 
 _NEXT_KEY = re.compile(r'\s*[{,]\s*"([\w-]+)"\s*:\s*')

@@ -56,13 +56,9 @@ def corrected_entry(bench: Bench, reader: Reader, entry: Entry, witnesses: Witne
     return Correction(right, [names.get(name, name) for name, old, new in fields if old != new], on_trust)
 
 
-def _size(bench: Bench, entry: Entry) -> int:
-    return bench.storage.stat(absolute(entry.path)).size
-
-
 def _with_its_format(bench: Bench, reader: Reader, entry: Entry) -> Entry:
     found = reader.format_of(entry.path)
-    return entry._replace(format=found) if found and _size(bench, entry) == entry.size else entry
+    return entry._replace(format=found) if found and bench.size(entry.path) == entry.size else entry
 
 
 def _found_in_footer(bench: Bench, vector: Entry) -> Entry:
@@ -71,7 +67,7 @@ def _found_in_footer(bench: Bench, vector: Entry) -> Entry:
         wanted = {"referenced-data-file": vector.target, "cardinality": str(vector.rows)}
         blobs = [blob for blob in puffin.read_blobs(file) if wanted.items() <= blob.properties.items()]
         if len(blobs) == 1:
-            return vector._replace(offset=blobs[0].offset, length=blobs[0].length, size=_size(bench, vector))
+            return vector._replace(offset=blobs[0].offset, length=blobs[0].length, size=bench.size(vector.path))
     return vector
 
 
@@ -97,7 +93,7 @@ def _measured(
     except FileFault as fault:
         raise Unproved(f"it can't be measured: {fault}") from None
     rules, old = {finding.rule for finding in errors}, entry.metrics or NO_METRICS
-    right = entry._replace(size=_size(bench, entry), rows=measured.rows)
+    right = entry._replace(size=bench.size(entry.path), rows=measured.rows)
     likeness = _likeness(entry, right, rules, _bounds_in_common(reader, entry, measured), witnesses)
     if likeness == "other" or (likeness == "alike" and not bench.wishes.accept_loss):
         advice = "Restore a copy, or move the file away to have it dropped"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,7 +12,6 @@ from pyroaring import BitMap64
 from spark_ice.metadata.locations import absolute, parent
 from spark_ice.metadata.manifests import DATA, EQUALITY_DELETES, POSITION_DELETES, Entry
 from spark_ice.metadata.model import Snapshot
-from spark_ice.metadata.storage import read_at
 from spark_ice.repairing.entries import Gone, Witnesses, corrected_entry
 from spark_ice.repairing.head import Head, Slot
 from spark_ice.repairing.plan import Unproved
@@ -20,7 +20,6 @@ from spark_ice.repairing.vectors import write_vector
 from spark_ice.verify.report import Finding
 from spark_ice.verify.rules.deletes import applies, scope_of, sole_target
 
-_CHUNK = 1 << 20
 _LASTING = ("sequence", "first_row_id", "partition", "rows", "size")
 _NUMBERS = ("sequence", "file_sequence", "first_row_id")
 
@@ -148,8 +147,8 @@ class HeadMends:
         bench = self._head.bench
         if not bench.exists(one.path):
             return False
-        with bench.storage.open(absolute(one.path)) as first, bench.storage.open(absolute(other.path)) as second:
-            return all(read_at(first, at, _CHUNK) == read_at(second, at, _CHUNK) for at in range(0, one.size, _CHUNK))
+        first, second = (bench.storage.chunks(absolute(entry.path), one.size) for entry in (one, other))
+        return all(map(operator.eq, first, second))
 
     def _deletes_of(self, data: Entry) -> Iterator[Slot]:
         return (slot for slot, entry in self._deletes if self._may_apply(entry, data))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -17,10 +16,10 @@ from spark_ice.metadata.parser import parse_metadata
 from spark_ice.repairing.avro_files import recounted
 from spark_ice.repairing.bench import Bench
 from spark_ice.repairing.plan import Unproved
+from spark_ice.repairing.traces import WRITE_ID, may_be_manifest
 from spark_ice.verify.rules.snapshots import check_summary
 from spark_ice.verify.scan.inventory import Inventory, Listing
 
-_COMMIT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _NEEDED_TOTALS = ("total-data-files", "total-records")
 
 
@@ -88,9 +87,7 @@ class ListBuilder:
         folder, known = parent(snapshot.manifest_list or ""), set(map(base_name, listed))
         if folder not in self._names:
             self._names[folder] = sorted(base_name(one.location) for one in self._bench.storage.list(absolute(folder)))
-        names = self._names[folder]
-        wanted = (name for name in names if name.endswith(".avro") and not name.startswith(("snap-", ".", "_")))
-        paths = [f"{folder}/{name}" for name in wanted if name not in known]
+        paths = [f"{folder}/{name}" for name in self._names[folder] if may_be_manifest(name) and name not in known]
         self._inventory.load_manifests((ListRow(path), snapshot) for path in paths)
         return [path for path in paths if self._inventory.scans[path].whole]
 
@@ -98,7 +95,7 @@ class ListBuilder:
         writers = {writer for status, writer in self._inventory.scans[path].tallies if status != EXISTING} - {None}
         if writers:
             return writers == {snapshot.id}
-        commit = _COMMIT_ID.search(base_name(snapshot.manifest_list or ""))
+        commit = WRITE_ID.search(base_name(snapshot.manifest_list or ""))
         if commit and base_name(path).startswith(commit[0]):
             return True
         # Spark's rewrite_manifests names its files without the commit. They hold only carried entries.

@@ -18,10 +18,11 @@ from spark_ice.metadata import discovery, limits
 from spark_ice.metadata.document import decode_document, read_document
 from spark_ice.metadata.faults import Damaged, Missing
 from spark_ice.metadata.locations import absolute, base_name, parent
+from spark_ice.records.model import Json
 from spark_ice.records.parts import split
 from spark_ice.repairing.bench import Bench
 from spark_ice.repairing.cut_metadata import completed, whole_keys
-from spark_ice.repairing.metadata_mends import Json, corrected, raise_counters, reverted
+from spark_ice.repairing.metadata_mends import corrected, raise_counters, reverted
 from spark_ice.repairing.plan import Unproved
 from spark_ice.repairing.results import Action, Loss, Refusal
 from spark_ice.repairing.traces import FoundList, found_lists, unlisted_commits

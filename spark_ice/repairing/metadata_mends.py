@@ -9,9 +9,9 @@ from typing import Any
 
 from spark_ice.metadata.name_mapping import PROPERTY as MAPPING
 from spark_ice.metadata.parser import parse_metadata
+from spark_ice.records.model import Json
 from spark_ice.repairing.traces import FoundList
 
-Json = dict[str, Any]
 # These never change once they have an id.
 _LASTING = {"schemas": "schema-id", "partition-specs": "spec-id", "sort-orders": "order-id", "snapshots": "snapshot-id"}
 POINTERS = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -18,9 +17,9 @@ from spark_ice.repairing.avro_files import added_entry
 from spark_ice.repairing.bench import Bench
 from spark_ice.repairing.plan import Unproved
 from spark_ice.repairing.reading import Reader
+from spark_ice.repairing.traces import WRITE_ID
 
 _MOST_CHOICES = 500_000
-_WRITE_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def stray_entries(bench: Bench, reader: Reader, table: TableMetadata, named: set[str], like: str) -> Iterator[Entry]:
@@ -83,6 +82,6 @@ def _choices(files: Sequence[Entry], count: int) -> Iterable[Sequence[Entry]]:
         return itertools.combinations(files, count)
     writes = defaultdict(list)
     for file in files:
-        if found := _WRITE_ID.search(base_name(file.path)):
+        if found := WRITE_ID.search(base_name(file.path)):
             writes[found[0]].append(file)
     return writes.values()

@@ -213,9 +213,7 @@ def _is_lost(row: ListRow, scan: ManifestScan) -> bool:
     """
     if not scan.whole:
         return not _is_unknown(scan.notes)
-    units = (("data-files", "delete-files"), ("records", "position-deletes", "equality-deletes"))
-    counts = tuple(scan.total((status,), *keys) for keys in units for status in (ADDED, EXISTING, DELETED))
-    return row.length not in (None, scan.size) and (counts != row.counts or _is_anothers(row, scan))
+    return row.length not in (None, scan.size) and (scan.counts != row.counts or _is_anothers(row, scan))
 
 
 def _is_anothers(row: ListRow, scan: ManifestScan) -> bool:

@@ -12,6 +12,8 @@ from spark_ice.metadata.locations import absolute, base_name
 from spark_ice.metadata.manifests import ADDED, DATA, DELETED, ListRow, Manifest, read_manifest_list
 from spark_ice.repairing.bench import Bench
 
+WRITE_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+"""The names of the files of one write, or of one commit, share this."""
 _LIST_NAME = re.compile(r"snap-(-?\d+)[-.].*avro")
 
 
@@ -43,6 +45,10 @@ class FoundList(NamedTuple):
         return {key: str(count) for key, count in (totals | added).items()}
 
 
+def may_be_manifest(name: str) -> bool:
+    return name.endswith(".avro") and not name.startswith(("snap-", ".", "_"))
+
+
 def found_lists(bench: Bench) -> dict[int, FoundList]:
     """By snapshot id. Of a commit that was tried twice, the last attempt counts."""
     found = {}
@@ -61,7 +67,7 @@ def unlisted_commits(
     listed, found = {base_name(row.path) for one in lists for row in one.rows}, dict[int, FoundList]()
     for file in bench.storage.list(absolute(bench.folder)):
         name, modified = base_name(file.location), int(file.modified * 1000)
-        is_stray = name.endswith(".avro") and not name.startswith(("snap-", ".", "_")) and name not in listed
+        is_stray = may_be_manifest(name) and name not in listed
         if not is_stray or modified + 1000 < since_ms:  # some stores keep only seconds
             continue
         with contextlib.suppress(Missing, Damaged):

@@ -1,11 +1,9 @@
 """A repair on a local disk is stopped at each of its steps, or killed with its JVM, and a rerun finishes it."""
 
-import itertools
-
 import pytest
 
 from tests.repairing.ordeal import Ordeal
-from tests.repairing.victim import Stopped, dying_at, run_killed, stop
+from tests.repairing.victim import run_killed, stop_at_each_step
 from tests.repairing.wrecking import contents, local, overwrite
 
 pytestmark = pytest.mark.heavy
@@ -25,15 +23,8 @@ class Disk:
 
 
 def test_a_rerun_finishes_a_repair_that_stopped_at_any_step(lake, shop, tmp_path):
-    for step in itertools.count():
-        ordeal = Ordeal(lake, f"{shop}.orders{step}", Disk(), tmp_path / str(step))
-        try:
-            with dying_at(step, stop):
-                assert ordeal.repair().ok
-            break
-        except Stopped:
-            ordeal.assert_a_rerun_finishes()
-    assert step == 18  # two for each of eight files, and two commits
+    steps = stop_at_each_step(lambda step: Ordeal(lake, f"{shop}.orders{step}", Disk(), tmp_path / str(step)))
+    assert steps == 18  # two for each of eight files, and two commits
 
 
 @pytest.mark.process

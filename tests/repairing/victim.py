@@ -51,6 +51,19 @@ def dying_at(step, die):
         yield
 
 
+def stop_at_each_step(ordeal_for):
+    """Each time on a new table, until a repair gets through. Returns how many steps there are."""
+    for step in itertools.count():
+        ordeal = ordeal_for(step)
+        try:
+            with dying_at(step, stop):
+                assert ordeal.repair().ok
+            break
+        except Stopped:
+            ordeal.assert_a_rerun_finishes()
+    return step
+
+
 def run_killed(table, step, copy, *lake):
     """Whether the process was killed. If not, the repair has fewer steps, and is done."""
     words = [sys.executable, "-m", __name__, table, str(step), str(copy), *map(str, lake)]

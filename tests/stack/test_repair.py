@@ -9,7 +9,7 @@ import pytest
 
 from spark_ice.repairing import applying
 from tests.repairing.ordeal import Ordeal
-from tests.repairing.victim import Stopped, dying_at, run_killed, stop
+from tests.repairing.victim import run_killed, stop_at_each_step
 from tests.repairing.wrecking import assert_expiry_keeps, data_paths, rows_of
 from tests.support import ids, metadata_file
 
@@ -87,15 +87,8 @@ def test_a_commit_between_the_plan_and_its_own_is_kept(spark, lake, ns, bucket, 
 
 @pytest.mark.parametrize("catalog", ["hive", "hadoop", "rest"])
 def test_a_rerun_finishes_a_repair_that_stopped_at_any_step(lake, ns, catalog, bucket, tmp_path):
-    for step in itertools.count():
-        ordeal = ordeal_in(lake, f"{ns}.orders{step}", catalog, bucket, tmp_path / str(step))
-        try:
-            with dying_at(step, stop):
-                assert ordeal.repair().ok
-            break
-        except Stopped:
-            ordeal.assert_a_rerun_finishes()
-    assert step == (14 if catalog == "rest" else 18)
+    steps = stop_at_each_step(lambda step: ordeal_in(lake, f"{ns}.orders{step}", catalog, bucket, tmp_path / str(step)))
+    assert steps == (14 if catalog == "rest" else 18)
 
 
 def test_a_rerun_finishes_a_killed_repair(lake, ns, catalog, bucket, tmp_path):

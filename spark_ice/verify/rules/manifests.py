@@ -13,8 +13,7 @@ from spark_ice.verify.report import Finding, error, warning
 from spark_ice.verify.scan.entry_rules import TableDefinition
 from spark_ice.verify.scan.manifests import ManifestScan
 
-_STATUSES = {"added": ADDED, "existing": EXISTING, "deleted": DELETED}
-_UNITS = {"files": ("data-files", "delete-files"), "rows": ("records", "position-deletes", "equality-deletes")}
+_COUNTS = [f"{status} {unit}" for unit in ("files", "rows") for status in ("added", "existing", "deleted")]
 
 
 def check_manifest(row: ListRow, scan: ManifestScan, definition: TableDefinition) -> Iterator[Finding]:
@@ -72,11 +71,7 @@ def _content(row: ListRow, scan: ManifestScan, definition: TableDefinition) -> I
 
 
 def _counts(row: ListRow, scan: ManifestScan) -> Iterator[Finding]:
-    real = {
-        f"{name} {unit}": scan.total((status,), *keys)
-        for unit, keys in _UNITS.items()
-        for name, status in _STATUSES.items()
-    }
+    real = dict(zip(_COUNTS, scan.counts, strict=True))
     wrong = [
         (name, count, said)
         for (name, count), said in zip(real.items(), row.counts, strict=True)

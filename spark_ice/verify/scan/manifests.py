@@ -11,7 +11,18 @@ from typing import Any
 
 from spark_ice.metadata.avro_schema import AvroType
 from spark_ice.metadata.faults import Damaged, Unreadable
-from spark_ice.metadata.manifests import DATA, DELETED, PATH_ID, POSITION_DELETES, Entry, ListRow, Manifest, Metrics
+from spark_ice.metadata.manifests import (
+    ADDED,
+    DATA,
+    DELETED,
+    EXISTING,
+    PATH_ID,
+    POSITION_DELETES,
+    Entry,
+    ListRow,
+    Manifest,
+    Metrics,
+)
 from spark_ice.metadata.model import Layout, source_type
 from spark_ice.metadata.types import TIMESTAMPS, Type
 from spark_ice.verify.log import capped, fault_note
@@ -19,6 +30,7 @@ from spark_ice.verify.report import Finding, Note, error
 from spark_ice.verify.scan.entry_rules import EntryRules, TableDefinition
 
 _CHUNK = 2000
+_UNITS = (("data-files", "delete-files"), ("records", "position-deletes", "equality-deletes"))
 _AVRO_TYPES = {
     "boolean": ("boolean",),
     "int": ("int",),
@@ -50,6 +62,11 @@ class ManifestScan:
     def entries(self) -> Iterator[Entry]:
         for chunk in self.chunks:
             yield from map(Entry._make, pickle.loads(zlib.decompress(chunk)))
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """What its row in a list should count, in the order of `ListRow.counts`."""
+        return tuple(self.total((status,), *keys) for keys in _UNITS for status in (ADDED, EXISTING, DELETED))
 
     def total(self, statuses: tuple[int, ...], *keys: str) -> int:
         return sum(tally[key] for (status, _), tally in self.tallies.items() if status in statuses for key in keys)
