@@ -13,6 +13,15 @@ def print_json(value: Any) -> None:
     print(json.dumps(plain(value), indent=2))
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    print("\n".join(map(printable, lines)), flush=True)
+
+
+def print_text(value: object) -> None:
+    """For what has line breaks of its own, such as a result."""
+    print_lines(str(value).split("\n"))
+
+
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, title: str | None = None) -> None:
     from rich import box
     from rich.console import Console

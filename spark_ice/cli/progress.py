@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from typing_extensions import Self
 
-from spark_ice.cli.output import print_table
+from spark_ice.cli.output import print_table, print_text
 from spark_ice.common.results import counted, printable
 from spark_ice.config import redact
 
@@ -76,7 +76,7 @@ class TextLog:
         print_table(("table", "mode", "rows written", "time", "note"), rows)
 
     def _say(self, text: str) -> None:
-        print("\n".join(map(printable, redact(text).split("\n"))), flush=True)
+        print_text(redact(text))
 
     def _stop(self) -> None:
         if self._bar:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
@@ -15,7 +15,7 @@ from spark_ice.lake import Lake
 from spark_ice.monitoring.outcomes import synced
 from spark_ice.runner.job import AuditSpec, Context, Duration, Job, Names, build_audits
 from spark_ice.table import Table
-from spark_ice.wap import Quarantine
+from spark_ice.wap.options import OnFailure
 
 
 class DerivedJob(Job):
@@ -30,7 +30,7 @@ class DerivedJob(Job):
     sort_by: Names = Field(default_factory=list)
     properties: Properties = Field(default_factory=dict)
     audits: list[AuditSpec] = Field(default_factory=list)
-    on_failure: Literal["keep", "discard", "quarantine"] | Quarantine = "discard"
+    on_failure: OnFailure = "discard"
 
     def written_tables(self, lake: Lake) -> list[str]:
         return [self.target]

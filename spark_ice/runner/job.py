@@ -40,7 +40,8 @@ def _checked_audit(spec: dict[str, object]) -> dict[str, object]:
 
 Scope = Literal["whole", "part", "continuous", "trial"]
 Duration = Annotated[dt.timedelta, BeforeValidator(parse_duration)]
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[list[str], ONE_OR_MANY]
 FilePath = Annotated[str, AfterValidator(_beside_the_file)]
 """A URI, or a path that is relative to the job's file."""
 AuditSpec = Annotated[dict[str, object], AfterValidator(_checked_audit)]

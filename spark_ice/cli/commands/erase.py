@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse, option
-from spark_ice.cli.output import print_json
-from spark_ice.common.results import printable
+from spark_ice.cli.output import print_json, print_text
 
 
 def register(app: typer.Typer) -> None:
@@ -43,6 +42,6 @@ def erase(
             idle_for=idle_for,
             block_keys=block_keys,
         )
-    print_json(result) if as_json else print("\n".join(map(printable, str(result).split("\n"))), flush=True)
+    print_json(result) if as_json else print_text(result)
     if not (result.ok or dry_run):
         raise ErasureIncomplete(result)

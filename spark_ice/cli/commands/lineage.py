@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse, option
-from spark_ice.cli.output import print_json
-from spark_ice.common.results import printable
+from spark_ice.cli.output import print_json, print_lines
 from spark_ice.errors import UsageError
 
 
@@ -39,4 +38,4 @@ def lineage(
     if as_json:
         print_json(status)
     else:
-        print("\n".join(map(printable, outline(status))) or "The lake has no table.")
+        print_lines([*outline(status)] or ["The lake has no table."])

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse, option
-from spark_ice.cli.output import print_json
-from spark_ice.common.results import counted, printable
+from spark_ice.cli.output import print_json, print_lines
+from spark_ice.common.results import counted
 from spark_ice.errors import DataError, UsageError
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def load(
     if as_json:
         print_json(result)
     else:
-        print("\n".join(map(printable, _summary(result))))
+        print_lines(_summary(result))
     if result.set_aside:
         raise typer.Exit(DataError.exit_status)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse, option
-from spark_ice.cli.output import print_json
+from spark_ice.cli.output import print_json, print_lines
 from spark_ice.common.results import printable
 from spark_ice.errors import UsageError
 
@@ -53,7 +53,7 @@ def maintain(
         if save:
             saved = {str(table.name): maintenance.save_policy(table, policy).to_dict() for table in tables}
             lines = [f"{name} has the policy {printable(keys)}" for name, keys in saved.items()]
-            return print_json(saved) if as_json else _print_lines(lines)
+            return print_json(saved) if as_json else print_lines(lines)
         is_one_table = [table.name for table in tables] == [lake.engine.resolve(target)]
         if is_one_table:
             running = iter([maintenance.maintain(tables[0], policy, dry_run=dry_run)])
@@ -64,12 +64,12 @@ def maintain(
             results.append(result)
             if not as_json:
                 files = [f"    {step.step}: {path}" for step in result.steps for path in step.paths if show_files]
-                _print_lines([*str(result).split("\n"), *files])
+                print_lines([*str(result).split("\n"), *files])
     ok = all(result.ok for result in results)
     if as_json:
         print_json(results[0] if is_one_table else {"ok": ok, "tables": results})
     elif not results:
-        _print_lines([f"{target} has no table."])
+        print_lines([f"{target} has no table."])
     if not ok:
         raise maintenance.MaintenanceIncomplete(results)
     return None
@@ -88,7 +88,3 @@ def _options(flags: dict[str, Any], pairs: list[str]) -> dict[str, Any]:
     for key in options.keys() & _LISTS:
         options[key] = [step.strip().replace("-", "_") for item in options[key] for step in item.split(",") if step]
     return options
-
-
-def _print_lines(lines: list[str]) -> None:
-    print("\n".join(map(printable, lines)), flush=True)

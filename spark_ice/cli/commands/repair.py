@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse, option
-from spark_ice.cli.output import print_json
-from spark_ice.cli.verifier.options import Depth, HowDeep
-from spark_ice.common.results import printable
+from spark_ice.cli.output import print_json, print_text
+from spark_ice.cli.verifier.options import Depth, HowDeep, Workers
 from spark_ice.errors import UsageError
 
 
@@ -26,9 +25,7 @@ def repair(
         bool, typer.Option("--whole-loads", help="Drop all of a load that lost a file, so that it can be loaded again.")
     ] = False,
     depth: HowDeep = Depth.rows,
-    workers: Annotated[
-        int | None, typer.Option("--workers", min=1, help="The most processes; by default one a core.")
-    ] = None,
+    workers: Workers = None,
     profile: Profile = None,
     warehouse: Warehouse = None,
     as_json: Json = False,
@@ -49,8 +46,5 @@ def repair(
             whole_loads=whole_loads,
             workers=workers,
         )
-    if as_json:
-        print_json(result)
-    else:
-        print("\n".join(map(printable, str(result).split("\n"))))
+    print_json(result) if as_json else print_text(result)
     raise typer.Exit(0 if result.ok else 1)

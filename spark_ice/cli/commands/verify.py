@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse
-from spark_ice.cli.verifier.options import Depth, HowDeep, Html, Remap, Snapshot
+from spark_ice.cli.verifier.options import Depth, HowDeep, Html, Remap, Snapshot, Workers
 from spark_ice.errors import UsageError
 
 
@@ -24,9 +24,7 @@ def verify(
         bool, typer.Option("--all-snapshots", help="Every retained snapshot, not only the refs' heads.")
     ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Also fail if suspect or not fully checked.")] = False,
-    workers: Annotated[
-        int | None, typer.Option("--workers", min=1, help="The most processes; by default one a core.")
-    ] = None,
+    workers: Workers = None,
     html: Html = None,
     profile: Profile = None,
     warehouse: Warehouse = None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse
-from spark_ice.cli.output import print_json, print_table
+from spark_ice.cli.output import print_json, print_table, print_text
 from spark_ice.common.results import brief, printable
 from spark_ice.errors import AuditFailed, UsageError
 
@@ -58,7 +58,7 @@ def show(
         return
     ages = {"age": brief(info.age), "idle": brief(info.idle)}
     print_table(["", ""], [item for item in {**info.to_dict(), **ages}.items() if item[0] != "report"])
-    _print_lines(AuditReport.restore(info.report) if info.report else "  not audited yet")
+    print_text(AuditReport.restore(info.report) if info.report else "  not audited yet")
 
 
 def diff(
@@ -98,7 +98,7 @@ def audit(
     checks = _audits(audits)
     with _table(table, profile, warehouse, as_json) as found:
         report = found.stage(stage, audits=checks).audit()
-    print_json(report) if as_json else _print_lines(report)
+    print_json(report) if as_json else print_text(report)
 
 
 def publish(
@@ -133,7 +133,7 @@ def discard(
         if span is None:
             found.stage(str(stage), audits=[]).discard()
         names = [str(stage)] if span is None else [info.name for info in found.discard_stages(idle_for=span)]
-    print_json({"discarded": names}) if as_json else _print_lines(f"Discarded: {', '.join(names) or 'nothing'}.")
+    print_json({"discarded": names}) if as_json else print_text(f"Discarded: {', '.join(names) or 'nothing'}.")
 
 
 def adopt(
@@ -169,7 +169,7 @@ def undo(
     with _table(table, profile, warehouse, as_json) as found:
         result = found.undo(str(token) if snapshot is None else snapshot, target=target)
         head = found.handle.load().state.head(target)
-    print_json(result) if as_json else _print_lines(f"Undone. {result.table} is at snapshot {head}.")
+    print_json(result) if as_json else print_text(f"Undone. {result.table} is at snapshot {head}.")
 
 
 def _stages(table: str, profile: str | None, warehouse: Path | None) -> list[StageInfo]:
@@ -212,12 +212,6 @@ def _report(result: PublishResult, as_json: bool) -> None:
     if as_json:
         print_json(result)
     elif result.published:
-        _print_lines(
-            f"{result.report}\nPublished to {result.target} of {result.table} as snapshot {result.snapshot_id}."
-        )
+        print_text(f"{result.report}\nPublished to {result.target} of {result.table} as snapshot {result.snapshot_id}.")
     else:
-        _print_lines(f"Nothing to publish: {result.target} of {result.table} has it already.")
-
-
-def _print_lines(value: object) -> None:
-    print("\n".join(printable(line) for line in str(value).split("\n")))
+        print_text(f"Nothing to publish: {result.target} of {result.table} has it already.")

@@ -1,4 +1,4 @@
-"""The options that `verify` and `tree` share."""
+"""The options that `verify`, `tree` and `repair` share."""
 
 from __future__ import annotations
 
@@ -26,3 +26,4 @@ Snapshot = Annotated[str | None, typer.Option("--snapshot", metavar="ID|REF", he
 Html = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Write one self-contained page about the table.")
 ]
+Workers = Annotated[int | None, typer.Option("--workers", min=1, help="The most processes; by default one a core.")]

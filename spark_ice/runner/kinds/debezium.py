@@ -21,7 +21,7 @@ from spark_ice.names import quote
 from spark_ice.runner.job import AuditSpec, Context, Duration, FilePath, Job, Names, Scope, build_audits
 from spark_ice.streaming import DeadLetters, KafkaSource, ReplayResult, Upkeep
 from spark_ice.streaming.sources import places
-from spark_ice.wap import Quarantine
+from spark_ice.wap.options import OnFailure
 
 Span = Annotated[dt.timedelta | None, BeforeValidator(lambda text: None if text == "forever" else parse_duration(text))]
 _FORMAT = tuple(field.name for field in fields(Format))
@@ -51,7 +51,7 @@ class TopicSettings(Settings):
     partition_by: Names = Field(default_factory=list)
     properties: Properties = Field(default_factory=dict)
     audits: list[AuditSpec] = Field(default_factory=list)
-    on_failure: Literal["keep", "discard", "quarantine"] | Quarantine = "discard"
+    on_failure: OnFailure = "discard"
 
 
 class Topic(TopicSettings):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from spark_ice.common.results import counted
 from spark_ice.config import redact
@@ -17,15 +17,15 @@ from spark_ice.loading.load import run_load
 from spark_ice.loading.options import BadFiles, Request
 from spark_ice.monitoring import TableRun
 from spark_ice.monitoring.outcomes import Failure
-from spark_ice.runner.job import AuditSpec, Context, FilePath, Job, Names, build_audits
-from spark_ice.wap import Quarantine
+from spark_ice.runner.job import ONE_OR_MANY, AuditSpec, Context, FilePath, Job, Names, build_audits
+from spark_ice.wap.options import OnFailure
 
 _MOST_WARNINGS = 10
 
 
 class LoadJob(Job):
     table: str
-    files: Annotated[list[FilePath], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+    files: Annotated[list[FilePath], ONE_OR_MANY]
     create: bool = False
     partition_by: Names = Field(default_factory=list)
     options: LoadOptions = Field(default_factory=LoadOptions.parse)
@@ -33,7 +33,7 @@ class LoadJob(Job):
     provenance: bool = False
     replace_where: str | None = Field(default=None, min_length=1)
     force: bool = False
-    on_failure: Literal["keep", "discard", "quarantine"] | Quarantine = "discard"
+    on_failure: OnFailure = "discard"
     bad_files: BadFiles | None = None
     """By default they are set aside if the job has a schedule, and are an error if not."""
 

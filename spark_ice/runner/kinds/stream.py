@@ -20,7 +20,7 @@ from spark_ice.streaming import (
     replay_dead_letters,
 )
 from spark_ice.streaming.sources import places
-from spark_ice.wap import Quarantine
+from spark_ice.wap.options import OnFailure
 
 
 class StreamJob(Job):
@@ -36,7 +36,7 @@ class StreamJob(Job):
     ignore_extra: bool = False
     dead_letters: bool | str = False
     audits: list[AuditSpec] = Field(default_factory=list)
-    on_failure: Literal["keep", "discard", "quarantine"] | Quarantine = "keep"
+    on_failure: OnFailure = "keep"
     partition_by: Names = Field(default_factory=list)
     properties: Properties = Field(default_factory=dict)
     upkeep: bool | Upkeep = True
