@@ -24,6 +24,7 @@ from spark_ice.maintenance.reachable_files import read_latest
 from spark_ice.names import TableName, display, find_column, literal, quote, quote_all
 from spark_ice.publish.ledger import Ledger
 from spark_ice.records import keys
+from spark_ice.records.keys import DEAD_LETTERS_SUFFIX
 from spark_ice.streaming.dead_letters import TARGET
 from spark_ice.wap.quarantine import BATCH, Filers, quarantine_table
 from spark_ice.wap.record import PublishNote, Quarantined, records
@@ -125,7 +126,7 @@ def _letters_of(table: TableName, side: TableName, lake: Lake) -> str | None:
 
 def _own_letters(table: TableName, state: TableState, side: TableName) -> str | None:
     """The same for any letter: by the side table's name, its stream or its topic."""
-    if side == table.sibling(f"{table.name}_dead_letters"):
+    if side == table.sibling(table.name + DEAD_LETTERS_SUFFIX):
         return "true"
     tests = set()
     for name, value in (pair for receipt in Ledger.read(state, MAIN).receipts for pair in receipt.positions.items()):

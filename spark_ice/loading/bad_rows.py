@@ -15,7 +15,7 @@ from spark_ice.engine.session import view
 from spark_ice.errors import SparkIceError
 from spark_ice.names import literal
 from spark_ice.publish.receipts import Receipts
-from spark_ice.records.keys import DEAD_LETTERS
+from spark_ice.records.keys import DEAD_LETTERS, DEAD_LETTERS_SUFFIX
 from spark_ice.records.model import digest
 from spark_ice.streaming.dead_letters import DeadLetters
 from spark_ice.wap import Stage, write_once
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def letters_table(table: TableHandle) -> TableHandle:
-    return TableHandle(table.engine, table.name.sibling(f"{table.name.name}_dead_letters"))
+    return TableHandle(table.engine, table.name.sibling(table.name.name + DEAD_LETTERS_SUFFIX))
 
 
 class Letters:

@@ -5,6 +5,9 @@ NAMESPACE = "spark-ice."
 # The catalog's namespace that has a table for each job's record
 RUNS_NAMESPACE = "spark_ice"
 
+# The end of a side table's default name, after that of its table
+DEAD_LETTERS_SUFFIX = "_dead_letters"
+
 # Table properties that hold records
 LEDGER_PREFIX = "spark-ice.receipts."
 STAGE_PREFIX = "spark-ice.stage."

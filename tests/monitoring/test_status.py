@@ -79,6 +79,8 @@ def test_the_morning_after_a_failed_night(lake_in, tmp_path, capsys, monkeypatch
 
         _, output = command("lineage", "shop.a", "--html", tmp_path / "a.html")
         assert re.findall(r"local\.shop\.(\w+)", output) == ["raw", "a", "raw", "top", "a"]
+        (notes := tmp_path / "notes.txt").write_text("mine")
+        assert command("lineage", "--html", notes)[0] == 2 and notes.read_text() == "mine"
         command("lineage", "--html", tmp_path / "all.html")
         tags, texts, parser = set(), [], html.parser.HTMLParser()
         parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append

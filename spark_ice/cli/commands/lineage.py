@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from spark_ice.cli.options import Json, Profile, Warehouse, option
-from spark_ice.cli.output import print_json, print_lines
-from spark_ice.errors import UsageError
+from spark_ice.cli.output import print_json, print_lines, write_html
 
 
 def register(app: typer.Typer) -> None:
@@ -31,10 +30,7 @@ def lineage(
     status = read_status(profile, warehouse)
     status = status if target is None else around(status, target)
     if html:
-        try:
-            html.write_text(page(status, target), encoding="utf-8")
-        except OSError as error:
-            raise UsageError(f"Can't write {html}: {error.strerror}.") from None
+        write_html(html, page(status, target))
     if as_json:
         print_json(status)
     else:

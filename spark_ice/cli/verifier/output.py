@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from spark_ice.cli.output import write_html
 from spark_ice.cli.verifier.targets import TableAddress
 from spark_ice.common.results import printable
-from spark_ice.errors import UsageError
 from spark_ice.verify import Node, Report, Tree
 from spark_ice.verify.render.fragments import affected, summary
 from spark_ice.verify.scan.subject import Progress
@@ -101,12 +101,4 @@ def progress_bar() -> Iterator[Progress | None]:
 def write_page(file: Path, target: TableAddress, report: Report, outline: Tree | None) -> None:
     from spark_ice.verify.render.page import page
 
-    if file.exists() and file.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(
-            f"{file} exists and is no HTML file, so it was left as it is. Choose a name that ends in .html."
-        )
-    try:
-        file.write_text(page(report, outline, **target.access), encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"Can't write the page to {file}: {error.strerror}. Choose another place.") from error
-    print(f"Wrote {printable(str(file))}", file=sys.stderr)
+    write_html(file, page(report, outline, **target.access))
