@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import datetime as dt
+import math
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from pyspark.errors import StreamingQueryException
 from pyspark.sql import DataFrame
@@ -16,13 +18,16 @@ from pyspark.sql.types import StructType
 
 from spark_ice.common.stopped import jvm_is_gone, lost_the_jvm
 from spark_ice.engine.failures import translated
+from spark_ice.engine.interrupts import held_back
 from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError, UsageError
+from spark_ice.iceberg.state import millis
 
 BatchFunction = Callable[[DataFrame, int], None]
 Offsets = tuple[str | None, ...]
 """Each source's offset as JSON text, in the query's order of sources."""
 
+_SLICE_SECONDS = 0.25
 _FILE_STATUS = "org.apache.hadoop.fs.FileStatus"
 
 
@@ -39,20 +44,61 @@ class Planned:
     files: Mapping[str, int]
 
 
-class Query(StreamingQuery):
-    """A StreamingQuery whose waits raise the kit's own error, where Spark would bury it in the text of another."""
+class Background(Protocol):
+    """Work that a query's batches start, and that may outlast them."""
 
-    def __init__(self, java: Any, failures: list[SparkIceError]) -> None:
+    def wait(self, seconds: float | None = None) -> bool: ...
+
+    def cancel(self) -> None: ...
+
+
+class Query(StreamingQuery):
+    """A StreamingQuery whose waits raise the kit's own error, where Spark would bury it in the text of another.
+
+    They also wait for its background work. A stop, a failure or an interruption cancels that work.
+    """
+
+    def __init__(self, java: Any, failures: list[SparkIceError], background: Background | None = None) -> None:
         super().__init__(java)
-        self._failures = failures
+        self._failures, self._background = failures, background
 
     def awaitTermination(self, timeout: int | None = None) -> bool | None:
-        with self._unwrapped():
-            return super().awaitTermination(timeout)
+        if self._background is None or not (timeout is None or (isinstance(timeout, int | float) and timeout > 0)):
+            with self._unwrapped():
+                return super().awaitTermination(timeout)
+        end = time.monotonic() + (timeout or math.inf)
+        with self._cancelling(), self._unwrapped():
+            while not self._ends_within(min(_SLICE_SECONDS, end - time.monotonic())):
+                if time.monotonic() >= end:
+                    return False
+            has_ended = self._background.wait(None if timeout is None else max(0, end - time.monotonic()))
+        return None if timeout is None else has_ended
 
     def processAllAvailable(self) -> None:
-        with self._unwrapped():
+        with self._cancelling(), self._unwrapped():
             super().processAllAvailable()
+            if self._background:
+                self._background.wait()
+
+    def stop(self) -> None:
+        with self._cancelling():
+            super().stop()
+        if self._background:
+            self._background.cancel()
+
+    def _ends_within(self, seconds: float) -> bool:
+        """Ctrl-C must come between two calls to the JVM. Within one, it would cut off the background work's too."""
+        with held_back():
+            return bool(self._jsq.awaitTermination(max(1, int(seconds * 1000))))
+
+    @contextmanager
+    def _cancelling(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if self._background:
+                self._background.cancel()
+            raise
 
     @contextmanager
     def _unwrapped(self) -> Iterator[None]:
@@ -74,6 +120,7 @@ def start(
     checkpoint: str,
     interval: dt.timedelta | None,
     output_mode: str,
+    background: Background | None = None,
 ) -> StreamingQuery:
     """With no interval, the query takes what is available now and ends."""
     failures: list[SparkIceError] = []
@@ -90,8 +137,8 @@ def start(
         if interval is None:
             writer = writer.trigger(availableNow=True)
         else:
-            writer = writer.trigger(processingTime=f"{interval // dt.timedelta(milliseconds=1)} milliseconds")
-        return Query(writer.start()._jsq, failures)
+            writer = writer.trigger(processingTime=f"{millis(interval)} milliseconds")
+        return Query(writer.start()._jsq, failures, background)
 
 
 def planned(engine: Engine) -> Planned:

@@ -32,7 +32,8 @@ def metadata(run: Run) -> StepResult:
         return unexecuted("metadata", replace(decision, files=files))
     most = run.policy.keep_metadata_files
     properties = {DELETE_AFTER_COMMIT: "true", **({PREVIOUS_VERSIONS_MAX: str(most)} if most else {})}
-    run.table.edit(lambda _: Edit(properties=properties))
+    with run.between_batches():
+        run.table.edit(lambda _: Edit(properties=properties))
     gone = [size for path, size in files.items() if not store.exists(path)]  # a REST server may leave them
     return StepResult("metadata", "done", decision.reason, len(gone), sum(gone), attempts=1)
 
@@ -53,15 +54,16 @@ def expiry(run: Run) -> StepResult:
     plans: list[Expiry] = []
 
     def attempt() -> StepResult:
-        loaded = run.table.load()
-        plans.append(plan := plan_expiry(loaded.state, run.policy, now_ms(), run.abandoned, run.upkeep))
-        if not (plan.snapshots or plan.refs):
-            return StepResult("expiry", "skipped", plan.reason)
-        if run.dry_run:
-            return unexecuted("expiry", Decision(True, _reason(plan), _freed(run, loaded, plan)))
-        if plan.renews_receipt:
-            loaded, plan = _with_new_receipt(run, loaded, plan)
-        applied_to = commit_expiry(loaded, Edit(refs=plan.refs, remove_snapshots=plan.snapshots))
+        with run.between_batches():
+            loaded = run.table.load()
+            plans.append(plan := plan_expiry(loaded.state, run.policy, now_ms(), run.abandoned, run.upkeep))
+            if not (plan.snapshots or plan.refs):
+                return StepResult("expiry", "skipped", plan.reason)
+            if run.dry_run:
+                return unexecuted("expiry", Decision(True, _reason(plan), _freed(run, loaded, plan)))
+            if plan.renews_receipt:
+                loaded, plan = _with_new_receipt(run, loaded, plan)
+            applied_to = commit_expiry(loaded, Edit(refs=plan.refs, remove_snapshots=plan.snapshots))
         return replace(_delete_files(run, loaded, plan, applied_to), attempts=len(plans))
 
     try:

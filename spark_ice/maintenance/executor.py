@@ -21,6 +21,7 @@ from spark_ice.maintenance.orphans import orphans
 from spark_ice.maintenance.policy import STEPS, Policy, PolicyOptions, StepName
 from spark_ice.maintenance.results import MaintenanceResult, StepResult
 from spark_ice.maintenance.steps import Run
+from spark_ice.maintenance.turns import CalledOff
 from spark_ice.operations.catalog import list_tables
 
 
@@ -67,6 +68,8 @@ def execute(run: Run, state: TableState, steps: Sequence[StepName]) -> list[Step
                 break
             try:
                 results.append(action(run))
+            except CalledOff:
+                results.append(StepResult(step, "skipped", "the job is ending"))
             except SparkIceError as failure:
                 results.append(StepResult(step, "failed", "it met an error", error=str(failure)))
     if any(result.status != "skipped" for result in results) and not run.dry_run:

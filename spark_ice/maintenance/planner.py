@@ -22,6 +22,8 @@ from spark_ice.wap.record import StageInfo, records
 # Upkeep merges only files of like size. So a row is rewritten a few times in all, however large its table grows.
 _SIZE_CLASSES = (256 << 10, 4 << 20, 48 << 20)
 _MOST_FILES_AT_ONCE = 2000
+LEAST_JOINED_ROW_GROUP = 1 << 20
+"""Smaller row groups compress and scan badly, so their rows are worth encoding again."""
 _POSITION_DELETES_COLUMNS = {"file_path", "pos", "row", "partition", "spec_id", "delete_file_path"}
 
 
@@ -48,8 +50,35 @@ def rewrite_obstacle(state: TableState) -> str | None:
 
 def size_classes(state: TableState, policy: Policy) -> list[int]:
     """The sizes below which upkeep merges files, one pass for each."""
-    target = policy.target_file_size or number(state, "write.target-file-size-bytes", 512 << 20)
-    return sorted({min(size, target // 2) for size in _SIZE_CLASSES})
+    return sorted({min(size, _target_size(state, policy) // 2) for size in _SIZE_CLASSES})
+
+
+def _target_size(state: TableState, policy: Policy) -> int:
+    return policy.target_file_size or number(state, "write.target-file-size-bytes", 512 << 20)
+
+
+def fills_its_class(state: TableState, policy: Policy, found: Candidates, below: int) -> bool:
+    """Whether a pass has enough files of its own size class, and not only the smaller ones of the latest batches.
+
+    Batches that land during upkeep would otherwise have the large files rewritten in every round.
+    """
+    floor = max((size for size in size_classes(state, policy) if size < below), default=0)
+    counts = (sum(size >= floor for size in group) for group in found.groups)
+    return not floor or any(count >= policy.min_input_files - 1 for count in counts)
+
+
+def may_join(state: TableState, policy: Policy, found: Candidates) -> bool:
+    """Whether copying the files' row groups can stand in for a rewrite. The driver does it, so it must be little."""
+    properties = state.properties
+    return (
+        state.format_version < 3  # from 3 on, a rewrite must store each row's id
+        and not found.with_deletes
+        and compaction_order(state, policy)[0] == "binpack"
+        and properties.get("write.format.default", "parquet").lower() == "parquet"
+        and not any(key.startswith(("write.parquet.bloom-filter-enabled.", "encryption.")) for key in properties)
+        and sum(found.files.values()) <= _target_size(state, policy)
+        and all(len(group) > 1 and sum(group) >= len(group) * LEAST_JOINED_ROW_GROUP for group in found.groups)
+    )
 
 
 def _clashing_field(state: TableState) -> str | None:
@@ -107,7 +136,7 @@ def plan_compaction(state: TableState, policy: Policy, found: Candidates) -> Dec
         return Decision(False, f"{scope} has {policy.min_input_files} badly sized files, or a file with many deletes")
     why = "all were asked for" if policy.rewrite_all else "they are badly sized"
     why += f", or carry deletes ({found.with_deletes:,} do)" if found.with_deletes and not policy.rewrite_all else ""
-    files = f"{counted(len(found.files), 'data file')} in {counted(found.groups, 'group')}"
+    files = f"{counted(len(found.files), 'data file')} in {counted(len(found.groups), 'group')}"
     return Decision(True, f"{compaction_order(state, policy)[0]} {files}: {why}", found.files)
 
 

@@ -11,6 +11,7 @@ from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.maintenance import health
 from spark_ice.engine.maintenance.actions import without_dangling
 from spark_ice.engine.maintenance.listing import live_manifests
+from spark_ice.engine.maintenance.swapping import Swap
 from spark_ice.errors import CommitConflict, SparkIceError, UsageError
 from spark_ice.iceberg.state import MAIN
 from spark_ice.maintenance import planner
@@ -19,6 +20,7 @@ from spark_ice.maintenance.policy import StepName
 from spark_ice.maintenance.proof import proved
 from spark_ice.maintenance.results import StepResult
 from spark_ice.maintenance.steps import Run, unexecuted
+from spark_ice.maintenance.turns import CalledOff
 from spark_ice.procedures import Procedures
 from spark_ice.publish.branch import land
 
@@ -42,7 +44,11 @@ class Rewrite:
         raise NotImplementedError
 
     def result(self) -> StepResult:
-        loaded = self.run.table.load()
+        with self.run.between_batches():
+            return self._result()
+
+    def _result(self) -> StepResult:
+        loaded = self._load()
         decision = self._decide(loaded)
         if self.run.dry_run or not decision.act:
             return unexecuted(self.step, decision)
@@ -54,6 +60,10 @@ class Rewrite:
             result = replace(result, status="skipped", reason=f"{decision.reason}, but in the end none was rewritten")
         return proved(self.run.table, loaded.state.head(), result) if self.policy.checksum else result
 
+    def _load(self) -> LoadedTable:
+        with self.run.between_batches():  # or the stage of the job's own batch would pass for one that waits
+            return self.run.table.load()
+
     def _decide(self, loaded: LoadedTable) -> Decision:
         obstacle = planner.rewrite_obstacle(loaded.state)
         return Decision(False, obstacle) if obstacle else self.plan(loaded)
@@ -64,7 +74,7 @@ class Rewrite:
         def attempt() -> None:
             nonlocal loaded, decision
             if self.tries:
-                loaded = self.run.table.load()
+                loaded = self._load()
                 if not (decision := self._decide(loaded)).act:
                     return
             self.tries += 1
@@ -95,27 +105,51 @@ class Compaction(Rewrite):
     def __init__(self, run: Run, below: int | None = None) -> None:
         super().__init__(run)
         self.below = below
+        self._found = health.Candidates({}, (), 0)
+
+    def result(self) -> StepResult:
+        """A job's batches go on while the files are written."""
+        return self._result()
 
     def plan(self, loaded: LoadedTable) -> Decision:
         options = planner.compaction_options(loaded.state, self.policy, self.below)
-        found = health.compaction_candidates(self.run.table.engine, loaded, options, self.policy.where)
+        self._found = found = health.compaction_candidates(self.run.table.engine, loaded, options, self.policy.where)
+        if self.run.turn and self.below and not planner.fills_its_class(loaded.state, self.policy, found, self.below):
+            return Decision(False, "too few of the small files are of like size")
         return planner.plan_compaction(loaded.state, self.policy, found)
 
     def apply(self, loaded: LoadedTable, decision: Decision) -> bool:
+        strategy, order = planner.compaction_order(loaded.state, self.policy)
+        options = planner.compaction_options(loaded.state, self.policy, self.below)
+        if self.run.upkeep and planner.may_join(loaded.state, self.policy, self._found):
+            swap = Swap(self.run.table.engine, loaded)
+            if swap.join(self._found, planner.LEAST_JOINED_ROW_GROUP):
+                return self._commit(swap, len(decision.files), sum(decision.files.values()))
+        if self.run.turn and order is None:  # only the procedure reads an order of the policy's own
+            swap = Swap(self.run.table.engine, loaded)
+            return self._commit(swap, *swap.rewrite(sort=strategy == "sort", where=self.policy.where, options=options))
         # With partial progress one bad partition does not stop the others, but Iceberg only logs what failed and may
         # count no failure. So what is left is looked up, and tried again without it, which raises the cause.
         # Upkeep does without it: its many commits would crowd out the snapshots that upkeep is to keep.
         partial = self.tries == 1 and self.run.upkeep is None
-        strategy, order = planner.compaction_order(loaded.state, self.policy)
-        options = planner.compaction_options(loaded.state, self.policy, self.below)
-        done = self.procedures.rewrite_data_files(
-            strategy="binpack" if strategy == "binpack" else "sort",
-            sort_order=order,
-            where=self.policy.where,
-            options={**options, "partial-progress.enabled": partial},
-        )
+        with self.run.between_batches():
+            done = self.procedures.rewrite_data_files(
+                strategy="binpack" if strategy == "binpack" else "sort",
+                sort_order=order,
+                where=self.policy.where,
+                options={**options, "partial-progress.enabled": partial},
+            )
         self._count(done.rewritten_data_files_count, done.rewritten_bytes_count)
         return not partial or not decision.files.keys() & self.plan(self.run.table.load()).files.keys()
+
+    def _commit(self, swap: Swap, files: int, size: int) -> bool:
+        try:
+            with self.run.between_batches():
+                swap.commit()
+        except CalledOff:  # the work is done, and a batch that only appends can land on top of it
+            swap.commit()
+        self._count(files, size)
+        return True
 
 
 class PositionDeletes(Rewrite):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from spark_ice.common.results import counted
@@ -13,6 +14,7 @@ from spark_ice.engine.maintenance.listing import Store
 from spark_ice.maintenance.planner import Decision
 from spark_ice.maintenance.policy import Policy, StepName, Upkeep
 from spark_ice.maintenance.results import StepResult
+from spark_ice.maintenance.turns import Turn
 
 
 @dataclass
@@ -22,11 +24,17 @@ class Run:
     dry_run: bool
     upkeep: Upkeep | None = None
     """The preset that `policy` was made from, if a job is tidying its own table."""
+    turn: Turn | None = None
+    """Set if the job goes on with its batches meanwhile."""
     abandoned: list[str] = field(default_factory=list)
     """The stages that a dry run would have discarded."""
     spares_orphans: bool = False
     """Expiry has left files that a lost ref may need."""
     _surveyed: tuple[int | None, Deletes] | None = None
+
+    def between_batches(self) -> AbstractContextManager[None]:
+        """In this block, no batch of the job is under way. Keep it short, since the next one waits."""
+        return self.turn.taken() if self.turn else nullcontext()
 
     def deletes(self, loaded: LoadedTable) -> Deletes:
         """Main's delete files. Two steps ask, and the answer holds until main moves."""

@@ -1,8 +1,9 @@
-"""Runs maintenance under an `Upkeep`, between the commits of a job."""
+"""Runs maintenance under an `Upkeep`, for a job that tidies its own table."""
 
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 
 from spark_ice.common.results import Result
@@ -16,6 +17,7 @@ from spark_ice.maintenance.orphans import untracked_metadata
 from spark_ice.maintenance.policy import STEPS, Policy, Upkeep
 from spark_ice.maintenance.results import StepResult
 from spark_ice.maintenance.steps import Run
+from spark_ice.maintenance.turns import CalledOff, Turn
 from spark_ice.metadata.locations import parent
 from spark_ice.records import keys
 from spark_ice.records.model import Record
@@ -40,27 +42,41 @@ class UpkeepResult(Result):
 
 
 def run_upkeep(
-    table: TableHandle, upkeep: Upkeep, state: TableState | None = None, *, force: bool = False
+    table: TableHandle,
+    upkeep: Upkeep,
+    state: TableState | None = None,
+    *,
+    force: bool = False,
+    turn: Turn | None = None,
 ) -> UpkeepResult | None:
     """Call this after each commit. It returns None until it is due, and with a recent `state` that costs nothing."""
-    if not force and not _is_due(state or table.load().state, upkeep):
+    if not force and not is_due(state or table.load().state, upkeep):
         return None
     state = table.load().state
-    run = Run(table, upkeep.policy(Policy.stored(state)), dry_run=False, upkeep=upkeep)
+    run = Run(table, upkeep.policy(Policy.stored(state)), dry_run=False, upkeep=upkeep, turn=turn)
     # Each commit before this step may leave a metadata file that the table no longer tracks.
     (metadata,) = execute(run, state, STEPS[:1])
     # Noted before the long steps, so that one which keeps failing is not tried again after every batch.
-    table.edit(lambda _: Edit(properties={keys.UPKEEP: UpkeepNote(now_ms()).text()}))
+    with run.between_batches():
+        table.edit(lambda _: Edit(properties={keys.UPKEEP: UpkeepNote(now_ms()).text()}))
     steps = (metadata, *execute(run, state, STEPS[1:]))
-    return UpkeepResult(steps, _untracked(table.load()) if metadata.status == "done" else None)
+    if metadata.status == "done":
+        with suppress(CalledOff), run.between_batches():  # or a batch's new metadata file would count
+            return UpkeepResult(steps, _untracked(table.load()))
+    return UpkeepResult(steps, None)
 
 
 def try_upkeep(
-    table: TableHandle, upkeep: Upkeep | None, state: TableState | None = None, *, force: bool = False
+    table: TableHandle,
+    upkeep: Upkeep | None,
+    state: TableState | None = None,
+    *,
+    force: bool = False,
+    turn: Turn | None = None,
 ) -> None:
     """Upkeep inside a job, which logs what it did and where a failure is only a warning. With None, nothing."""
     try:
-        result = run_upkeep(table, upkeep, state, force=force) if upkeep else None
+        result = run_upkeep(table, upkeep, state, force=force, turn=turn) if upkeep else None
     except SparkIceError as failure:
         log.warning(_FAILED, table.name, failure)
         return
@@ -76,7 +92,7 @@ def try_upkeep(
         log.warning(message, table.name, result.untracked_metadata_files)
 
 
-def _is_due(state: TableState, upkeep: Upkeep) -> bool:
+def is_due(state: TableState, upkeep: Upkeep) -> bool:
     last = UpkeepNote.find(state.properties, keys.UPKEEP) or UpkeepNote()
     return sum(commit.timestamp_ms > last.at_ms for commit in state.ancestors(state.head())) >= upkeep.every_commits
 

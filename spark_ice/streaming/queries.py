@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pyspark.sql import DataFrame
@@ -25,6 +25,7 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.errors import TableNotFound, UsageError
 from spark_ice.maintenance import Upkeep
+from spark_ice.maintenance.background import BackgroundUpkeep
 from spark_ice.operations import definition
 from spark_ice.streaming import avro
 from spark_ice.streaming.batches import Batch
@@ -62,6 +63,7 @@ def append_stream(
     Each batch is one commit.
     """
     chosen, records = StreamSettings(**options), _records(table, stream)
+    background = BackgroundUpkeep(table, chosen.policy) if chosen.policy else None  # it must not wait for batch views
     table = _for_stream(table)
     decoder = decoder_for(table, chosen, stream, is_append=True)
     guard = Guard(table, chosen.name, chosen.take_over)
@@ -83,7 +85,8 @@ def append_stream(
     if chosen.audits and not chosen.evolve:  # a misspelled column shows now, and not at the first batch
         audits = audit_list(chosen.audits)
         prepare(Scope(table.engine, read_snapshot(table.engine, table.load(), None), table.name, {}), audits)
-    return launch.start(records, _sink(table, guard, chosen, decoder, None), "append")
+    sink = replace(_sink(table, guard, chosen, decoder, None), background=background)
+    return launch.start(records, sink, "append")
 
 
 @public
@@ -228,7 +231,7 @@ class _Launch:
         return cls(location, interval)
 
     def start(self, records: DataFrame, sink: Sink, output_mode: str) -> StreamingQuery:
-        return streams.start(records, sink, self.checkpoint, self.interval, output_mode)
+        return streams.start(records, sink, self.checkpoint, self.interval, output_mode, sink.background)
 
 
 def _interval(trigger: Trigger) -> dt.timedelta | None:

@@ -19,6 +19,7 @@ from spark_ice.engine import streams
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.session import view
 from spark_ice.errors import SparkIceError, UsageError
+from spark_ice.iceberg.state import millis
 from spark_ice.publish.receipts import Receipts
 from spark_ice.records.keys import REPLAY_POSITION_PREFIX
 from spark_ice.records.model import Record
@@ -101,7 +102,7 @@ def _replay(
         letters.remove(last.position(name, LastReplay).claim)
     # A batch that has stored its letters and is not yet published will run again, and may then use those records.
     (status,) = (status for status in stream_status(loaded.state) if status.name == letters.stream)
-    is_published = f"unix_millis(failed_at) <= {round(status.committed_at.timestamp() * 1000)}L"
+    is_published = f"unix_millis(failed_at) <= {millis(status.committed_at)}L"
     if (waiting := letters.waiting(is_published)) is None:
         return 0
     records = engine.sql(f"SELECT letter AS origin, payload AS value FROM {view('letters')}", {"letters": waiting})

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
 from pyspark.sql import DataFrame
@@ -18,8 +18,9 @@ from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import view
 from spark_ice.errors import PublishConflict, SparkIceError
-from spark_ice.iceberg.state import now_ms
+from spark_ice.iceberg.state import TableState, now_ms
 from spark_ice.maintenance import Upkeep
+from spark_ice.maintenance.background import BackgroundUpkeep
 from spark_ice.maintenance.upkeep import try_upkeep
 from spark_ice.names import quote
 from spark_ice.operations.writes import Destination
@@ -41,18 +42,28 @@ OnBatch = Callable[[StreamStatus], object]
 
 @dataclass
 class Sink:
-    """The function that `foreachBatch` calls. A subclass says how a batch is written."""
+    """The function that `foreachBatch` calls. A subclass says how a batch is written.
+
+    With `background`, the table's upkeep runs beside the batches. That is for batches that only append: one that
+    changes rows would conflict with a compaction of their files, so for those upkeep runs between two batches.
+    """
 
     table: TableHandle
     guard: Guard
     upkeep: Upkeep | None
     on_batch: OnBatch | None
+    background: BackgroundUpkeep | None = field(default=None, kw_only=True)
 
     def __call__(self, records: DataFrame, batch_id: int) -> None:
-        with self.table.engine.batch():
-            self._take(records, batch_id)
+        with self.background.batch() if self.background else nullcontext(), self.table.engine.batch():
+            state = self._take(records, batch_id)
+        if state and self.background:
+            self.background.after_commit(state)
+        elif state:
+            try_upkeep(self.table, self.upkeep, state)
 
-    def _take(self, records: DataFrame, batch_id: int) -> None:
+    def _take(self, records: DataFrame, batch_id: int) -> TableState | None:
+        """The table as the batch found it, if the batch was written."""
         plan = streams.planned(self.table.engine)
         loaded = self.table.load()
         receipts = Receipts(loaded)
@@ -66,11 +77,11 @@ class Sink:
         self.guard.done(batch)
         if status is None:
             log.info("stream %s, batch %d: already in %s, and not written again", batch.stream, batch_id, loaded.name)
-            return
+            return None
         log.info("%s", status)
         if self.on_batch:
             self.on_batch(status)
-        try_upkeep(self.table, self.upkeep, loaded.state)
+        return loaded.state
 
     def write(self, loaded: LoadedTable, records: DataFrame, batch: Batch, cleanup: ExitStack) -> StreamStatus | None:
         """None if another copy published the batch meanwhile."""

@@ -30,7 +30,7 @@ def test_many_batches_leave_few_files_and_keep_what_others_hold(spark, feed):
 
     assert len(support.metadata(spark, table)["snapshots"]) <= 3 + 9 + 3
     assert len(support.data_files(spark, table)) <= 9 and table.metadata("manifests").count() <= 12
-    assert on_disk(table, "*.metadata.json") <= 13 + 3 and on_disk(table, "snap-*.avro") <= 15
+    assert on_disk(table, "*.metadata.json") <= 13 + 5 and on_disk(table, "snap-*.avro") <= 15
     assert ids(table.read(snapshot=by_hand)) == [0]
     assert table.consume("paused", lambda rows: changes.extend(ids(rows))).mode == "incremental"
     assert changes == list(range(2, 22))

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from spark_ice.engine.failures import translated
-from spark_ice.engine.jvm.manifests import LOCATION
+from spark_ice.engine.jvm.manifests import FILE, LOCATION
+from spark_ice.engine.jvm.scans import unmoving
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.maintenance.listing import drained, file_sizes
 from spark_ice.engine.session import Engine
 
 _CONTENT = "org.apache.iceberg.ContentFile"
+_GROUP = "org.apache.iceberg.actions.RewriteGroupBase"
 _SIZE = (_CONTENT, "fileSizeInBytes")
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """The data files that a compaction would rewrite, with their sizes, and in how many groups."""
+    """The data files that a compaction would rewrite, with their sizes. `groups` has the sizes in each group."""
 
     files: Mapping[str, int]
-    groups: int
+    groups: Sequence[Sequence[int]]
     with_deletes: int
+    groups_java: Any = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,10 @@ class Deletes:
 
 def check_filter(engine: Engine, table: LoadedTable, where: str | None) -> None:
     """Raises unless the rewriting procedures can take this condition."""
-    _file_filter(engine, table, where)
+    file_filter(engine, table, where)
 
 
-def _file_filter(engine: Engine, table: LoadedTable, where: str | None) -> Any:
+def file_filter(engine: Engine, table: LoadedTable, where: str | None) -> Any:
     """A SQL condition as the Iceberg filter that the rewriting procedures make of it."""
     with translated():
         if where is None:
@@ -56,17 +59,19 @@ def compaction_candidates(
     engine: Engine, table: LoadedTable, options: Mapping[str, str], where: str | None
 ) -> Candidates:
     """Asks the planner that `rewrite_data_files` uses, so that the plan is what the procedure will do."""
-    jvm, only = table.jvm, _file_filter(engine, table, where)
+    jvm, only = table.jvm, file_filter(engine, table, where)
     with translated():
-        planner = jvm.iceberg("actions.BinPackRewriteFilePlanner")(table.java, only)
+        planner = jvm.iceberg("actions.BinPackRewriteFilePlanner")(unmoving(table), only)
         planner.init(dict(options))
         groups = jvm.list_of(planner.plan().groups())
-        tasks = jvm.list_of(
-            jvm.chain(jvm.each(groups, ("org.apache.iceberg.actions.RewriteGroupBase", "fileScanTasks")))
-        )
-        files = file_sizes(table, jvm.each(tasks, ("org.apache.iceberg.ContentScanTask", "file")))
+        if groups.isEmpty():
+            return Candidates({}, (), 0)
+        tasks = jvm.list_of(jvm.chain(jvm.each(groups, (_GROUP, "fileScanTasks"))))
+        files = file_sizes(table, jvm.each(tasks, FILE))
         counts = jvm.texts(tasks, ("org.apache.iceberg.FileScanTask", "deletes"), ("java.util.List", "size"))
-        return Candidates(files, groups.size(), sum(count != "0" for count in counts))
+        sizes = iter(files.values())
+        grouped = [list(itertools.islice(sizes, int(n))) for n in jvm.texts(groups, (_GROUP, "inputFileNum"))]
+        return Candidates(files, grouped, sum(count != "0" for count in counts), groups)
 
 
 def survey_deletes(table: LoadedTable) -> Deletes:
