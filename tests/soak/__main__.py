@@ -33,7 +33,7 @@ def report(soak):
     print(
         f"Events: {len(soak.work.events):,} streamed, {soak.work.batches} batches, {len(soak.work.changes):,} changes"
     )
-    print(f"Snapshots of main: {checked:,} checked, {missed} expired before they could be")
+    print(f"Snapshots of main: {checked:,} checked, with {missed} gaps where some had expired")
     print(f"People erased: {len(soak.witness.gone)}. Abandoned Hive locks freed: {soak.locks_freed}")
 
 

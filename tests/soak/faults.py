@@ -25,14 +25,18 @@ class Faults:
     def __init__(self, stack, crew, journal, seed):
         self._stack, self._crew, self._journal, self._random = stack, crew, journal, random.Random(seed)
         self.hits, self.misses = Counter(), Counter()
+
+        def in_turn(targets):
+            return itertools.islice(itertools.cycle(targets), (seed - 1) % len(targets), None)
+
         self._kinds = {
-            "lost reply": (self._lose_a_reply, itertools.cycle(CATALOGS)),
-            "Ctrl-C": (self._interrupt, itertools.cycle(WORKERS)),
-            "kill -9": (self._kill, itertools.cycle(PROCESSES)),
-            "catalog restart": (self._restart_catalog, itertools.cycle(CATALOGS[1:] + CATALOGS[:1])),
-            "store restart": (self._restart_store, itertools.repeat("minio")),
-            "full disk": (self._fill, itertools.repeat("minio")),
-            "frozen store": (self._freeze, itertools.repeat("minio")),
+            "lost reply": (self._lose_a_reply, in_turn(CATALOGS)),
+            "Ctrl-C": (self._interrupt, in_turn(WORKERS)),
+            "kill -9": (self._kill, in_turn(PROCESSES)),
+            "catalog restart": (self._restart_catalog, in_turn(CATALOGS)),
+            "store restart": (self._restart_store, in_turn(["minio"])),
+            "full disk": (self._fill, in_turn(["minio"])),
+            "frozen store": (self._freeze, in_turn(["minio"])),
         }
 
     def inject(self):

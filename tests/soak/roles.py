@@ -120,7 +120,7 @@ class Roles:
 
     def maintenance(self, *_):
         tables = (table for namespace in self.tables.namespaces for table in self.lake.tables(namespace))
-        results = [table.maintain(keep_for="2m", min_input_files=4) for table in tables]
+        results = [table.maintain(keep_for="2m", stage_idle="5m", min_input_files=4) for table in tables]
         return any(step.status == "done" for result in results for step in result.steps)
 
     def erasure(self, orders, notes):

@@ -19,7 +19,10 @@ class State:
 
 
 class History:
-    """`check` takes a snapshot's rows, and returns what to keep of them and what is wrong with them."""
+    """`check` takes a snapshot's rows, and returns what to keep of them and what is wrong with them.
+
+    `missed` counts the gaps: heads that expired before they could be read.
+    """
 
     def __init__(self, stack, name, columns, check):
         self._stack, self._name, self._check, self._reader = stack, name, check, SnapshotReader(columns)
@@ -30,8 +33,10 @@ class History:
         began, table, loaded = time.time(), self._stack.table(self._name), time.time()
         for entry in table.metadata.snapshot_log:  # it also lists the heads that an undo went back to
             if (key := (entry.snapshot_id, entry.timestamp_ms)) not in self._seen:
+                snapshot = table.snapshot_by_id(entry.snapshot_id)
+                self.missed += snapshot.parent_snapshot_id not in {None, *(seen for seen, _ in self._seen)}
                 try:
-                    rows = self._reader.rows(table, table.snapshot_by_id(entry.snapshot_id))
+                    rows = self._reader.rows(table, snapshot)
                 except FileNotFoundError:  # it has expired since the table was loaded
                     self.missed += 1
                 else:
