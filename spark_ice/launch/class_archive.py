@@ -29,6 +29,7 @@ SWITCH = "SPARK_ICE_CLASS_ARCHIVE"
 VARIABLE = "SPARK_SUBMIT_OPTS"
 """How the options reach the JVM without showing among Spark's settings."""
 _RUN = uuid.uuid4().hex
+_IMPORT_ROOT = Path(__file__).parents[2]
 _KEPT = 4
 """How many sets of jars keep their archive."""
 _GROWTH = 1.1
@@ -45,12 +46,16 @@ class ClassArchive:
 
     @classmethod
     def of(cls, java: Java, platform: Platform, settings: Mapping[str, str]) -> ClassArchive | None:
-        """None if it is switched off, or if the user has made a choice of their own."""
+        """None if it is switched off or can't work, or if the user has made a choice of their own."""
         theirs = [value for key, value in settings.items() if key.endswith("JavaOptions")]
         theirs += [os.environ.get(name, "") for name in ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")]
         if os.name != "posix" or os.environ.get(SWITCH) == "off":
             return None
         if os.environ.get(VARIABLE) or _OWN_CHOICE.search(" ".join(theirs)):
+            return None
+        if os.pathsep in str(cache_folder()):  # Java would read the path as a list of archives, and may not start
+            return None
+        if getattr(sys, "frozen", False) or not sys.executable:  # a bundled program would start itself as the builder
             return None
         added = map(Path, filter(None, settings.get("spark.driver.extraClassPath", "").split(os.pathsep)))
         stamps = repr([_stamp(file) for file in (java.program.resolve(), *added, *platform.jars())])
@@ -75,7 +80,8 @@ class ClassArchive:
             if self._is_behind(len(self._gather())):
                 command = [sys.executable, "-m", __name__, str(self.folder), str(self.java), class_path]
                 null = subprocess.DEVNULL
-                builder = subprocess.Popen(command, stdin=null, stdout=null, stderr=null)
+                # `-m` imports from the working folder first, so in the user's it would run a job named copy.py.
+                builder = subprocess.Popen(command, cwd=_IMPORT_ROOT, stdin=null, stdout=null, stderr=null)
                 threading.Thread(target=builder.wait, name="spark-ice-class-archive", daemon=True).start()
 
     def build(self, class_path: str) -> None:

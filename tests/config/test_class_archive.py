@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -117,6 +118,33 @@ def test_the_users_choice_and_a_cache_that_cannot_be_written_are_respected(cache
     (cache / "classes").write_text("not a folder")
     assert archive_of({}).java_options() == ""
     archive_of({}).catch_up("a.jar")
+
+
+def test_no_archive_where_java_or_its_builder_could_not_start(cache, monkeypatch):
+    assert archive_of({}) is not None
+    with monkeypatch.context() as patch:
+        patch.setenv("SPARK_ICE_CACHE", str(cache / "12:00:00"))
+        assert archive_of({}) is None
+    for name, value in (("frozen", True), ("executable", None)):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, name, value, raising=False)
+            assert archive_of({}) is None
+
+
+@pytest.mark.heavy
+def test_the_builder_runs_no_script_of_the_working_folder(cache, tmp_path, monkeypatch):
+    (jobs := tmp_path / "jobs").mkdir()
+    for name in ("copy", "select", "uuid", "spark_ice"):
+        (jobs / f"{name}.py").write_text(f"open({str(jobs / 'ran')!r}, 'w').close()")
+    monkeypatch.chdir(jobs)
+    archive = replace(archive_of({}), java=Path(shutil.which("false")))
+    archive.java_options()
+    (archive.folder / "classes").write_text("a/B\n")
+    archive.catch_up("a.jar")
+    for thread in threading.enumerate():
+        if thread.name == "spark-ice-class-archive":
+            thread.join()
+    assert not (jobs / "ran").exists() and (archive.folder / "1-refused").exists()
 
 
 @pytest.mark.heavy
