@@ -122,11 +122,11 @@ class Compaction(Rewrite):
         strategy, order = planner.compaction_order(loaded.state, self.policy)
         options = planner.compaction_options(loaded.state, self.policy, self.below)
         if self.run.upkeep and planner.may_join(loaded.state, self.policy, self._found):
-            swap = Swap(self.run.table.engine, loaded)
+            swap = Swap(self.run.table.engine, loaded, land)
             if swap.join(self._found, planner.LEAST_JOINED_ROW_GROUP):
                 return self._commit(swap, len(decision.files), sum(decision.files.values()))
         if self.run.turn and order is None:  # only the procedure reads an order of the policy's own
-            swap = Swap(self.run.table.engine, loaded)
+            swap = Swap(self.run.table.engine, loaded, land)
             return self._commit(swap, *swap.rewrite(sort=strategy == "sort", where=self.policy.where, options=options))
         # With partial progress one bad partition does not stop the others, but Iceberg only logs what failed and may
         # count no failure. So what is left is looked up, and tried again without it, which raises the cause.

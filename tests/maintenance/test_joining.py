@@ -1,13 +1,17 @@
 """Upkeep's compaction that copies row groups, and the files that it must leave to Spark."""
 
+import threading
+
 import pyarrow.parquet as pq
 import pytest
 
+from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.maintenance.health import Candidates
 from spark_ice.engine.maintenance.joining import Join
 from spark_ice.engine.maintenance.swapping import Swap
 from spark_ice.iceberg.state import TableState
 from spark_ice.maintenance import Policy, Upkeep, planner
+from spark_ice.maintenance.turns import Turn
 from spark_ice.maintenance.upkeep import run_upkeep
 from tests import support
 from tests.maintenance.tables import insert, local, make, on_disk
@@ -125,10 +129,49 @@ def test_a_delete_that_lands_during_a_join_is_not_undone(spark, lake, ns, any_si
     assert not on_disk(table, "joined-*")
 
 
-def test_a_commit_that_is_sent_twice_keeps_its_file(lake, ns, any_size, monkeypatch):
-    table, real = make(lake, f"{ns}.t", "(1, 'a')", "(2, 'b')", properties=PAIRS), Swap.commit
-    monkeypatch.setattr(Swap, "commit", lambda swap: real(swap) or real(swap))
-    assert list(map(is_joined, tidy(table))) == [True] and ids(table) == [1, 2]
+def before_the_commit(monkeypatch, change):
+    real, changes = Swap.commit, [change]
+    monkeypatch.setattr(Swap, "commit", lambda swap: (changes and changes.pop()(), real(swap)))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("least", [0, 2**40], ids=["joined", "rewritten"])
+def test_an_equality_delete_that_lands_meanwhile_is_not_dropped(spark, lake, ns, monkeypatch, least):
+    monkeypatch.setattr(planner, "LEAST_JOINED_ROW_GROUP", least)
+    table = make(lake, f"{ns}.t", "(1, 'a'), (2, 'b')", "(3, 'c')", properties=PAIRS)
+    before_the_commit(monkeypatch, lambda: (support.equality_delete(spark, table, [2]), insert(table, "(2, 'z')")))
+    run_upkeep(table.handle, Upkeep(), force=True, turn=Turn(threading.RLock()))
+    assert bag(table.read()) == bag([(1, "a"), (2, "z"), (3, "c")]) and len(support.data_files(spark, table)) == 1
+    assert not on_disk(table, "joined-*")
+    support.assert_sound(table)
+
+
+@pytest.mark.heavy
+def test_a_join_that_loses_to_another_compaction_leaves_no_file(spark, lake, ns, any_size, monkeypatch):
+    table = make(lake, f"{ns}.t", "(1, 'a')", "(2, 'b')", properties=PAIRS)
+    before_the_commit(monkeypatch, lambda: support.compact(spark, table))
+    assert list(map(is_joined, tidy(table))) == [False] and ids(table) == [1, 2] and not on_disk(table, "joined-*")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("times", [1, 2], ids=["after another commit", "twice"])
+def test_a_commit_that_is_refused_or_sent_twice_keeps_its_files(spark, lake, ns, any_size, monkeypatch, times):
+    table, real, sent = make(lake, f"{ns}.t", "(1, 'a')", "(2, 'b')", properties=PAIRS), LoadedTable.commit, []
+
+    def commit(loaded, edit):
+        if edit.draft and not sent:
+            sent.append(edit)
+            if times == 2:
+                real(loaded, edit)
+            insert(table, "(3, 'c')")
+        real(loaded, edit)
+
+    monkeypatch.setattr(LoadedTable, "commit", commit)
+    run_upkeep(table.handle, Upkeep(), force=True)
+    assert sent and ids(table) == [1, 2, 3] and on_disk(table, "joined-*")
+    named = table.metadata("all_manifests").select("path").union(table.metadata("snapshots").select("manifest_list"))
+    assert set(on_disk(table, "*.avro")) == {local(row[0]) for row in named.collect()}
+    support.assert_sound(table)
 
 
 def state(version=2, **more):

@@ -37,7 +37,13 @@ def draft_of(table: LoadedTable, prepare: Callable[[Any], Any]) -> Draft:
         transaction = table.java.newTransaction()  # never committed: it only lends Iceberg's snapshot writer
         if transaction.startMetadata().metadataFileLocation() != table.state.metadata_location:
             raise CommitConflict(f"{table.name} changed while a commit was being prepared.", table=table.name)
-        java = prepare(transaction).apply()
+        return applied(table, prepare(transaction))
+
+
+def applied(table: LoadedTable, update: Any) -> Draft:
+    """Has Iceberg's update write its snapshot, which it does not commit."""
+    with translated():
+        java = update.apply()
         return Draft(Snapshot.parse(json.loads(table.jvm.iceberg("SnapshotParser").toJson(java))), java)
 
 
@@ -96,17 +102,22 @@ def is_empty(files: Comparison) -> bool:
     return only_appends(files) and bool(files.data_files[1].isEmpty())
 
 
-def delete_manifests(table: LoadedTable, snapshots: Iterable[int | Draft]) -> None:
-    """Delete the manifest lists and own manifests of snapshots that no metadata names. Data files stay."""
+def delete_manifests(table: LoadedTable, snapshots: Iterable[int | Draft], spare: Draft | None = None) -> None:
+    """Delete the manifest lists and own manifests of snapshots that no metadata names. Data files stay.
+
+    So do the manifests of `spare`, a later draft of the same update.
+    """
     try:
         with translated():
             io = table.java.io()
+            spared = set(table.jvm.texts(spare.java.allManifests(io), (_MANIFEST, "path")) if spare else ())
             for item in snapshots:
                 snapshot = item.java if isinstance(item, Draft) else table.metadata.snapshot(item)
                 manifests, own = snapshot.allManifests(io), str(snapshot.snapshotId())
                 paths, authors = (table.jvm.texts(manifests, (_MANIFEST, getter)) for getter in ("path", "snapshotId"))
                 for path in (path for path, author in zip(paths, authors, strict=True) if author == own):
-                    io.deleteFile(path)
+                    if path not in spared:
+                        io.deleteFile(path)
                 io.deleteFile(snapshot.manifestListLocation())
     except SparkIceError as failure:
         log.warning("Unused manifests of %s are left for orphan removal: %s", table.name, failure)

@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+from spark_ice.common.retry import retrying
 from spark_ice.engine.failures import translated
 from spark_ice.engine.jvm import drafts
-from spark_ice.engine.jvm.manifests import Comparison
-from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.jvm.manifests import SEQUENCE, Comparison
+from spark_ice.engine.loaded import Draft, Edit, LoadedTable
 from spark_ice.engine.maintenance.health import Candidates, file_filter
 from spark_ice.engine.maintenance.joining import Join, files_of
+from spark_ice.engine.maintenance.listing import drained
 from spark_ice.engine.session import Engine
-from spark_ice.errors import CommitConflict
-from spark_ice.iceberg.state import Snapshot
+from spark_ice.errors import CommitConflict, PublishConflict
+from spark_ice.iceberg.state import MAIN, Snapshot
+
+Land = Callable[[Engine, Sequence[tuple[LoadedTable, Edit]]], None]
+"""Commits an edit, and raises `CommitConflict` only if it is known not to have landed."""
+_MANIFEST_SEQUENCE = ("org.apache.iceberg.ManifestFile", "sequenceNumber")
+_KIND = ("org.apache.iceberg.ContentFile", "content")
 
 
 class Swap:
     """Call `join` or `rewrite`, and then `commit`. Until then the table does not change."""
 
-    def __init__(self, engine: Engine, table: LoadedTable) -> None:
-        self._engine, self._jvm, self._table = engine, engine.jvm, table
-        self._added: list[str] = []
-        self._transaction: Any = None
+    def __init__(self, engine: Engine, table: LoadedTable, land: Land) -> None:
+        self._engine, self._jvm, self._table, self._land = engine, engine.jvm, table, land
+        self._start: Snapshot | None = None
+        self._removed: list[Any] = []
+        self._added: list[Any] = []
+        self._update: Any = None
+        self._drafted: Draft | None = None
 
     def join(self, found: Candidates, least_row_group: int) -> bool:
         """Copy each group's files into one. False, with nothing left behind, if any group can't be joined."""
@@ -57,33 +68,79 @@ class Swap:
             return result.rewrittenDataFilesCount(), result.rewrittenBytesCount()
 
     def commit(self) -> None:
-        """On top of later appends, but not if a later commit touched one of the old files."""
-        if self._transaction is not None:
+        """On top of later appends, but not if a later commit touched one of the old files.
+
+        Iceberg's own commit is not used. When it meets itself after a lost reply, it deletes its live manifests.
+        """
+        if self._start is not None:
             with self._deleting_on_conflict():
-                self._transaction.commitTransaction()
+                retrying(self._attempt)
+            self._start = None
 
     def _prepare(self, start: Snapshot, removed: list[Any], added: list[Any]) -> None:
-        """The new files take the sequence number of `start`, so that later equality deletes apply to them too."""
+        """The update remembers the manifests that it writes now, so that little is left for `commit`."""
+        self._start, self._removed, self._added = start, removed, added
         with self._deleting_on_conflict():
-            self._added = [file.location() for file in added]
-            self._transaction = self._table.java.newTransaction()
-            update = self._transaction.newRewrite().validateFromSnapshot(start.id)
-            update.dataSequenceNumber(start.sequence)
-            for file in removed:
-                update.deleteFile(file)
-            for file in added:
-                update.addFile(file)
-            update.commit()  # within the transaction
+            self._draft()
+
+    def _attempt(self) -> None:
+        now = self._engine.load(self._table.name)
+        if now.state.format_version != self._table.state.format_version:
+            raise self._outdated("its format version changed")
+        draft = self._draft()
+        if draft.snapshot.parent != now.state.head():
+            raise CommitConflict(f"{now.name} changed while a commit was being prepared.", table=now.name)
+        # Iceberg drops a delete file that is older than all data files that stay, and forgets the new ones' age.
+        if self._later_deletes(draft.java) < self._later_deletes(now.metadata.currentSnapshot()):
+            raise self._outdated("equality deletes came for its rows")
+        self._update = self._drafted = None  # from here on, the manifests are for `land` to keep or delete
+        moved = replace(now.state.refs[MAIN], snapshot_id=draft.snapshot.id)
+        self._land(self._engine, [(now, Edit(draft, {MAIN: moved}))])
+
+    def _draft(self) -> Draft:
+        """On the newest version. The new files take the start's sequence number, so later equality deletes apply."""
+        assert self._start is not None
+        if self._update is None:
+            with translated():
+                self._update = self._table.java.newRewrite().validateFromSnapshot(self._start.id)
+                self._update.dataSequenceNumber(self._start.sequence)
+                for file in self._removed:
+                    self._update.deleteFile(file)
+                for file in self._added:
+                    self._update.addFile(file)
+        try:
+            draft = drafts.applied(self._table, self._update)
+        except CommitConflict as conflict:
+            raise self._outdated(str(conflict)) from conflict
+        if self._drafted:
+            drafts.delete_manifests(self._table, [self._drafted], spare=draft)
+        self._drafted = draft
+        return draft
+
+    def _later_deletes(self, snapshot: Any) -> int:
+        """How many of a snapshot's equality delete files came after the start."""
+        assert self._start is not None
+        jvm, java, start, count = self._jvm, self._table.java, self._start.sequence, 0
+        with translated():
+            manifests = snapshot.deleteManifests(java.io())
+            for at, sequence in enumerate(jvm.texts(manifests, _MANIFEST_SEQUENCE)):
+                if int(sequence) > start:
+                    reader = jvm.iceberg("ManifestFiles").readDeleteManifest(manifests.get(at), java.io(), java.specs())
+                    files = drained(self._table, reader)
+                    found = zip(jvm.texts(files, _KIND), jvm.texts(files, SEQUENCE), strict=True)
+                    count += sum(kind == "EQUALITY_DELETES" and int(number) > start for kind, number in found)
+        return count
+
+    def _outdated(self, why: str) -> PublishConflict:
+        return PublishConflict(f"A compaction of {self._table.name} is out of date: {why}", table=self._table.name)
 
     @contextmanager
     def _deleting_on_conflict(self) -> Iterator[None]:
+        """A conflict means that nothing landed. After any other failure it may have, so the files stay."""
         try:
-            with translated():
-                yield
+            yield
         except CommitConflict:
-            # A commit that was sent twice conflicts with itself, and then the table has the new files.
-            now = self._engine.load(self._table.name).state
-            later = now.between(self._table.state.head(), now.head())
-            if later is not None and all(commit.operation != "replace" for commit in later):
-                drafts.delete_files(self._table, self._added)
+            drafts.delete_manifests(self._table, filter(None, [self._drafted]))
+            with translated():
+                drafts.delete_files(self._table, [file.location() for file in self._added])
             raise
