@@ -40,7 +40,7 @@ from spark_ice.publish import direct
 from spark_ice.publish.receipts import Receipts
 from spark_ice.records.keys import SOURCE_POSITION
 from spark_ice.wap import Position, Quarantine, Stage, write_once
-from spark_ice.wap.options import OnFailure, failure_policy
+from spark_ice.wap.options import OnFailure, failure_policy, quarantine_of
 from spark_ice.wap.record import REBUILD, Step, records
 from spark_ice.wap.workspace import Workspace
 
@@ -118,7 +118,7 @@ class FollowSettings:
 
     @property
     def quarantine(self) -> Quarantine | None:
-        return policy if isinstance(policy := failure_policy(self.on_failure), Quarantine) else None
+        return quarantine_of(self.on_failure)
 
     @property
     def layout(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from spark_ice.audits import Audit
 from spark_ice.common.options import public, require_choice, require_options
 from spark_ice.decoding.options import Format, ReadOptions
 from spark_ice.errors import UsageError
-from spark_ice.wap.options import OnFailure, Quarantine, failure_policy
+from spark_ice.wap.options import OnFailure, Quarantine, failure_policy, quarantine_of
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass as _Checked
@@ -97,4 +97,4 @@ class Request:
 
     @property
     def quarantine(self) -> Quarantine | None:
-        return policy if isinstance(policy := failure_policy(self.on_failure), Quarantine) else None
+        return quarantine_of(self.on_failure)

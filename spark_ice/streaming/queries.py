@@ -27,6 +27,7 @@ from spark_ice.errors import TableNotFound, UsageError
 from spark_ice.maintenance import Upkeep
 from spark_ice.maintenance.background import BackgroundUpkeep
 from spark_ice.operations import definition
+from spark_ice.records.keys import DEAD_LETTERS_SUFFIX
 from spark_ice.streaming import avro
 from spark_ice.streaming.batches import Batch
 from spark_ice.streaming.checkpoints import Checkpoint
@@ -167,7 +168,7 @@ def decoder_for(table: TableHandle, options: StreamSettings, stream: Stream | No
         raise UsageError(f"With parse={options.parse!r}, the stream needs a column `value` that holds each record.")
     letters = None
     if options.dead_letters:
-        default = table.name.sibling(f"{table.name.name}_dead_letters")
+        default = table.name.sibling(table.name.name + DEAD_LETTERS_SUFFIX)
         name = default if options.dead_letters is True else engine.resolve(options.dead_letters)
         if name == table.name:
             raise UsageError(f"{name} can't be its own dead-letter table.")

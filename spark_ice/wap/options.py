@@ -128,5 +128,9 @@ def failure_policy(on_failure: OnFailure) -> Literal["keep", "discard"] | Quaran
     return Quarantine() if on_failure == "quarantine" else on_failure
 
 
+def quarantine_of(on_failure: OnFailure) -> Quarantine | None:
+    return policy if isinstance(policy := failure_policy(on_failure), Quarantine) else None
+
+
 def default_token_span(state: TableState) -> dt.timedelta:
     return parse_duration(state.properties.get(keys.TOKEN_SPAN, _TOKEN_SPAN))
