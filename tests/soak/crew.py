@@ -8,10 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 WORKERS = {
-    "worker1": (("setup", "wap", "pipeline", "undo"), ("stream",), ("summary", "reflections")),
-    "worker2": (("erasure", "wap", "replica", "last_erasure"), ("cdc",), ("pipeline", "maintenance")),
+    "worker1": (("setup", "pipeline"), ("wap",), ("stream",), ("summary", "reflections", "maintenance")),
+    "worker2": (("erasure", "undo", "replica", "last_erasure"), ("wap",), ("cdc",), ("pipeline",)),
 }
-"""Each worker's lanes. A lane is a thread that runs its roles in turn; the first is the one that gets Ctrl-C."""
+"""Each worker's lanes. A lane is a thread that runs its roles in turn; the first is the one that gets Ctrl-C.
+
+A role that both workers have gets a lane to itself, so that its two copies start together and race.
+"""
 PROCESSES = (*WORKERS, "server")
 
 
