@@ -1,13 +1,15 @@
-"""`append_stream` against Iceberg's own sink, and what 300 small batches do to a table and to the driver."""
+"""`append_stream` against Iceberg's own sink, and what 1,000 small batches do to a table and to the driver."""
 
 from __future__ import annotations
 
 import gc
 import itertools
+import multiprocessing
 import os
 import statistics
 import subprocess
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,20 +21,29 @@ from spark_ice.streaming import Upkeep
 
 BATCH_ROWS = 100_000
 BATCHES = 10
+# Upkeep runs twice. Its second round begins in the last few batches, and any wait for it is on the clock.
+BATCHES_WITH_UPKEEP = 2 * Upkeep().every_commits + 4
 SMALL_ROWS = 100
-SMALL_BATCHES = 300
+SMALL_BATCHES = 1000
 
 
 def inbox(bench: Bench, rows: int, files: int) -> Path:
     """A folder with `files` files of lineitem, `rows` rows in each. A small lineitem is used more than once."""
     folder = bench.folder / f"inbox-{rows}-{files}"
     folder.mkdir()
-    sources = map(pq.ParquetFile, sorted(bench.tpch_files().iterdir()))
+    # In another process: Linux goes on filling the huge pages that Arrow's allocator has asked for, which would look
+    # like a leak of the stream's.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(cut, bench.tpch_files(), folder, rows, files).result()
+    return folder
+
+
+def cut(lineitem: Path, folder: Path, rows: int, files: int) -> None:
+    sources = map(pq.ParquetFile, sorted(lineitem.iterdir()))
     batches = (piece for source in sources for piece in source.iter_batches(rows))
     pieces = itertools.cycle(piece for piece in batches if piece.num_rows == rows)
     for number in range(files):
         pq.write_table(pa.Table.from_batches([next(pieces)]), folder / f"{number:04}.parquet")
-    return folder
 
 
 def stream(bench: Bench, folder: Path):
@@ -65,6 +76,12 @@ class Race:
         ours, native = (checksum(table.read()) for table in self.tables)
         return ours == native and ours[0] == self.rows * self.batches
 
+    def tidied(self, _) -> str:
+        files = [table.metadata("data_files").count() for table in self.tables]
+        rounds = self.tables[0].metadata("snapshots").where("operation = 'replace'").count()
+        assert rounds >= 2 and files[0] < Upkeep().every_commits, (rounds, files)
+        return f"ours compacts {rounds} times and leaves {files[0]} data files; Iceberg's sink leaves {files[1]}"
+
     def run(self, **options) -> None:
         work = f"Append {self.batches} batches of {self.rows:,} rows, upkeep {'on' if self.upkeep else 'off'}"
         baseline = "Iceberg's streaming sink"
@@ -82,15 +99,18 @@ class Sample:
 
 
 class Watcher:
-    """Looks at the table and the driver after each batch, off the clock."""
+    """Looks at the table and the driver after each batch, off the clock.
 
-    def __init__(self, bench: Bench, table, weigh_after: tuple[int, int]) -> None:
+    Weighing the heap makes the JVM shrink it, which slows later batches. So both timed stretches follow a weighing.
+    """
+
+    def __init__(self, bench: Bench, table, weigh_after: tuple[int, ...]) -> None:
         self.jvm, self.weigh_after = bench.spark._jvm, weigh_after
         self.table = self.jvm.org.apache.iceberg.spark.Spark3Util.loadIcebergTable(
             bench.spark._jsparkSession, table.name
         )
         self.samples: list[Sample] = []
-        self.memory: list[tuple[float, float]] = []
+        self.memory = {0: self.megabytes()}
         self.since = time.perf_counter()
 
     def __call__(self, _) -> None:
@@ -100,7 +120,7 @@ class Watcher:
         counts = int(head.summary()["total-data-files"]), head.allManifests(self.table.io()).size()
         self.samples.append(Sample(seconds, *counts, self.table.snapshots().size()))
         if len(self.samples) in self.weigh_after:
-            self.memory.append(self.megabytes())
+            self.memory[len(self.samples)] = self.megabytes()
         self.since = time.perf_counter()
 
     def megabytes(self) -> tuple[float, float]:
@@ -115,16 +135,16 @@ class Watcher:
 
 
 def small_batches(bench: Bench, count: int) -> None:
-    """The last third against the first, by the end of which upkeep has reached its steady state."""
-    source, third = stream(bench, inbox(bench, SMALL_ROWS, count)), count // 3
+    """The last tenth against the first."""
+    source, tenth = stream(bench, inbox(bench, SMALL_ROWS, count)), count // 10
     table = bench.lake.create_table("streaming.small", source.schema)
-    watcher = Watcher(bench, table, (third, count))
+    watcher = Watcher(bench, table, (tenth, count - tenth, count))
     options = {"checkpoint": bench.folder / "small", "trigger": "available_now", "on_batch": watcher}
     table.append_stream(source, **options).awaitTermination()
     assert table.read().count() == count * SMALL_ROWS and len(watcher.samples) == count
 
-    first, last = watcher.samples[:third], watcher.samples[-third:]
-    early, late = f"batches 1 to {third}", f"batches {count - third + 1} to {count}"
+    first, last = watcher.samples[:tenth], watcher.samples[-tenth:]
+    early, late = f"batches 1 to {tenth}", f"batches {count - tenth + 1} to {count}"
     for name in ("files", "manifests", "snapshots"):
         most = (max(getattr(sample, name) for sample in part) for part in (last, first))
         note = f"{getattr(last[-1], name)} at the end"
@@ -134,14 +154,15 @@ def small_batches(bench: Bench, count: int) -> None:
         for average in (statistics.median, statistics.mean)
     )
     note = f"means with upkeep: {means[0]:.3f} s and {means[1]:.3f} s"
-    bench.record(Measurement(f"Median time of small {late}", early, *medians, 1, note=note))
-    for what, before, after in zip(("heap after GC", "Python memory"), *watcher.memory, strict=True):
+    bench.record(Measurement(f"Median time of small {late}", early, *medians, 1 / 1.1, note=note))
+    weights = watcher.memory[tenth], watcher.memory[count]
+    for what, before, after in zip(("heap after GC", "Python memory"), *weights, strict=True):
         work = f"Driver's {what} at batch {count}"
-        bench.record(Measurement(work, f"at batch {third}", after, before, 1 / 1.25, "MB"))
+        bench.record(Measurement(work, f"at batch {tenth}", after, before, 1 / 1.25, "MB"))
 
 
 def run(bench: Bench) -> None:
-    Race(bench, BATCHES, upkeep=False).run(at_least=0.9)
-    note = "ours also compacts what it wrote, once; Iceberg's sink never does"
-    Race(bench, Upkeep().every_commits + 1, upkeep=True).run(at_least=None, runs=1, warm_up=0, note=note)
+    Race(bench, BATCHES, upkeep=False).run(at_least=0.9, runs=2)
+    race = Race(bench, BATCHES_WITH_UPKEEP, upkeep=True)
+    race.run(at_least=0.9, runs=2, warm_up=0, note=race.tidied)
     small_batches(bench, SMALL_BATCHES)
