@@ -1,104 +1,60 @@
-"""A summary and the changed rows after an update of recent rows, beside the usual ways; and the unfriendly cases."""
+"""The rows that an update of recent rows changed, beside EXCEPT ALL and beside one read of the changed files."""
 
 from __future__ import annotations
 
 from benchmarks import lineitem
 from benchmarks.harness import Bench, checksum
-from benchmarks.lineitem import BY, UPDATED_ROWS
+from benchmarks.lineitem import UPDATED_ROWS
 
-LONG_WARM_UP = 25  # a job that follows a table runs for days, and both sides gain as the JVM compiles them
-MERGE = f"""
-    MERGE INTO tpch.by_hand t
-    USING (
-        SELECT {", ".join(BY)}, sum(sign) AS n, sum(sign * l_quantity) AS pieces, sum(sign * l_extendedprice) AS price
-        FROM (SELECT *, IF(_change_type = 'INSERT', 1, -1) AS sign FROM changed) GROUP BY ALL
-    ) s
-    ON {" AND ".join(f"t.{name} <=> s.{name}" for name in BY)}
-    WHEN MATCHED AND t.n + s.n = 0 THEN DELETE
-    WHEN MATCHED THEN UPDATE SET n = t.n + s.n, pieces = t.pieces + s.pieces, price = t.price + s.price
-    WHEN NOT MATCHED THEN INSERT *"""
+LONG_WARM_UP = 20
+
+
+class Update:
+    def __init__(self, bench: Bench, mode: str) -> None:
+        self.bench, self.table = bench, bench.lineitem(f"tpch.{mode.replace('-', '_')}", mode=mode)
+        self.start, self.work = (
+            self.table.snapshot_id,
+            f"Changed rows after {UPDATED_ROWS:,} recent rows change, {mode}",
+        )
+        lineitem.update(bench.spark, self.table.name, lineitem.recent(self.table))
+
+    def changed(self) -> tuple:
+        return checksum(self.table.changes(start=self.start))
+
+    def against_except_all(self, when: str, **options) -> None:
+        def new_rows() -> tuple:
+            return checksum(self.table.changes(start=self.start).where("_change_type = 'INSERT'").drop("_change_type"))
+
+        self.bench.compare(
+            f"{self.work}, {when}",
+            self.changed,
+            "EXCEPT ALL of the two snapshots",
+            lambda: checksum(self.table.read().exceptAll(self.table.read(snapshot=self.start))),
+            at_least=30,
+            same=lambda ours, theirs: new_rows() == theirs and ours[0] == 2 * theirs[0],
+            baseline_once=True,
+            note="the baseline finds only the new rows, and ours the old ones too",
+            **options,
+        )
+
+    def against_one_read(self) -> None:
+        """No method can do less than to read the old and the new file."""
+        entries = self.table.metadata("entries").where("status <> 0 AND snapshot_id = " + str(self.table.snapshot_id))
+        files = entries.select("data_file.file_path", "data_file.record_count").collect()
+        rows = self.bench.spark.read.parquet(*(path for path, _ in files))
+        self.bench.compare(
+            f"{self.work}, against its floor",
+            self.changed,
+            f"one read of the {len(files)} changed files",
+            lambda: checksum(rows),
+            at_least=None,
+            same=lambda _, theirs: theirs[0] == sum(count for _, count in files),
+        )
 
 
 def run(bench: Bench) -> None:
-    summary(bench)
-    for mode, name in (("copy-on-write", "tpch.copied"), ("merge-on-read", "tpch.merged")):
-        changed_rows(bench, bench.lineitem(name, mode=mode), mode)
-    unfriendly(bench)
-
-
-def summary(bench: Bench) -> None:
-    spark, table = bench.spark, bench.lineitem("tpch.rewritten")
-    where, heads = lineitem.recent(table), [table.snapshot_id]
-    lineitem.summarize(table)
-    by_hand = bench.lake.create_table("tpch.by_hand", lineitem.recompute(table))
-
-    def update(_: int) -> None:
-        lineitem.update(spark, table.name, where)
-        heads.append(table.snapshot_id)
-
-    def with_changelog_view() -> None:
-        span = f"map('start-snapshot-id', '{heads[-2]}', 'end-snapshot-id', '{heads[-1]}')"
-        spark.sql(f"CALL system.create_changelog_view('{table.name}', changelog_view => 'changed', options => {span})")
-        spark.sql(MERGE)
-
-    def same(ours, _) -> bool:
-        sides = (spark.table(ours.target), by_hand.read())
-        return ours.mode == "incremental" and lineitem.summary_rows(sides[0]) == lineitem.summary_rows(sides[1])
-
-    work = f"Summary after {UPDATED_ROWS:,} recent rows change, copy-on-write"
-    sides = (lambda: lineitem.summarize(table), "create_changelog_view and MERGE INTO by hand", with_changelog_view)
-    options = {"before": update, "same": same}
-    bench.compare(f"{work}, in a young JVM", *sides, at_least=4, runs=3, note="rounds 2 to 4", **options)
-    bench.compare(work, *sides, at_least=3, warm_up=LONG_WARM_UP, runs=7, note="rounds 30 to 36", **options)
-
-
-def changed_rows(bench: Bench, table, mode: str) -> None:
-    start = table.snapshot_id
-    lineitem.update(bench.spark, table.name, lineitem.recent(table))
-    before, after = table.read(snapshot=start), table.read()
-
-    def new_rows() -> tuple:
-        return checksum(table.changes(start=start).where("_change_type = 'INSERT'").drop("_change_type"))
-
-    bench.compare(
-        f"Changed rows after {UPDATED_ROWS:,} recent rows change, {mode}",
-        lambda: checksum(table.changes(start=start)),
-        "EXCEPT ALL of the two snapshots",
-        lambda: checksum(after.exceptAll(before)),
-        at_least=30,
-        same=lambda ours, theirs: new_rows() == theirs and ours[0] == 2 * theirs[0],
-        baseline_once=True,
-        note="the baseline finds only the new rows, and ours the old ones too",
-    )
-
-
-def unfriendly(bench: Bench) -> None:
-    spark = bench.spark
-    scattered = "pmod(hash(l_orderkey, l_linenumber), 1000) = 0"
-    rewritten, merged = bench.lake.table("tpch.rewritten"), bench.lake.table("tpch.merged")
-    lineitem.summarize(merged)
-
-    def around_a_compaction(_: int) -> None:
-        lineitem.update(spark, merged.name, where)
-        merged.procedures.rewrite_data_files(where=newest_tenth, options={"rewrite-all": "true"})
-        lineitem.update(spark, merged.name, where)
-
-    where = lineitem.recent(merged)
-    newest_tenth = f"l_orderkey > {int(where.split()[-1]) * 0.9:.0f}"
-    for work, table, change in (
-        ("a compaction inside the range", merged, around_a_compaction),
-        ("random keys in every file, merge-on-read", merged, lambda _: lineitem.update(spark, merged.name, scattered)),
-        ("every file rewritten", rewritten, lambda _: lineitem.update(spark, rewritten.name, scattered)),
-    ):
-        change(0)
-        bench.compare(
-            f"Summary, {work}",
-            lambda table=table: lineitem.summarize(table),
-            "the aggregate query, with no write",
-            lambda table=table: lineitem.summary_rows(lineitem.recompute(table)),
-            at_least=None,
-            same=lambda ours, rows: lineitem.summary_rows(spark.table(ours.target)) == rows,
-            warm_up=0,
-            runs=1,
-            note=lambda ours: f"one run; {ours.mode}: {ours.reason}",
-        )
+    copied = Update(bench, "copy-on-write")
+    copied.against_except_all("first runs")
+    copied.against_except_all(f"after {LONG_WARM_UP} more runs", warm_up=LONG_WARM_UP)
+    copied.against_one_read()
+    Update(bench, "merge-on-read").against_except_all("first runs")

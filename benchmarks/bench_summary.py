@@ -1,0 +1,82 @@
+"""A summary after an update of recent rows, beside Iceberg's changelog view; and the unfriendly cases."""
+
+from __future__ import annotations
+
+from benchmarks import lineitem
+from benchmarks.harness import Bench
+from benchmarks.lineitem import BY, UPDATED_ROWS
+
+LONG_WARM_UP = 25  # a job that follows a table runs for days, and both sides gain as the JVM compiles them
+MERGE = f"""
+    MERGE INTO tpch.by_hand t
+    USING (
+        SELECT {", ".join(BY)}, sum(sign) AS n, sum(sign * l_quantity) AS pieces, sum(sign * l_extendedprice) AS price
+        FROM (SELECT *, IF(_change_type = 'INSERT', 1, -1) AS sign FROM changed) GROUP BY ALL
+    ) s
+    ON {" AND ".join(f"t.{name} <=> s.{name}" for name in BY)}
+    WHEN MATCHED AND t.n + s.n = 0 THEN DELETE
+    WHEN MATCHED THEN UPDATE SET n = t.n + s.n, pieces = t.pieces + s.pieces, price = t.price + s.price
+    WHEN NOT MATCHED THEN INSERT *"""
+
+
+def run(bench: Bench) -> None:
+    summary(bench)
+    unfriendly(bench)
+
+
+def summary(bench: Bench) -> None:
+    spark, table = bench.spark, bench.lineitem("tpch.rewritten")
+    where, heads = lineitem.recent(table), [table.snapshot_id]
+    lineitem.summarize(table)
+    by_hand = bench.lake.create_table("tpch.by_hand", lineitem.recompute(table))
+
+    def update(_: int) -> None:
+        lineitem.update(spark, table.name, where)
+        heads.append(table.snapshot_id)
+
+    def with_changelog_view() -> None:
+        span = f"map('start-snapshot-id', '{heads[-2]}', 'end-snapshot-id', '{heads[-1]}')"
+        spark.sql(f"CALL system.create_changelog_view('{table.name}', changelog_view => 'changed', options => {span})")
+        spark.sql(MERGE)
+
+    def same(ours, _) -> bool:
+        sides = (spark.table(ours.target), by_hand.read())
+        return ours.mode == "incremental" and lineitem.summary_rows(sides[0]) == lineitem.summary_rows(sides[1])
+
+    work = f"Summary after {UPDATED_ROWS:,} recent rows change, copy-on-write"
+    sides = (lambda: lineitem.summarize(table), "create_changelog_view and MERGE INTO by hand", with_changelog_view)
+    options = {"before": update, "same": same}
+    bench.compare(f"{work}, in a young JVM", *sides, at_least=4, runs=3, note="rounds 2 to 4", **options)
+    bench.compare(work, *sides, at_least=3, warm_up=LONG_WARM_UP, runs=7, note="rounds 30 to 36", **options)
+
+
+def unfriendly(bench: Bench) -> None:
+    spark = bench.spark
+    scattered = "pmod(hash(l_orderkey, l_linenumber), 1000) = 0"
+    rewritten, merged = bench.lake.table("tpch.rewritten"), bench.lineitem("tpch.merged", mode="merge-on-read")
+    lineitem.summarize(merged)
+
+    def around_a_compaction(_: int) -> None:
+        lineitem.update(spark, merged.name, where)
+        merged.procedures.rewrite_data_files(where=newest_tenth, options={"rewrite-all": "true"})
+        lineitem.update(spark, merged.name, where)
+
+    where = lineitem.recent(merged)
+    newest_tenth = f"l_orderkey > {int(where.split()[-1]) * 0.9:.0f}"
+    for work, table, change in (
+        ("a compaction inside the range", merged, around_a_compaction),
+        ("random keys in every file, merge-on-read", merged, lambda _: lineitem.update(spark, merged.name, scattered)),
+        ("every file rewritten", rewritten, lambda _: lineitem.update(spark, rewritten.name, scattered)),
+    ):
+        change(0)
+        bench.compare(
+            f"Summary, {work}",
+            lambda table=table: lineitem.summarize(table),
+            "the aggregate query, with no write",
+            lambda table=table: lineitem.summary_rows(lineitem.recompute(table)),
+            at_least=None,
+            same=lambda ours, rows: lineitem.summary_rows(spark.table(ours.target)) == rows,
+            warm_up=0,
+            runs=1,
+            note=lambda ours: f"one run; {ours.mode}: {ours.reason}",
+        )
