@@ -125,7 +125,10 @@ class Compaction(Rewrite):
             swap = Swap(self.run.table.engine, loaded, land)
             if swap.join(self._found, planner.LEAST_JOINED_ROW_GROUP):
                 return self._commit(swap, len(decision.files), sum(decision.files.values()))
-        if self.run.turn and order is None:  # only the procedure reads an order of the policy's own
+        # The procedure can lose an equality delete that lands meanwhile, unless it is told to conflict with each. So a
+        # table that gets them is swapped too, though only the procedure reads an order of the policy's own.
+        head = loaded.state.snapshots[loaded.state.refs[MAIN].snapshot_id]
+        if (self.run.turn or head.count("total-equality-deletes")) and order is None:
             swap = Swap(self.run.table.engine, loaded, land)
             return self._commit(swap, *swap.rewrite(sort=strategy == "sort", where=self.policy.where, options=options))
         # With partial progress one bad partition does not stop the others, but Iceberg only logs what failed and may
@@ -137,7 +140,7 @@ class Compaction(Rewrite):
                 strategy="binpack" if strategy == "binpack" else "sort",
                 sort_order=order,
                 where=self.policy.where,
-                options={**options, "partial-progress.enabled": partial},
+                options={**options, "partial-progress.enabled": partial, "use-starting-sequence-number": False},
             )
         self._count(done.rewritten_data_files_count, done.rewritten_bytes_count)
         return not partial or not decision.files.keys() & self.plan(self.run.table.load()).files.keys()

@@ -104,6 +104,41 @@ def test_vectors_and_equality_deletes_are_compacted_away(spark, lake, ns):
     assert not on_disk(table, "*.puffin") and len(on_disk(table, "*.parquet")) == 1
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("earlier", "later", "attempts"), [([], [2, 77], 2), ([88], [2], 1)], ids=["the first ones", "one of many"]
+)
+def test_equality_deletes_that_land_during_a_compaction_hold(spark, lake, ns, earlier, later, attempts):
+    table, context = make(lake, f"{ns}.t", "(1, 'a'), (2, 'b')", "(3, 'c')"), spark.sparkContext
+    for key in earlier:
+        support.equality_delete(spark, table, [key])
+
+    def occupy_both_cores():
+        context.setJobGroup("occupying", "", interruptOnCancel=True)
+        spark.range(0, 2, 1, 2).selectExpr("reflect('java.lang.Thread', 'sleep', 300000L + id)").collect()
+
+    def wait_for_jobs(count):
+        end = time.monotonic() + 120
+        while len(context.statusTracker().getActiveJobsIds()) != count:
+            assert time.monotonic() < end
+            time.sleep(0.02)
+
+    with ThreadPoolExecutor(2) as threads:
+        try:
+            wait_for_jobs(0)
+            threads.submit(occupy_both_cores)
+            wait_for_jobs(1)
+            result = threads.submit(table.maintain, only="compaction", **PAIRS)
+            wait_for_jobs(2)
+            for key in later:
+                support.equality_delete(spark, table, [key])
+        finally:
+            context.cancelJobGroup("occupying")
+    step = result.result()["compaction"]
+    assert ids(table) == [1, 3] and len(data_files(spark, table)) == 1
+    assert (step.status, step.attempts) == ("done", attempts)
+
+
 def test_the_checksum_catches_a_rewrite_that_changes_a_value(spark, lake, ns, monkeypatch):
     table, other = make(lake, f"{ns}.t", "(1, 'a')", "(2, 'b')"), make(lake, f"{ns}.other", "(1, 'a'), (2, 'B')")
 
