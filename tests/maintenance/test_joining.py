@@ -5,6 +5,7 @@ import threading
 import pyarrow.parquet as pq
 import pytest
 
+from spark_ice.engine.jvm import drafts
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.maintenance.health import Candidates
 from spark_ice.engine.maintenance.joining import Join
@@ -115,6 +116,16 @@ def test_files_that_a_copy_would_get_wrong_are_rewritten(spark, lake, ns, any_si
     assert ids(table.read().where("x = 300")) == [3] and REASONS[cause] in caplog.text
 
 
+def test_a_column_that_parquet_renames_keeps_its_values_out_of_the_manifests(lake, ns, any_size):
+    properties = {**PAIRS, "write.metadata.metrics.column.e-mail": "none"}
+    table = lake.create_table(f"{ns}.t", "id bigint, `e-mail` string", properties=properties)
+    insert(table, "(1, 'a@example.com')")
+    insert(table, "(2, 'b@example.com')")
+    tidy(table)
+    (entry,) = table.metadata("data_files").collect()
+    assert list(entry.lower_bounds) == list(entry.upper_bounds) == [1] and ids(table) == [1, 2]
+
+
 def test_a_delete_that_lands_during_a_join_is_not_undone(spark, lake, ns, any_size, monkeypatch):
     table, real = make(lake, f"{ns}.t", "(1, 'a'), (2, 'b')", "(3, 'c')", properties=MERGE_ON_READ), Swap.commit
 
@@ -171,6 +182,40 @@ def test_a_commit_that_is_refused_or_sent_twice_keeps_its_files(spark, lake, ns,
     assert sent and ids(table) == [1, 2, 3] and on_disk(table, "joined-*")
     named = table.metadata("all_manifests").select("path").union(table.metadata("snapshots").select("manifest_list"))
     assert set(on_disk(table, "*.avro")) == {local(row[0]) for row in named.collect()}
+    support.assert_sound(table)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("moment", ["join", "commit"])
+def test_a_new_partitioning_has_the_compaction_planned_again(spark, lake, ns, any_size, monkeypatch, moment):
+    table, real = make(lake, f"{ns}.t", "(1, 'a')", "(2, 'b')", properties=PAIRS), getattr(Swap, moment)
+
+    def after_the_change(*arguments):
+        monkeypatch.setattr(Swap, moment, real)
+        spark.sql(f"ALTER TABLE {table.name} ADD PARTITION FIELD v")
+        insert(table, "(3, 'c')")
+        return real(*arguments)
+
+    monkeypatch.setattr(Swap, moment, after_the_change)
+    run_upkeep(table.handle, Upkeep(), force=True)
+    assert bag(table.metadata("data_files").select("partition.v")) == bag([("a",), ("b",), ("c",)])
+    assert ids(table) == [1, 2, 3] and not on_disk(table, "joined-*")
+
+
+@pytest.mark.heavy
+def test_a_third_draft_names_no_manifest_that_the_second_merged_away(spark, lake, ns, any_size, monkeypatch):
+    properties = {**PAIRS, "commit.manifest.min-count-to-merge": "5"}
+    table, real = make(lake, f"{ns}.t", "(1, 'a')", "(2, 'b')", properties=properties), drafts.applied
+    others = [[], ["(3, 'c')", "(4, 'd')"], ["(5, 'e')"]]  # the last brings the table's own manifests to five
+
+    def applied(*arguments):
+        for batch in others.pop(0) if others else ():
+            insert(table, batch)
+        return real(*arguments)
+
+    monkeypatch.setattr(drafts, "applied", applied)
+    run_upkeep(table.handle, Upkeep(), force=True)
+    assert not others and ids(table) == [1, 2, 3, 4, 5] and on_disk(table, "joined-*")
     support.assert_sound(table)
 
 

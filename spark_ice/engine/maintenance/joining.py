@@ -78,9 +78,11 @@ class Join:
         """One source is open at a time, since an object store has few connections."""
         with self._reading(sources[0]) as reader:
             schema, notes = reader.getFileMetaData().getSchema(), reader.getFileMetaData().getKeyValueMetaData()
-        present = self._jvm.iceberg("parquet.ParquetSchemaUtil").convert(self._table.metadata.schema(), "table")
-        if _all_optional(schema.toString()) != _all_optional(present.toString()):
+        convert, present = self._jvm.iceberg("parquet.ParquetSchemaUtil").convert, self._table.metadata.schema()
+        if _all_optional(schema.toString()) != _all_optional(convert(present, "table").toString()):
             raise _Unfit("a file was not written in the table's present schema")
+        if not convert(schema).idToName().equals(present.idToName()):  # `e-mail` is stored as `e_x2Dmail`
+            raise _Unfit("a column has another name in the files, so its metrics mode would not be found")
         kind = f"{_PARQUET}hadoop.ParquetFileWriter"
         output, mode = self._for_parquet("OutputFile", target), self._jvm.cls(f"{kind}$Mode").CREATE
         with closing(self._jvm.cls(kind)(output, schema, mode, _UNUSED_BLOCK_SIZE, 0)) as writer:

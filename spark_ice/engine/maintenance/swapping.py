@@ -23,6 +23,7 @@ Land = Callable[[Engine, Sequence[tuple[LoadedTable, Edit]]], None]
 """Commits an edit, and raises `CommitConflict` only if it is known not to have landed."""
 _MANIFEST_SEQUENCE = ("org.apache.iceberg.ManifestFile", "sequenceNumber")
 _KIND = ("org.apache.iceberg.ContentFile", "content")
+_MUST_STAY = ("table-uuid", "format-version", "partition-specs")
 
 
 class Swap:
@@ -81,14 +82,15 @@ class Swap:
         """The update remembers the manifests that it writes now, so that little is left for `commit`."""
         self._start, self._removed, self._added = start, removed, added
         with self._deleting_on_conflict():
+            self._present()
             self._draft()
 
     def _attempt(self) -> None:
-        now = self._engine.load(self._table.name)
-        if now.state.format_version != self._table.state.format_version:
-            raise self._outdated("its format version changed")
-        draft = self._draft()
+        now, draft = self._present(), self._draft()
         if draft.snapshot.parent != now.state.head():
+            # The update remembers the first draft's manifests, even deleted ones, and could name them in a third.
+            self._update = self._drafted = None
+            drafts.delete_manifests(self._table, [draft])
             raise CommitConflict(f"{now.name} changed while a commit was being prepared.", table=now.name)
         # Iceberg drops a delete file that is older than all data files that stay, and forgets the new ones' age.
         if self._later_deletes(draft.java) < self._later_deletes(now.metadata.currentSnapshot()):
@@ -96,6 +98,14 @@ class Swap:
         self._update = self._drafted = None  # from here on, the manifests are for `land` to keep or delete
         moved = replace(now.state.refs[MAIN], snapshot_id=draft.snapshot.id)
         self._land(self._engine, [(now, Edit(draft, {MAIN: moved}))])
+
+    def _present(self) -> LoadedTable:
+        """The newest version, if the new files still suit it. An update fails on a partitioning newer than itself."""
+        now = self._engine.load(self._table.name)
+        for key in _MUST_STAY:
+            if now.state.raw.get(key) != self._table.state.raw.get(key):
+                raise self._outdated(f"its {key} changed")
+        return now
 
     def _draft(self) -> Draft:
         """On the newest version. The new files take the start's sequence number, so later equality deletes apply."""
