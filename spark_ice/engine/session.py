@@ -352,7 +352,12 @@ class Engine:
             return None
 
     def refresh_cached(self, name: TableName) -> None:
-        """Bring `df.cache()` copies of a table up to date, as Spark does after a write of its own."""
+        """Bring `df.cache()` copies of a table up to date, as Spark does after a write of its own.
+
+        The catalog's copy goes too. If another thread loaded it during the write, it lacks the commit.
+        """
+        with self.activated():
+            self._forget(name)
         if not self.java.sharedState().cacheManager().isEmpty():
             self.sql(f"REFRESH TABLE {name.sql}")
 

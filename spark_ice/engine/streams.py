@@ -81,6 +81,8 @@ class Query(StreamingQuery):
                 self._background.wait()
 
     def stop(self) -> None:
+        if self._background:  # Spark waits for the last batch, which may itself be waiting for this work
+            self._background.cancel()
         with self._cancelling():
             super().stop()
         if self._background:

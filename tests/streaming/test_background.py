@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 import pytest
 from py4j.protocol import Py4JError
 
-from spark_ice import audits
+from spark_ice import Lake, audits
+from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.maintenance.swapping import Swap
 from spark_ice.errors import QueryError
 from spark_ice.maintenance import Policy, rewrites
@@ -136,6 +137,33 @@ def test_a_stop_or_an_interruption_cancels_the_compaction(spark, feed, gate, how
     support.assert_sound(feed.table)
 
 
+@pytest.mark.heavy
+def test_a_stop_cancels_the_compaction_that_the_stream_waits_for(spark, feed, gate):
+    seen = []
+    query = feed.start(batches(feed, 5), upkeep=OFTEN, on_batch=seen.append, trigger=None)
+    wait_until(lambda: len(seen) == 5)
+    with compaction_waiting_for_a_core(spark, gate):
+        (stopping := threading.Thread(target=query.stop)).start()
+        stopping.join(60)
+        assert not stopping.is_alive() and not threads()
+    assert ids(feed.table) == list(range(5))
+
+
+@pytest.mark.heavy
+def test_a_catalog_that_caches_shows_a_batch_during_which_upkeep_loaded_the_table(spark, profile, feed, monkeypatch):
+    session, real = spark.newSession(), LoadedTable.commit
+    for key, value in profile.spark_settings().items():
+        if key.startswith("spark.sql.catalog.") or key == "spark.sql.defaultCatalog":
+            session.conf.set(key, value)
+    session.conf.set("spark.sql.catalog.local.cache-enabled", "true")
+    feed.spark, feed.table = session, Lake(session).table(feed.table.name)
+    stream = batches(feed, 2)
+    monkeypatch.setattr(LoadedTable, "commit", lambda *arguments: (feed.table.handle.load(), real(*arguments)))
+    feed.run(stream)
+    assert ids(session.table(feed.table.name)) == [0, 1]
+
+
+@pytest.mark.heavy
 def test_a_failure_is_a_warning_and_a_fault_of_the_kit_is_raised(feed, monkeypatch, caplog):
     def fail(*_):
         raise failure
@@ -188,6 +216,7 @@ def test_a_sorted_table_keeps_its_order_and_its_row_ids(spark, feed, caplog):
     support.assert_sound(feed.table)
 
 
+@pytest.mark.heavy
 def test_a_stream_that_merges_is_tidied_between_its_batches(spark, feed, monkeypatch):
     real, merging, compacting = rewrites.Compaction.apply, set(), set()
     monkeypatch.setattr(rewrites.Compaction, "apply", lambda *a: compacting.add(threading.get_ident()) or real(*a))
