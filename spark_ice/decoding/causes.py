@@ -37,8 +37,8 @@ def cause(value: str, column: str, target: T.DataType, options: ReadOptions) -> 
     if isinstance(target, T.DateType | T.TimestampType | T.TimestampNTZType):
         return _time_cause(value, column, target, options)
     if isinstance(target, T.BooleanType):
-        return f"is no boolean ({', '.join(scalars.TRUE)}; {', '.join(scalars.FALSE)}). Mend it, or pass it to --null."
-    return f"is no {kind}. Mend it, or pass it to --null."
+        return f"is no boolean ({', '.join(scalars.TRUE)}; {', '.join(scalars.FALSE)}). Fix it, or pass it to --null."
+    return f"is no {kind}. Fix it, or pass it to --null."
 
 
 def _number_cause(value: str, column: str, target: T.DataType, options: ReadOptions) -> str:
@@ -65,7 +65,7 @@ def _number_cause(value: str, column: str, target: T.DataType, options: ReadOpti
     if marked := re.fullmatch(r"[+-]?[0-9]*([.,])[0-9]+", value):
         return f"has {marked[1]!r} as its decimal mark, not {options.point!r}. Pass --decimal-mark {marked[1]} for it."
     return (
-        "is not a plain number such as -1234.5. Mend it, or pass it to --null if it stands for a missing value. "
+        "is not a plain number such as -1234.5. Fix it, or pass it to --null if it stands for a missing value. "
         "For a row of units or totals, see --header-line with --columns, and --footer-lines."
     )
 
@@ -91,7 +91,7 @@ def _time_cause(value: str, column: str, target: T.DataType, options: ReadOption
     if part.get("zone"):
         if isinstance(target, T.TimestampNTZType):
             return "has a zone, which a timestamp_ntz column would drop. Load it into a timestamp column."
-        return "has an offset that does not exist. Mend it."
+        return "has an offset that does not exist. Fix it."
     if options.time_zone:
         return f"is skipped or repeated by a clock change in {options.time_zone}. Write it with its offset."
     return "has no time zone, and the column holds instants. Pass the zone, such as --time-zone UTC."
@@ -107,4 +107,4 @@ def _format_cause(value: str, flag: str) -> str:
         return f"{not_iso}. Pass its format: {flag} '{forms[0]}'."
     if re.match(r"[0-9]{1,2}([./ -])(?:[0-9]{1,2}|[A-Za-z]+)\1[0-9]{2}(?![0-9])", value):
         return f"has a year of two digits, so its century is unknown and no {flag} reads it. Export it with four."
-    return f"{not_iso}, and is no real date in any usual format. Mend it, or spell out its format with {flag}."
+    return f"{not_iso}, and is no real date in any usual format. Fix it, or spell out its format with {flag}."

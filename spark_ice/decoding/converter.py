@@ -126,7 +126,7 @@ class Converter:
         whole = variable()
         inner = self._nested(whole, held, target, path)
         if held.form == "json" and not isinstance(target, T.ArrayType):
-            why = "the key {value} appears twice in one object, so one value would be lost. Mend the export."
+            why = "the key {value} appears twice in one object, so one value would be lost. Fix the export."
             inner.faults.insert(0, self._fault(json_text.has_twice(whole), json_text.key_twice(whole), path, why))
 
         def bound(body: str) -> str:

@@ -107,11 +107,11 @@ def _unfit_value(text: str) -> errors.DataError | None:
     if found := _NULL.search(text):
         column = ".".join(found[1].splitlines())
         message = f"The column {column!r} is required, and a row has a null in it. Nothing was written."
-        return errors.DataError(f"{message} Mend or drop such rows, or make the column optional.", column=column)
+        return errors.DataError(f"{message} Fix or drop such rows, or make the column optional.", column=column)
     if found := _OVERFLOW.search(text):
         column = found[1].replace("`.`", ".")
         message = f"A row's value is too large for the column {column!r}. Nothing was written."
-        return errors.DataError(f"{message} Widen the column, or mend such rows.", column=column)
+        return errors.DataError(f"{message} Widen the column, or fix such rows.", column=column)
     return None
 
 

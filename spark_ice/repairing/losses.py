@@ -19,7 +19,7 @@ from spark_ice.repairing.results import Loss
 from spark_ice.verify.rules.deletes import sole_target
 from spark_ice.wap.record import PublishNote
 
-_AGAIN = "Nothing of that publish is left, so its tokens are free: load or publish it again."
+_AGAIN = "Nothing of that publish is left, so the repair frees its tokens. After it, load or publish it again."
 _DELETED = " That also brings back those of its rows that were deleted or changed since."
 _PARTLY = "Its tokens stay used, since its other rows would be doubled. --whole-loads drops those too, and frees them."
 _MIXED = "Its tokens stay used, since it was no plain append, or some of its rows have moved to other files."

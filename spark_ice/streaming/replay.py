@@ -1,4 +1,4 @@
-"""Gives a stream's dead letters to its table after their cause is mended, each once.
+"""Gives a stream's dead letters to its table after their cause is fixed, each once.
 
 A replay first marks the letters that it can use with a name of its own. It then publishes their rows, with that name
 as its position, and last takes them out. So a letter is in the table exactly if it bears the position's name, whenever
@@ -67,7 +67,7 @@ def replay_dead_letters(
     if decoder.format != "json" and not decoder.schemas:
         raise UsageError(
             "Only records in JSON, or in Avro with a registry, can be replayed: pass the stream's source, or `parse`."
-            " A line of CSV means nothing without its file's header, so put the mended lines into a new file."
+            " A line of CSV means nothing without its file's header, so put the fixed lines into a new file."
         )
     letters = Letters(decoder.dead_letters, _stream_name(table, chosen.name, checkpoint), table.load().state.uuid)
 

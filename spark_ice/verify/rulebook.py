@@ -18,7 +18,7 @@ class Rule(NamedTuple):
     action: str
 
 
-_REPAIR = " `spark-ice repair` shows what it can mend."
+_REPAIR = " `spark-ice repair` shows what it can fix."
 _EARLIER = "Register the newest intact metadata file, or correct a copy of this one and register that." + _REPAIR
 _BEFORE_WRITE = "Reads are fine, but stop writers: correct a copy of the metadata file and register that." + _REPAIR
 _HARMLESS = "Readers tolerate this. Find the writer that caused it."
@@ -103,7 +103,7 @@ _BY_DEPTH = {
         "R-LINEAGE": ("Row ids are distinct, and lineage stays within the counters", _GO_BACK),
         "R-SORT": ("Rows follow the sort order that their entry claims", "Rewrite the file with the sort strategy (rewrite_data_files)."),
         "R-REPLACE": ("A replace snapshot has the same rows as its parent", "A compaction changed rows. Go back to its parent, and replay later commits." + _REPAIR),
-        "X-SPARK": ("Spark reads the same files and rows", "Mend the other findings first. If there are none, one of the two readers is wrong: report it."),
+        "X-SPARK": ("Spark reads the same files and rows", "Fix the other findings first. If there are none, one of the two readers is wrong: report it."),
     },
 }  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""Applies Debezium's dead letters after their cause is mended.
+"""Applies Debezium's dead letters after their cause is fixed.
 
 A letter keeps its partition and offset, so its event has the position that it would have had. Applying it again, as
 after a crash before the letter is taken out, therefore changes nothing.

@@ -30,7 +30,7 @@ def repair(
     warehouse: Warehouse = None,
     as_json: Json = False,
 ) -> None:
-    """Show how a broken table can be mended, or mend it. It deletes no file, and refuses what it can't prove."""
+    """Show how a broken table can be fixed, or fix it. It deletes no file, and refuses what it can't prove."""
     import spark_ice
     from spark_ice import repairing
 

@@ -24,7 +24,7 @@ def replay(
     warehouse: Warehouse = None,
     as_json: Json = False,
 ) -> None:
-    """Apply a job's dead letters, each once, after their cause is mended. The job may be running meanwhile.
+    """Apply a job's dead letters, each once, after their cause is fixed. The job may be running meanwhile.
 
     Those that still can't be used stay, and the command then fails.
     """
@@ -37,4 +37,4 @@ def replay(
     for line in () if as_json else (line for result in results for line in str(result).split("\n")):
         print(redact(printable(line)), flush=True)
     if left := sum(result.left for result in results):
-        raise DataError(f"{counted(left, 'dead letter')} could not be replayed. Mend the cause, or delete them.")
+        raise DataError(f"{counted(left, 'dead letter')} could not be replayed. Fix the cause, or delete them.")

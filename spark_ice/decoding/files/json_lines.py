@@ -19,7 +19,7 @@ _FAULTS = {
     "syntax": "it is not one complete JSON object. JSON Lines has an object on each line, and no comments or "
     "trailing commas; jq -c . converts JSON that spans lines. For another format, pass --format.",
     "element": "it is not one complete JSON object. JSON has no comments, single quotes or trailing commas.",
-    "surrogate": "it has half of a \\uD800 surrogate pair, which no text can store. Mend the export.",
+    "surrogate": "it has half of a \\uD800 surrogate pair, which no text can store. Fix the export.",
 }
 _REASONS = {"twice": "It has the same key twice.", "surrogate": "It has half of a surrogate pair."}
 
@@ -53,5 +53,5 @@ def read_json(reader: Reader, group: Sequence[FileScan]) -> FileRows:
 
 def _explain(fault: str, at: Sighting) -> str:
     if fault == "twice":
-        return f"the key {at.shown} appears twice in one object, so one value would be lost. Mend the export."
+        return f"the key {at.shown} appears twice in one object, so one value would be lost. Fix the export."
     return f"can't read {at.shown}: {_FAULTS[fault]}"
