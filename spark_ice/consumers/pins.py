@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import logging
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spark_ice.common.durations import Age
 from spark_ice.common.results import Result
@@ -95,7 +95,10 @@ class Pin:
             return self.settle(snapshot, self.tags(state)) or held
         if snapshot is None or (tag := state.refs.get(self._tag(snapshot))) is None:
             return False
-        if self.age is not None and is_running_out(state, tag, millis(self.age)):
+        record = ConsumerRecord.find(state.properties, self.key)
+        if record is None or record.snapshot != snapshot:  # the run that got here was cut off before it said so
+            self.settle(snapshot, self.tags(state))
+        elif self.age is not None and is_running_out(state, tag, millis(self.age)):
             self.hold(snapshot)
         return True
 
@@ -177,6 +180,13 @@ def release(source: TableHandle, name: str) -> None:
 def forget(source: TableHandle, identities: Collection[str]) -> None:
     """Drop whatever records and tags these names and UUIDs have."""
     source.edit(lambda state: _forgetting(state, identities))
+
+
+def move_record(source: TableHandle, record: ConsumerRecord, snapshot: int | None) -> None:
+    """For a record that its consumer has left behind. Nothing is done if it has been written again meanwhile."""
+    key = _key(record.identity)
+    edit = Edit(refs={record.tag: None}, properties={key: replace(record, snapshot=snapshot).text()})
+    source.edit(lambda state: edit if ConsumerRecord.find(state.properties, key) == record else None)
 
 
 def uuid_of(engine: Engine, name: str) -> str | None:

@@ -20,7 +20,7 @@ from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.erasing import branches, history, memory, reach, scope, side_tables, stages
 from spark_ice.erasing.condition import Condition
-from spark_ice.erasing.following import Followers, obstacle, refresh
+from spark_ice.erasing.following import Followers, correct_records, obstacle, refresh
 from spark_ice.erasing.history import AGAIN, Expiry, Permits
 from spark_ice.erasing.leftovers import Leftovers
 from spark_ice.erasing.marker import Marker
@@ -134,6 +134,7 @@ class _Erasure:
         pointer, side = memory.standing(self._table, self._memories)
         for member in (one for one in self._members[::-1] if one.role != "consumer"):
             if member.is_active:
+                correct_records(member, self._members)
                 history.expire(
                     member, replace(self._permits, standing=pointer.branch if pointer and member is side else None)
                 )

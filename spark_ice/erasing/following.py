@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from spark_ice.common.retry import any_conflict, retrying
+from spark_ice.consumers.pins import consumer_records, forget, move_record
 from spark_ice.derived.definition import Definition
 from spark_ice.derived.following import RUN_ATTEMPTS
 from spark_ice.derived.target import DerivedRecord, SourcePosition, TargetPosition
@@ -88,6 +89,20 @@ class Followers:
             key: at for key, at in position.upstream.items() if key in self._members and not self._members[key].reads
         }
         return [(self._members[key], at) for key, at in {**known, **reached}.items() if key in self._members]
+
+
+def correct_records(source: Member, members: Sequence[Member]) -> None:
+    """A follower's record in a source must not hold a snapshot from which the follower itself has moved on."""
+    followers = {one.uuid: one for one in members if one.is_derived}
+    found = survey(source)
+    for record in consumer_records(found.state):
+        if record.identity in followers and record.snapshot in found.doomed:
+            progress = TargetPosition.of(followers[record.identity].handle.load()).progress
+            reached = {one.source: one.snapshot for one in (progress.reached if progress else ())}
+            if progress and source.uuid not in reached:
+                forget(source.handle, [record.identity])
+            elif progress and reached[source.uuid] != record.snapshot:
+                move_record(source.handle, record, reached[source.uuid])
 
 
 def obstacle(member: Member, found: LoadedTable) -> str | None:

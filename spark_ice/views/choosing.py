@@ -84,14 +84,14 @@ class Situation:
         if (why := self._reason_to_start_over) or design.outside:
             return Choice("full", why or str(design.obstacle), may_keep)
         assert progress is not None
-        if self.changed is None and may_keep and self._has_states and self._was_by_parts:
+        if self.changed is None and may_keep and self._has_states and self.was_by_parts:
             return Choice("incremental", "its state tables go on from where they stand", True)
         if self.changed is None:
             return Choice("full", "the position was lost: a snapshot of a source has expired", may_keep)
         if not self.files_changed:
             is_new = self.changed or dict(progress.made_from) != self._upstream
             mode: Mode = "incremental" if is_new else "noop"
-            return Choice(mode, "no row changed" if is_new else "nothing new", self._was_by_parts or takes_states)
+            return Choice(mode, "no row changed" if is_new else "nothing new", self.was_by_parts or takes_states)
         if not may_keep:
             return Choice("full", design.obstacle or 'its strategy is "full"', False)
         seconds = (self._timings.rebuild(work), self._timings.catch_up(work))
@@ -107,7 +107,7 @@ class Situation:
             return None
         if mode == "full":
             return self._timings.after_rebuild(work, seconds, with_states=self.choice.by_parts and self._has_states)
-        had_lagged = self._has_states and not self._was_by_parts
+        had_lagged = self._has_states and not self.was_by_parts
         return self._timings.after_catch_up(work, seconds) if work.changed_rows and not had_lagged else None
 
     @property
@@ -122,7 +122,7 @@ class Situation:
         return "a rebuild was asked for" if self._request.full or self._request.anew else None
 
     @property
-    def _was_by_parts(self) -> bool:
+    def was_by_parts(self) -> bool:
         reached = self._standing.progress.reached if self._standing.progress else []
         return [one.source for one in reached] != list(self._design.sources)
 

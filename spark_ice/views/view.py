@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +11,7 @@ from functools import cached_property
 from pyspark.sql import DataFrame
 
 from spark_ice.audits import split
+from spark_ice.consumers.pins import consumer_records
 from spark_ice.derived.catch_up import CatchUp, Derivation, FollowSettings, SyncResult
 from spark_ice.derived.definition import Definition, relative, store
 from spark_ice.derived.target import (
@@ -98,6 +99,8 @@ class View:
 
     def _plainly(self, found: LoadedTable, choice: Choice) -> SyncResult:
         result = self._publish(self._whole(found), choice.reason if choice.mode == "full" else None)
+        if self._found and self.situation.was_by_parts:
+            unpin(self.target, [found.state.uuid], self.definition.states)
         return replace(result, reason=choice.reason) if result.mode == choice.mode else result
 
     def _by_parts(self, found: LoadedTable, states: States) -> SyncResult:
@@ -114,6 +117,7 @@ class View:
             result = self._publish(catch_up, choice.reason if choice.mode == "full" else None)
         except (QueryError, DataError) as failure:  # such as a sum that overflows, which Spark may let pass
             return self._plainly(found, Choice("full", f"a part of it could not be kept: {str(failure)[:300]}", False))
+        self._unpin_unread(found, root.sources)
         mode, reason = choice.mode, choice.reason
         rebuilt = [f"{one.target}: {one.reason}" for one in results if one.mode == "full"]
         if result.mode == "full" and not (states.are_all_of(root) and result.reason == OTHER_INPUTS):
@@ -130,6 +134,13 @@ class View:
             files_read=self.situation.files_changed if mode == "incremental" else None,
             recomputed_groups=sum(one.recomputed_groups for one in results) + kept.groups,
         )
+
+    def _unpin_unread(self, found: LoadedTable, read: Collection[str]) -> None:
+        """A plain rebuild pins the sources. Those that only state tables read now would keep that pin for good."""
+        unread = (one.table for uuid, one in self.design.sources.items() if uuid not in read)
+        for table in unread:
+            if any(record.identity == found.state.uuid for record in consumer_records(table.state)):
+                unpin(self.target, [found.state.uuid], [relative(table.name.parts, self.target.name)])
 
     def _publish(self, catch_up: CatchUp, rebuild: str | None) -> SyncResult:
         if not self.situation.needs_reshaping:

@@ -2,8 +2,10 @@ import pytest
 
 import spark_ice as ice
 from spark_ice import audits
+from spark_ice.consumers.pins import Pin
+from spark_ice.views.costs import Timings
 from tests.erasing.oracle import ANA, IS_ANA, folder_of, holding, make_people, people, person
-from tests.support import MODES, bag, ids
+from tests.support import MODES, bag, ids, metadata
 
 heavy = pytest.mark.heavy
 BUYERS = "SELECT p.email AS who, count(*) AS n, max(p.total) AS top FROM {0} p JOIN {0} q ON p.city = q.city GROUP BY 1"
@@ -138,3 +140,60 @@ def test_a_table_that_a_consumer_fills_is_searched_and_left_alone(lake, ns):
     consume()
     assert [(one.table, one.kind) for one in table.erase(IS_ANA).holders] == [(copy.name, "consumer")]
     assert copy.erase(IS_ANA).ok and table.erase(IS_ANA).ok and holding(folder_of(table)) == []
+
+
+def refresh_by(way, lake, name):
+    """As `auto` would choose on a large table."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("spark_ice.views.costs.SMALL_TABLE_ROWS", 0)
+        patch.setattr(Timings, "catch_up", lambda *_: 1000 if way == "rebuild" else -1)
+        assert lake.refresh(name)[name].reason.startswith("a rebuild is cheaper") == (way == "rebuild")
+
+
+def followed_by(table):
+    return sorted(one.kind for one in table.consumers())
+
+
+def test_a_view_that_changes_its_way_lets_go_of_the_other_ways_pins(lake, spark, ns):
+    table = make_people(lake, ns)
+    name = lake.materialize(f"{ns}.buyers", BUYERS.format(table.name)).target
+    state = lake.table(table.consumers()[0].name)
+    seen = []
+    for key, way in enumerate(("rebuild", "catch-up"), start=11):
+        table.append(people(spark, person(key)))
+        refresh_by(way, lake, name)
+        pins = [[ref for ref in metadata(spark, one)["refs"] if ref != "main"] for one in (table, state)]
+        seen.append((followed_by(table), followed_by(state), [len(one) for one in pins]))
+    assert seen == [(["state", "view"], [], [2, 0]), (["state"], ["view"], [1, 1])]
+
+
+@heavy
+@pytest.mark.parametrize("ways", [("rebuild", "catch-up"), ("catch-up", "rebuild")], ids=" then ".join)
+def test_a_pin_that_a_view_has_left_behind_does_not_hold_her(lake, spark, ns, ways, monkeypatch):
+    monkeypatch.setattr("spark_ice.views.view.unpin", lambda *_: None)  # as if each run was killed before that step
+    table, query = make_people(lake, ns), BUYERS.format(f"{ns}.people")
+    name = lake.materialize(f"{ns}.buyers", query).target
+    for key, way in enumerate(ways, start=11):
+        table.append(people(spark, person(key)))
+        refresh_by(way, lake, name)
+
+    result = table.erase(IS_ANA)
+
+    assert result.ok, str(result)
+    assert holding(folder_of(table)) == [] and bag(lake.table(name).read()) == bag(spark.sql(query))
+
+
+@pytest.mark.parametrize("by", ["the next run", pytest.param("the erasure", marks=heavy)])
+def test_a_catch_up_that_could_not_move_its_record_is_put_right(lake, spark, ns, by):
+    table = make_people(lake, ns)
+    table.replicate_to(f"{ns}.copy", keys="id")
+    table.append(people(spark, person(11)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Pin, "settle", lambda *_: False)
+        table.replicate_to(f"{ns}.copy", keys="id")
+        assert table.consumers()[0].commits_behind == 1
+        if by == "the erasure":
+            assert table.erase(IS_ANA).ok and holding(folder_of(table)) == []
+    if by == "the next run":
+        assert table.replicate_to(f"{ns}.copy", keys="id").mode == "noop"
+    assert [(one.commits_behind, one.pinned) for one in table.consumers()] == [(0, True)]
