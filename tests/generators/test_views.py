@@ -59,7 +59,7 @@ def sized(number):
         if number % 2:
             patch.setattr("spark_ice.views.evaluation.NARROW_FROM", 0)
             patch.setattr("spark_ice.views.evaluation._MANY_FILES", 2)
-            patch.setattr("spark_ice.views.deltas.ONE_TASK_ROWS", number % 3 * 10)
+            patch.setattr("spark_ice.changes.changeset.ONE_TASK_ROWS", number % 3 * 10)
             patch.setattr("spark_ice.views.keeping.RERUN_BELOW", 0)
             patch.setattr("spark_ice.derived.totals.BROADCAST_ROWS", number % 4 - 1)
         yield
