@@ -39,8 +39,7 @@ class Update:
 
     def against_one_read(self) -> None:
         """No method can do less than to read the old and the new file."""
-        entries = self.table.metadata("entries").where("status <> 0 AND snapshot_id = " + str(self.table.snapshot_id))
-        files = entries.select("data_file.file_path", "data_file.record_count").collect()
+        files = lineitem.last_changed_files(self.table)
         rows = self.bench.spark.read.parquet(*(path for path, _ in files))
         self.bench.compare(
             f"{self.work}, against its floor",

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import Bench, Measurement, timed
+from benchmarks.harness import OUT, Bench, Measurement, timed
 from spark_ice.config import Profile
 from spark_ice.launch.class_archive import SWITCH
 from spark_ice.launch.jars import cache_folder, resolve_jars
@@ -48,6 +48,8 @@ def start(program: str, **variables: str) -> list[float]:
         settings["spark.ui.enabled"] = "false"
         command = [sys.executable, "-c", TIMED.format(start=program), json.dumps(settings)]
         environment = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable, **variables}
+        # Both sides get compiled Python, as after an ordinary install, even where the shell forbids writing it.
+        environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(OUT / "bytecode")}
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)

@@ -110,6 +110,7 @@ class Watcher:
             bench.spark._jsparkSession, table.name
         )
         self.samples: list[Sample] = []
+        self.streams, self.sparks_share = bench.spark.streams, {}
         self.memory = {0: self.megabytes()}
         self.since = time.perf_counter()
 
@@ -121,7 +122,13 @@ class Watcher:
         self.samples.append(Sample(seconds, *counts, self.table.snapshots().size()))
         if len(self.samples) in self.weigh_after:
             self.memory[len(self.samples)] = self.megabytes()
+            self.sparks_share[len(self.samples)] = self.seconds_outside_the_sink()
         self.since = time.perf_counter()
+
+    def seconds_outside_the_sink(self) -> float:
+        """Spark's own median time for its file source and checkpoint, over the last 100 batches."""
+        spent = (progress["durationMs"] for progress in self.streams.active[0].recentProgress)
+        return statistics.median(one["triggerExecution"] - one.get("addBatch", 0) for one in spent) / 1000
 
     def megabytes(self) -> tuple[float, float]:
         """The JVM's heap after collection, and Python's resident memory."""
@@ -155,6 +162,8 @@ def small_batches(bench: Bench, count: int) -> None:
     )
     note = f"means with upkeep: {means[0]:.3f} s and {means[1]:.3f} s"
     bench.record(Measurement(f"Median time of small {late}", early, *medians, 1 / 1.1, note=note))
+    shares = watcher.sparks_share[count], watcher.sparks_share[tenth]
+    bench.record(Measurement(f"Spark's own time outside the sink in small {late}", early, *shares, None))
     weights = watcher.memory[tenth], watcher.memory[count]
     for what, before, after in zip(("heap after GC", "Python memory"), *weights, strict=True):
         work = f"Driver's {what} at batch {count}"

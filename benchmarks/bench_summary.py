@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import statistics
+
 from benchmarks import lineitem
-from benchmarks.harness import Bench
-from benchmarks.lineitem import BY, UPDATED_ROWS
+from benchmarks.harness import Bench, Measurement, timed
+from benchmarks.lineitem import BY, MEASURES, UPDATED_ROWS
 
 LONG_WARM_UP = 25  # a job that follows a table runs for days, and both sides gain as the JVM compiles them
 MERGE = f"""
@@ -29,6 +31,8 @@ def summary(bench: Bench) -> None:
     where, heads = lineitem.recent(table), [table.snapshot_id]
     lineitem.summarize(table)
     by_hand = bench.lake.create_table("tpch.by_hand", lineitem.recompute(table))
+    bench.lake.create_table("tpch.floor", by_hand.read())
+    floors = []
 
     def update(_: int) -> None:
         lineitem.update(spark, table.name, where)
@@ -39,15 +43,25 @@ def summary(bench: Bench) -> None:
         spark.sql(f"CALL system.create_changelog_view('{table.name}', changelog_view => 'changed', options => {span})")
         spark.sql(MERGE)
 
+    def time_the_floor() -> None:
+        """One statement that sums the changed files and commits. Finding them, and their schema, is off the clock."""
+        files = spark.read.parquet(*(path for path, _ in lineitem.last_changed_files(table)))
+        files.coalesce(1).createOrReplaceTempView("changed_files")
+        sums = f"SELECT {', '.join([*BY, *MEASURES.values()])} FROM changed_files GROUP BY ALL"
+        floors.append(timed(lambda: spark.sql(f"INSERT OVERWRITE tpch.floor {sums}"))[0])
+
     def same(ours, _) -> bool:
+        time_the_floor()
         sides = (spark.table(ours.target), by_hand.read())
         return ours.mode == "incremental" and lineitem.summary_rows(sides[0]) == lineitem.summary_rows(sides[1])
 
     work = f"Summary after {UPDATED_ROWS:,} recent rows change, copy-on-write"
     sides = (lambda: lineitem.summarize(table), "create_changelog_view and MERGE INTO by hand", with_changelog_view)
-    options = {"before": update, "same": same}
-    bench.compare(f"{work}, in a young JVM", *sides, at_least=4, runs=3, note="rounds 2 to 4", **options)
-    bench.compare(work, *sides, at_least=3, warm_up=LONG_WARM_UP, runs=7, note="rounds 30 to 36", **options)
+    for when, target, warm_up, runs in (("rounds 2 to 4", 4, 1, 3), ("rounds 30 to 36", 3, LONG_WARM_UP, 7)):
+        options = {"before": update, "same": same, "warm_up": warm_up, "runs": runs}
+        found = bench.compare(f"{work}, {when}", *sides, at_least=target, **options)
+        floor = f"Floor: one bare statement that sums the changed files, {when}"
+        bench.record(Measurement(floor, found.baseline_name, statistics.median(floors[-runs:]), found.baseline, None))
 
 
 def unfriendly(bench: Bench) -> None:

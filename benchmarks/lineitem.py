@@ -20,6 +20,12 @@ def update(spark, name: str, where: str) -> None:
     spark.sql(f"UPDATE {name} SET l_quantity = l_quantity + 1 WHERE {where}")
 
 
+def last_changed_files(table) -> list:
+    """The path and the number of rows of each file that the last commit added or removed."""
+    entries = table.metadata("entries").where(f"status <> 0 AND snapshot_id = {table.snapshot_id}")
+    return entries.select("data_file.file_path", "data_file.record_count").collect()
+
+
 def summarize(table, **options):
     return table.summarize_to(f"{table.name}_summary", by=BY, measures=MEASURES, **options)
 
