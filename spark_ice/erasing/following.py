@@ -96,12 +96,13 @@ def correct_records(source: Member, members: Sequence[Member]) -> None:
     followers = {one.uuid: one for one in members if one.is_derived}
     found = survey(source)
     for record in consumer_records(found.state):
-        if record.identity in followers and record.snapshot in found.doomed:
-            progress = TargetPosition.of(followers[record.identity].handle.load()).progress
-            reached = {one.source: one.snapshot for one in (progress.reached if progress else ())}
-            if progress and source.uuid not in reached:
+        if record.identity not in followers or record.snapshot not in found.doomed:
+            continue
+        if progress := TargetPosition.of(followers[record.identity].handle.load()).progress:
+            reached = {one.source: one.snapshot for one in progress.reached}
+            if source.uuid not in reached:
                 forget(source.handle, [record.identity])
-            elif progress and reached[source.uuid] != record.snapshot:
+            elif reached[source.uuid] != record.snapshot:
                 move_record(source.handle, record, reached[source.uuid])
 
 
