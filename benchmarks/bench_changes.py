@@ -56,4 +56,4 @@ def run(bench: Bench) -> None:
     copied.against_except_all("first runs")
     copied.against_except_all(f"after {LONG_WARM_UP} more runs", warm_up=LONG_WARM_UP)
     copied.against_one_read()
-    Update(bench, "merge-on-read").against_except_all("first runs")
+    Update(bench, "merge-on-read").against_except_all("in the same warm JVM")
