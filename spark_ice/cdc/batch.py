@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -93,11 +94,12 @@ def apply_batch(table: TableHandle, plan: Callable[[Applied], Work], *, reset: b
         with ExitStack() as cleanup:
             return _attempt(table, standing, plan(standing), cleanup)
 
-    def was_beaten(failure: SparkIceError) -> bool:
-        # The winner of a race also drops the loser's branch of the memory, whatever it was doing there.
-        return any_conflict(failure) or (bool(tried) and not reset and Applied.of(table).receipt != tried[0].receipt)
+    return retrying(attempt, limit=_ATTEMPTS, when=partial(was_beaten, table, () if reset else tried))
 
-    return retrying(attempt, limit=_ATTEMPTS, when=was_beaten)
+
+def was_beaten(table: TableHandle, tried: Sequence[Applied], failure: SparkIceError) -> bool:
+    """The winner of a race also drops the loser's branch of the memory, so the loser may fail in any way."""
+    return any_conflict(failure) or (bool(tried) and Applied.of(table).receipt != tried[-1].receipt)
 
 
 def _attempt(table: TableHandle, standing: Applied, work: Work, cleanup: ExitStack) -> ChangesResult:

@@ -11,13 +11,13 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from spark_ice.cdc import erased
-from spark_ice.cdc.batch import Applied, CdcPosition
+from spark_ice.cdc.batch import Applied, CdcPosition, was_beaten
 from spark_ice.cdc.erased import ErasedKeys, KeyTypes
 from spark_ice.cdc.layout import DELETE, END_AT, SEQUENCE, UPSERT, listed
 from spark_ice.cdc.memory import Pointer, branch_name, open_branch
 from spark_ice.cdc.target import stored_settings
 from spark_ice.common.options import public
-from spark_ice.common.retry import any_conflict, retrying
+from spark_ice.common.retry import retrying
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot, spark_schema
 from spark_ice.engine.loaded import LoadedTable
@@ -28,7 +28,7 @@ from spark_ice.erasing import branches
 from spark_ice.erasing.condition import MATCH, Condition
 from spark_ice.erasing.member import Member
 from spark_ice.erasing.survey import Survey, survey
-from spark_ice.errors import PublishConflict, SparkIceError, UsageError
+from spark_ice.errors import PublishConflict, UsageError
 from spark_ice.iceberg.state import MAIN, TableState
 from spark_ice.names import TableName, pick_columns, quote, same_keys
 from spark_ice.publish import direct
@@ -160,10 +160,7 @@ def renew(table: Member, sides: Mapping[TableName, Member], on_race: Callable[[]
 
         direct.publish(table.handle, table.handle.load(), None, positions)
 
-    def was_beaten(failure: SparkIceError) -> bool:
-        return any_conflict(failure) or Applied.of(table.handle).receipt != tried[-1].receipt
-
-    retrying(attempt, limit=_ATTEMPTS, when=was_beaten)
+    retrying(attempt, limit=_ATTEMPTS, when=partial(was_beaten, table.handle, tried))
 
 
 def _revised(side: Member, pointer: Pointer, target: TableState) -> Pointer:
