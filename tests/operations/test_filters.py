@@ -9,7 +9,7 @@ from spark_ice.engine.catalyst.conditions import and_parts
 from spark_ice.engine.catalyst.filters import exact_filter, exact_statements
 from spark_ice.engine.catalyst.row_only import Node
 from spark_ice.operations.writes import Destination
-from tests.support import bag, counting_jobs, data_files, hidden, ids, settings, values
+from tests.support import bag, counting_jobs, data_files, hidden, ids, java_table, settings, values
 
 
 @pytest.mark.core
@@ -186,3 +186,14 @@ def test_a_null_is_not_false(lake, spark, ns, where):
     read = ids(table.read().where(either))
     table.delete(where)
     assert (read, ids(table)) == ([1, 3], [1, 2])
+
+
+def test_a_uuid_is_found_by_the_kits_filters_and_by_the_documented_one(lake, spark, ns):
+    table = lake.create_table(f"{ns}.t", "id int")
+    kind = spark._jvm.org.apache.iceberg.types.Types.UUIDType.get()
+    java_table(spark, table).updateSchema().addColumn("u", kind).commit()
+    keys = [f"{first}-0000-4000-8000-000000000000" for first in ("00000000", "7fffffff", "80000000", "ffffffff")]
+    table.append(spark.createDataFrame(list(enumerate(keys)), "id int, u string").coalesce(1))
+    assert [ids(table.read().where(f"lower(u) = '{key}'")) for key in keys] == [[0], [1], [2], [3]]
+    table.delete(f"u = '{keys[1]}' OR u = '{keys[2]}'")
+    assert ids(table) == [0, 3]
