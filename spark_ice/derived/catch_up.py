@@ -25,7 +25,7 @@ from spark_ice.derived.target import (
     mirroring,
     sparing_columns,
 )
-from spark_ice.derived.version import Version
+from spark_ice.derived.version import Version, unexpired
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.evolve import require_droppable
 from spark_ice.engine.jvm.manifests import FileDiff
@@ -149,9 +149,21 @@ class CatchUp:
     def run(self, rebuild: str | None = None) -> SyncResult:
         """`rebuild` is a reason not to build on the stored rows."""
         self.require_not_ahead()
-        if self.standing.lost:
-            self.derivation.check(self.heads)
-        target = self.found or self.create()
+        target = self.found or self._checked_and_created()
+        with unexpired(self.target.engine, self.sources):
+            return self._run(target, rebuild)
+
+    def _checked_and_created(self) -> LoadedTable:
+        """Rows that can't be kept leave no table behind."""
+        try:
+            with unexpired(self.target.engine, self.sources):
+                self.derivation.check(self.heads)
+        except CommitConflict:
+            self.create()  # a pin needs its consumer, and with one the next attempt can take its time
+            raise
+        return self.create()
+
+    def _run(self, target: LoadedTable, rebuild: str | None) -> SyncResult:
         edit, ids, changed = self._mirroring(target.state)
         require_droppable(target, {column["id"] for _, column in walk(target.state.fields)} - set(ids.values()))
         why = self.obstacle(ids) or ("a rebuild was asked for" if self.options.full else rebuild)
@@ -161,13 +173,13 @@ class CatchUp:
         pinned = [pin.keep(source.table.state, source.head) for pin, source in pins if (pin, source) not in moved]
         if not (why or moved or changed):
             return replace(self._result("noop", "nothing new", target.state.head()), pinned=all(pinned))
-        if why and not self.standing.lost:
+        held = [pin.hold(source.head) for pin, source in moved]
+        if why and self.found:
             self.derivation.check(self.heads)
         first = sparing_columns(edit, target.state) if why else edit
         if first:
             target.commit(first)
             target = self._reloaded(target, first.schema)
-        held = [pin.hold(source.head) for pin, source in moved]
         outcome = self._rebuild(target, why) if why else self._advance(target)
         if first != edit:
             self.target.edit(lambda now: self._mirroring(now)[0])

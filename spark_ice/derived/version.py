@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from spark_ice.changes import ChangeSet
@@ -10,6 +11,7 @@ from spark_ice.derived.target import TargetPosition
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
+from spark_ice.errors import CommitConflict, QueryError
 from spark_ice.records import keys
 
 
@@ -52,3 +54,19 @@ class Version:
 
     def _total(self, what: str) -> int:
         return 0 if self.head is None else self.table.state.snapshots[self.head].count(f"total-{what}")
+
+
+@contextmanager
+def unexpired(engine: Engine, sources: Iterable[Version]) -> Iterator[None]:
+    """A source's upkeep may expire a version before it is pinned. A read that fails for this has lost a race."""
+    try:
+        yield
+    except QueryError as failure:
+        for source in sources:
+            now = engine.find(name := source.table.name)
+            if now and source.head not in (None, *now.state.snapshots):
+                raise CommitConflict(
+                    f"Snapshot {source.head} of {name} expired while it was being read. Keep more snapshots there.",
+                    table=name,
+                ) from failure
+        raise

@@ -20,7 +20,7 @@ from spark_ice.derived.target import (
     check_ownership,
     mirroring,
 )
-from spark_ice.derived.version import Version
+from spark_ice.derived.version import Version, unexpired
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import CommitConflict, DataError, QueryError, SparkIceError, UsageError
@@ -62,6 +62,10 @@ class View:
             )
 
     def refresh(self) -> Refreshed:
+        with unexpired(self.target.engine, self.design.sources.values()):
+            return self._refresh()
+
+    def _refresh(self) -> Refreshed:
         began, choice = time.monotonic(), self.situation.choice
         self._whole(self._found).require_not_ahead()
         found = self._found or self._create()
