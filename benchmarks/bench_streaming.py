@@ -16,11 +16,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import Bench, Measurement, checksum
+from benchmarks.harness import Bench, Measurement, checksum, timed
 from spark_ice.streaming import Upkeep
 
 BATCH_ROWS = 100_000
 BATCHES = 10
+ROUNDS = 2
 # Upkeep runs twice. Its second round begins in the last few batches, and any wait for it is on the clock.
 BATCHES_WITH_UPKEEP = 2 * Upkeep().every_commits + 4
 SMALL_ROWS = 100
@@ -51,15 +52,16 @@ def stream(bench: Bench, folder: Path):
 
 
 class Race:
-    """Each round takes the same files into two new tables. The times include starting the query."""
+    """Each round takes the same files into new tables. The times include starting the query."""
 
     def __init__(self, bench: Bench, batches: int, upkeep: bool) -> None:
         self.bench, self.batches, self.upkeep = bench, batches, upkeep
         self.rows = BATCH_ROWS if bench.scale >= 1 else int(BATCH_ROWS * bench.scale)
         self.stream = stream(bench, inbox(bench, self.rows, batches))
+        self.floors: list[float] = []
 
     def prepare(self, number: int) -> None:
-        names = (f"streaming.{side}_{self.batches}_{number}" for side in ("ours", "native"))
+        names = (f"streaming.{side}_{self.batches}_{number}" for side in ("ours", "native", "bare"))
         self.tables = [self.bench.lake.create_table(name, self.stream.schema) for name in names]
 
     def ours(self) -> None:
@@ -72,9 +74,16 @@ class Race:
         writer = self.stream.writeStream.format("iceberg").option("checkpointLocation", str(self.bench.folder / name))
         writer.trigger(availableNow=True).toTable(name).awaitTermination()
 
+    def bare(self) -> None:
+        """The least that a sink in Python can do. It would write a repeated batch twice."""
+        name = self.tables[2].name
+        writer = self.stream.writeStream.foreachBatch(lambda rows, _: rows.writeTo(name).append())
+        writer.trigger(availableNow=True).start(checkpointLocation=str(self.bench.folder / name)).awaitTermination()
+
     def same(self, *_) -> bool:
-        ours, native = (checksum(table.read()) for table in self.tables)
-        return ours == native and ours[0] == self.rows * self.batches
+        self.floors.append(timed(self.bare)[0])
+        ours, native, bare = (checksum(table.read()) for table in self.tables)
+        return ours == native == bare and ours[0] == self.rows * self.batches
 
     def tidied(self, _) -> str:
         files = [table.metadata("data_files").count() for table in self.tables]
@@ -85,7 +94,10 @@ class Race:
     def run(self, **options) -> None:
         work = f"Append {self.batches} batches of {self.rows:,} rows, upkeep {'on' if self.upkeep else 'off'}"
         baseline = "Iceberg's streaming sink"
-        self.bench.compare(work, self.ours, baseline, self.native, before=self.prepare, same=self.same, **options)
+        sides = (self.ours, baseline, self.native)
+        found = self.bench.compare(work, *sides, before=self.prepare, same=self.same, runs=ROUNDS, **options)
+        floor = f"Floor: a bare append in foreachBatch, {self.batches} batches"
+        self.bench.record(Measurement(floor, baseline, statistics.median(self.floors[-ROUNDS:]), found.baseline, None))
 
 
 @dataclass(frozen=True)
@@ -171,7 +183,7 @@ def small_batches(bench: Bench, count: int) -> None:
 
 
 def run(bench: Bench) -> None:
-    Race(bench, BATCHES, upkeep=False).run(at_least=0.9, runs=2)
+    Race(bench, BATCHES, upkeep=False).run(at_least=0.9)
     race = Race(bench, BATCHES_WITH_UPKEEP, upkeep=True)
-    race.run(at_least=0.9, runs=2, warm_up=0, note=race.tidied)
+    race.run(at_least=0.9, warm_up=0, note=race.tidied)
     small_batches(bench, SMALL_BATCHES)
