@@ -75,7 +75,7 @@ class Race:
         writer.trigger(availableNow=True).toTable(name).awaitTermination()
 
     def bare(self) -> None:
-        """The least that a sink in Python can do. It would write a repeated batch twice."""
+        """The simplest sink in Python. It would write a repeated batch twice."""
         name = self.tables[2].name
         writer = self.stream.writeStream.foreachBatch(lambda rows, _: rows.writeTo(name).append())
         writer.trigger(availableNow=True).start(checkpointLocation=str(self.bench.folder / name)).awaitTermination()
