@@ -58,7 +58,6 @@ class Race:
         self.bench, self.batches, self.upkeep = bench, batches, upkeep
         self.rows = BATCH_ROWS if bench.scale >= 1 else int(BATCH_ROWS * bench.scale)
         self.stream = stream(bench, inbox(bench, self.rows, batches))
-        self.floors: list[float] = []
 
     def prepare(self, number: int) -> None:
         names = (f"streaming.{side}_{self.batches}_{number}" for side in ("ours", "native", "bare"))
@@ -81,7 +80,6 @@ class Race:
         writer.trigger(availableNow=True).start(checkpointLocation=str(self.bench.folder / name)).awaitTermination()
 
     def same(self, *_) -> bool:
-        self.floors.append(timed(self.bare)[0])
         ours, native, bare = (checksum(table.read()) for table in self.tables)
         return ours == native == bare and ours[0] == self.rows * self.batches
 
@@ -93,11 +91,9 @@ class Race:
 
     def run(self, **options) -> None:
         work = f"Append {self.batches} batches of {self.rows:,} rows, upkeep {'on' if self.upkeep else 'off'}"
-        baseline = "Iceberg's streaming sink"
-        sides = (self.ours, baseline, self.native)
-        found = self.bench.compare(work, *sides, before=self.prepare, same=self.same, runs=ROUNDS, **options)
-        floor = f"Floor: a bare append in foreachBatch, {self.batches} batches"
-        self.bench.record(Measurement(floor, baseline, statistics.median(self.floors[-ROUNDS:]), found.baseline, None))
+        sides = (self.ours, "Iceberg's streaming sink", self.native)
+        floor = (f"a bare append in foreachBatch, {self.batches} batches", lambda: timed(self.bare)[0])
+        self.bench.compare(work, *sides, before=self.prepare, same=self.same, runs=ROUNDS, floor=floor, **options)
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import statistics
-
 from benchmarks import lineitem
-from benchmarks.harness import Bench, Measurement, timed
+from benchmarks.harness import Bench, timed
 from benchmarks.lineitem import BY, MEASURES, UPDATED_ROWS
 
 LONG_WARM_UP = 25  # a job that follows a table runs for days, and both sides gain as the JVM compiles them
@@ -32,7 +30,6 @@ def summary(bench: Bench) -> None:
     lineitem.summarize(table)
     by_hand = bench.lake.create_table("tpch.by_hand", lineitem.recompute(table))
     bench.lake.create_table("tpch.floor", by_hand.read())
-    floors = []
 
     def update(_: int) -> None:
         lineitem.update(spark, table.name, where)
@@ -43,15 +40,14 @@ def summary(bench: Bench) -> None:
         spark.sql(f"CALL system.create_changelog_view('{table.name}', changelog_view => 'changed', options => {span})")
         spark.sql(MERGE)
 
-    def time_the_floor() -> None:
+    def time_the_floor() -> float:
         """One statement that sums the changed files and commits. Finding them, and their schema, is off the clock."""
         files = spark.read.parquet(*(path for path, _ in lineitem.last_changed_files(table)))
         files.coalesce(1).createOrReplaceTempView("changed_files")
         sums = f"SELECT {', '.join([*BY, *MEASURES.values()])} FROM changed_files GROUP BY ALL"
-        floors.append(timed(lambda: spark.sql(f"INSERT OVERWRITE tpch.floor {sums}"))[0])
+        return timed(lambda: spark.sql(f"INSERT OVERWRITE tpch.floor {sums}"))[0]
 
     def same(ours, _) -> bool:
-        time_the_floor()
         sides = (spark.table(ours.target), by_hand.read())
         return ours.mode == "incremental" and lineitem.summary_rows(sides[0]) == lineitem.summary_rows(sides[1])
 
@@ -59,9 +55,8 @@ def summary(bench: Bench) -> None:
     sides = (lambda: lineitem.summarize(table), "create_changelog_view and MERGE INTO by hand", with_changelog_view)
     for when, target, warm_up, runs in (("rounds 2 to 4", 4, 1, 3), ("rounds 30 to 36", 3, LONG_WARM_UP, 7)):
         options = {"before": update, "same": same, "warm_up": warm_up, "runs": runs}
-        found = bench.compare(f"{work}, {when}", *sides, at_least=target, **options)
-        floor = f"Floor: one bare statement that sums the changed files, {when}"
-        bench.record(Measurement(floor, found.baseline_name, statistics.median(floors[-runs:]), found.baseline, None))
+        floor = (f"one bare statement that sums the changed files, {when}", time_the_floor)
+        bench.compare(f"{work}, {when}", *sides, at_least=target, floor=floor, **options)
 
 
 def unfriendly(bench: Bench) -> None:

@@ -101,13 +101,16 @@ class Bench:
         runs: int | None = None,
         warm_up: int = 1,
         baseline_once: bool = False,
+        floor: tuple[str, Callable[[], float]] | None = None,
         note: str | Callable[[object], str] = "",
     ) -> Measurement:
         """Time both in turn, after `before(round)`, and record the medians. `same` gets both answers, untimed.
 
-        `baseline_once` runs a slow baseline only in the last round.
+        `baseline_once` runs a slow baseline only in the last round. `floor` names a third way, which runs after the
+        two and returns its own seconds.
         """
         times: tuple[list[float], list[float]] = ([], [])
+        floors: list[float] = []
         rounds = warm_up + (runs or self.runs)
         for round_number in range(rounds):
             before(round_number)
@@ -117,11 +120,17 @@ class Bench:
                     seconds, answers[side] = timed((ours, baseline)[side])
                     if round_number >= warm_up:
                         times[side].append(seconds)
+            if floor:
+                floors.append(floor[1]())
             if len(answers) == 2 and not same(answers[0], answers[1]):
                 raise AssertionError(f"{work}: the answers differ: {str(answers)[:2000]}")
         words = note(answers[0]) if callable(note) else note
         words = "; ".join(filter(None, (words, "one run of the baseline" if baseline_once else "")))
-        return self.record(Measurement(work, baseline_name, *map(statistics.median, times), at_least, note=words))
+        found = self.record(Measurement(work, baseline_name, *map(statistics.median, times), at_least, note=words))
+        if floor:
+            least = statistics.median(floors[warm_up:])
+            self.record(Measurement(f"Floor: {floor[0]}", baseline_name, least, found.baseline, None))
+        return found
 
     def record(self, found: Measurement) -> Measurement:
         self.results.append(found)
