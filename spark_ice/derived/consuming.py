@@ -11,8 +11,11 @@ from typing_extensions import Unpack
 
 from spark_ice.changes import ChangeSet, changelog, repair_between, replaced_column
 from spark_ice.common.durations import Age
+from spark_ice.common.retry import retrying
 from spark_ice.consumers.pins import FUNCTION, PIN_AGE, ConsumerRecord, Pin, pin_age
 from spark_ice.derived.catch_up import Mode, SyncResult
+from spark_ice.derived.following import RUN_ATTEMPTS
+from spark_ice.derived.version import Expired, Version, require_unexpired
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import PublishConflict, ReceiptUnprovable, SnapshotNotFound, UsageError
@@ -61,9 +64,22 @@ def consume(
     """See `Table.consume`."""
     if not name or (into is None and (stage_options or not pin)):
         raise UsageError("A consumer needs a name. Without into=, its position lives in the source, and is pinned.")
-    key = CONSUME_POSITION_PREFIX + name
+    holder = Pin(source, name, FUNCTION, pin_age(pin_for, pin), target=name)
+    attempt = partial(_consume_once, holder, function, keys, into, restart, stage_options)
+    return retrying(attempt, limit=RUN_ATTEMPTS, when=lambda failure: isinstance(failure, Expired))
+
+
+def _consume_once(
+    holder: Pin,
+    function: Callable[..., object],
+    keys: str | Sequence[str],
+    into: TableHandle | None,
+    restart: bool,
+    stage_options: ConsumeOptions,
+) -> SyncResult:
+    source, name, key = holder.source, holder.consumer, CONSUME_POSITION_PREFIX + holder.consumer
     receipt, unprovable = _standing(into, stage_options.get("target", MAIN), key, restart) if into else (None, False)
-    loaded, holder = source.load(), Pin(source, name, FUNCTION, pin_age(pin_for, pin), target=name)
+    loaded = source.load()
     state, head = loaded.state, loaded.state.head()
     record = ConsumerRecord.find(state.properties, holder.key)
     if into:  # it must not move the position of a consumer without `into`, with which it once shared its key
@@ -80,6 +96,7 @@ def consume(
     pinned = mode == "noop" and holder.keep(state, head)
     if mode != "noop":
         pinned = holder.hold(head)
+        require_unexpired(source.engine, [Version(loaded, head)])  # before the function, which may have effects
         with ChangeSet(source.engine, loaded, start, head) as changes:
             rows, files = changelog(changes, keys), len(changes.files.paths)
             if into:

@@ -56,17 +56,25 @@ class Version:
         return 0 if self.head is None else self.table.state.snapshots[self.head].count(f"total-{what}")
 
 
+class Expired(CommitConflict):
+    """A source's upkeep expired a version before it was pinned. The run has lost a race, and can start again."""
+
+
+def require_unexpired(engine: Engine, sources: Iterable[Version]) -> None:
+    for source in sources:
+        now = engine.find(name := source.table.name)
+        if now and source.head not in (None, *now.state.snapshots):
+            raise Expired(
+                f"Snapshot {source.head} of {name} expired while it was being read. Keep more snapshots there.",
+                table=name,
+            )
+
+
 @contextmanager
 def unexpired(engine: Engine, sources: Iterable[Version]) -> Iterator[None]:
-    """A source's upkeep may expire a version before it is pinned. A read that fails for this has lost a race."""
+    """Raises Expired if that is why a read fails."""
     try:
         yield
-    except QueryError as failure:
-        for source in sources:
-            now = engine.find(name := source.table.name)
-            if now and source.head not in (None, *now.state.snapshots):
-                raise CommitConflict(
-                    f"Snapshot {source.head} of {name} expired while it was being read. Keep more snapshots there.",
-                    table=name,
-                ) from failure
+    except QueryError:
+        require_unexpired(engine, sources)
         raise

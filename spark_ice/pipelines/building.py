@@ -12,7 +12,7 @@ from spark_ice.common.retry import any_conflict, retrying
 from spark_ice.derived.catch_up import SyncResult, version_after
 from spark_ice.derived.definition import Definition
 from spark_ice.derived.following import RUN_ATTEMPTS
-from spark_ice.derived.version import Version
+from spark_ice.derived.version import Version, require_unexpired
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
@@ -144,6 +144,8 @@ class _Build(Pass):
                 self._functions.hold(name, self._run.version(name).table)
             if not called.unheld:
                 self._run.require_agreement(model.name, called.read)
+                if isinstance(called.outcome, Exception):
+                    require_unexpired(self._engine, map(self._run.version, called.read))
                 return called.rows()
 
     def _refresh(self, model: Model, found: LoadedTable | None) -> tuple[Refreshed, tuple[str, ...]]:

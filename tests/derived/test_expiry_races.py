@@ -7,7 +7,9 @@ import pytest
 import spark_ice as ice
 from spark_ice.consumers.pins import Pin
 from spark_ice.derived.replica import Replica
+from spark_ice.pipelines.functions import Functions
 from spark_ice.views.view import View
+from tests.pipelines.projects import Project
 from tests.support import bag, compact, data_files, expire, hidden, values
 
 
@@ -69,6 +71,38 @@ def test_a_view_starts_again(lake, spark, ns, source, busy, strategy, is_new):
     added = busy(View, "refresh", times=1)
     assert lake.materialize(f"{ns}.view", query, strategy=strategy).pinned if is_new else lake.refresh(f"{ns}.view").ok
     assert added and bag(spark.table(f"{ns}.view")) == bag(spark.sql(query))
+
+
+@pytest.mark.parametrize("into", [False, pytest.param(True, marks=pytest.mark.heavy)])
+def test_a_consumer_starts_again_before_its_function_is_called(lake, ns, source, busy, into):
+    options, calls = {"into": lake.create_table(f"{ns}.log", "id int")} if into else {}, []
+
+    def consume():
+        return source.consume("log", lambda rows, *_: calls.append(sorted(row.id for row in rows.collect())), **options)
+
+    busy(Pin, "hold", times=1)
+    result = consume()
+    assert (result.pinned, result.source_snapshot_id, calls) == (True, source.snapshot_id, [[1, 2, 10]])
+    assert consume().mode == "noop"
+
+
+@pytest.mark.heavy
+def test_a_pipeline_starts_again_if_its_function_cannot_read_its_rows(lake, ns, source, busy, tmp_path):
+    project = Project(lake, ns, tmp_path)
+    project.write(
+        "models/last.py",
+        """
+        from spark_ice import pipelines as dp
+
+        @dp.materialized_view
+        def last(spark):
+            rows = spark.table("source")
+            return rows.where(rows.id == max(row.id for row in rows.collect()))
+        """,
+    )
+    added = busy(Functions, "call", times=2)
+    assert project.modes() == {"last": "full"}
+    assert (added, project.rows("last")) == ([10, 11], [(11, "a")])
 
 
 def test_a_file_that_is_really_lost_is_no_race(spark, ns, source):
