@@ -40,14 +40,14 @@ class Update:
     def against_one_read(self) -> None:
         """No method can do less than to read the old and the new file."""
         files = lineitem.last_changed_files(self.table)
-        rows = self.bench.spark.read.parquet(*(path for path, _ in files))
+        rows = self.bench.spark.read.parquet(*(file.file_path for file in files))
         self.bench.compare(
             f"{self.work}, against its floor",
             self.changed,
             f"one read of the {len(files)} changed files",
             lambda: checksum(rows),
             at_least=None,
-            same=lambda _, theirs: theirs[0] == sum(count for _, count in files),
+            same=lambda _, theirs: theirs[0] == sum(file.record_count for file in files),
         )
 
 

@@ -1,6 +1,7 @@
 """Dashboard queries through PyHive: `spark-ice serve` beside Spark's own Thrift server, on like tables and settings.
 
-A comment that differs each time keeps a query from the cache.
+A comment that differs each time keeps a query from the cache. From scale 10 on, a query takes Spark's server most
+of a minute, so each figure has one run of it.
 """
 
 from __future__ import annotations
@@ -58,16 +59,18 @@ def run(bench: Bench) -> None:
         ours, theirs = _connect(port), _connect(sparks_port)
         for query in [*QUERIES.values()] * WARM_UP:  # a server has run for a while, and its JVM has compiled
             _anew(ours, query)
-        for query in QUERIES.values():
+        is_full, is_large = bench.scale >= 1, bench.scale >= 10
+        for query in itertools.islice(QUERIES.values(), 1 if is_large else None):
             ask(theirs, query)
-        is_full = bench.scale >= 1
         for name, query in QUERIES.items():
-            compare = partial(bench.compare, baseline_name="Spark's server", baseline=partial(ask, theirs, query))
+            baseline = {"baseline_name": "Spark's server", "baseline": partial(ask, theirs, query)}
+            compare = partial(bench.compare, **baseline, baseline_once=is_large)
             compare(f"Served: {name}", partial(_anew, ours, query), at_least=15 if is_full else None)
             compare(f"Served again: {name}", partial(ask, ours, query), at_least=100 if is_full else None)
         for name, query in MISSES.items():
             work, sides = f"Served, no reflection fits: {name}", (partial(_anew, one, query) for one in (ours, theirs))
-            bench.compare(work, next(sides), "Spark's server", next(sides), at_least=1 / 1.1, warm_up=2, runs=5)
+            rounds = {"warm_up": 0, "runs": 1, "note": "one run"} if is_large else {"warm_up": 2, "runs": 5}
+            bench.compare(work, next(sides), "Spark's server", next(sides), at_least=1 / 1.1, **rounds)
         _crowd(bench, port, sparks_port)
 
 

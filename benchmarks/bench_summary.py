@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from benchmarks import lineitem
 from benchmarks.harness import Bench, timed
-from benchmarks.lineitem import BY, MEASURES, UPDATED_ROWS
+from benchmarks.lineitem import BY, UPDATED_ROWS
 
 LONG_WARM_UP = 25  # a job that follows a table runs for days, and both sides gain as the JVM compiles them
 MERGE = f"""
@@ -17,6 +17,17 @@ MERGE = f"""
     WHEN MATCHED AND t.n + s.n = 0 THEN DELETE
     WHEN MATCHED THEN UPDATE SET n = t.n + s.n, pieces = t.pieces + s.pieces, price = t.price + s.price
     WHEN NOT MATCHED THEN INSERT *"""
+FLOOR = f"""
+    INSERT OVERWRITE tpch.floor
+    SELECT {", ".join(BY)}, sum(n) AS n, sum(pieces), sum(price)
+    FROM (
+        SELECT /*+ COALESCE(1) */ * FROM (
+            SELECT * FROM tpch.floor
+            UNION ALL SELECT {", ".join(BY)}, 1, l_quantity, l_extendedprice FROM added
+            UNION ALL SELECT {", ".join(BY)}, -1, -l_quantity, -l_extendedprice FROM removed
+        )
+    )
+    GROUP BY ALL HAVING sum(n) > 0"""
 
 
 def run(bench: Bench) -> None:
@@ -29,7 +40,7 @@ def summary(bench: Bench) -> None:
     where, heads = lineitem.recent(table), [table.snapshot_id]
     lineitem.summarize(table)
     by_hand = bench.lake.create_table("tpch.by_hand", lineitem.recompute(table))
-    bench.lake.create_table("tpch.floor", by_hand.read())
+    floor_table = bench.lake.create_table("tpch.floor", by_hand.read())
 
     def update(_: int) -> None:
         lineitem.update(spark, table.name, where)
@@ -41,21 +52,21 @@ def summary(bench: Bench) -> None:
         spark.sql(MERGE)
 
     def time_the_floor() -> float:
-        """One statement that sums the changed files and commits. Finding them, and their schema, is off the clock."""
-        files = spark.read.parquet(*(path for path, _ in lineitem.last_changed_files(table)))
-        files.coalesce(1).createOrReplaceTempView("changed_files")
-        sums = f"SELECT {', '.join([*BY, *MEASURES.values()])} FROM changed_files GROUP BY ALL"
-        return timed(lambda: spark.sql(f"INSERT OVERWRITE tpch.floor {sums}"))[0]
+        """Finding the changed files, and their schema, is off the clock."""
+        files = lineitem.last_changed_files(table)
+        for name, sign in (("added", 1), ("removed", -1)):
+            spark.read.parquet(*(file.file_path for file in files if file.sign == sign)).createOrReplaceTempView(name)
+        return timed(lambda: spark.sql(FLOOR))[0]
 
     def same(ours, _) -> bool:
-        sides = (spark.table(ours.target), by_hand.read())
-        return ours.mode == "incremental" and lineitem.summary_rows(sides[0]) == lineitem.summary_rows(sides[1])
+        kept, *others = map(lineitem.summary_rows, (spark.table(ours.target), by_hand.read(), floor_table.read()))
+        return ours.mode == "incremental" and others == [kept, kept]
 
     work = f"Summary after {UPDATED_ROWS:,} recent rows change, copy-on-write"
     sides = (lambda: lineitem.summarize(table), "create_changelog_view and MERGE INTO by hand", with_changelog_view)
     for when, target, warm_up, runs in (("rounds 2 to 4", 4, 1, 3), ("rounds 30 to 36", 3, LONG_WARM_UP, 7)):
         options = {"before": update, "same": same, "warm_up": warm_up, "runs": runs}
-        floor = (f"one bare statement that sums the changed files, {when}", time_the_floor)
+        floor = (f"one bare statement that adds the changed files to the totals, {when}", time_the_floor)
         bench.compare(f"{work}, {when}", *sides, at_least=target, floor=floor, **options)
 
 

@@ -21,9 +21,9 @@ def update(spark, name: str, where: str) -> None:
 
 
 def last_changed_files(table) -> list:
-    """The path and the number of rows of each file that the last commit added or removed."""
+    """The path, the number of rows and the sign of each file that the last commit added (1) or removed (-1)."""
     entries = table.metadata("entries").where(f"status <> 0 AND snapshot_id = {table.snapshot_id}")
-    return entries.select("data_file.file_path", "data_file.record_count").collect()
+    return entries.selectExpr("data_file.*", "IF(status = 1, 1, -1) AS sign").collect()
 
 
 def summarize(table, **options):
