@@ -13,7 +13,7 @@ from spark_ice.consumers.lag import lag, unseen
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit
 from spark_ice.engine.session import Engine
-from spark_ice.errors import SparkIceError, UsageError
+from spark_ice.errors import CommitConflict, SparkIceError, UsageError
 from spark_ice.iceberg.state import MAIN, Ref, TableState, instant, millis, now_ms
 from spark_ice.operations.refs import positive_ms, retained_for
 from spark_ice.records.keys import CONSUMER_PREFIX, PIN_REF_PREFIX
@@ -22,6 +22,15 @@ from spark_ice.records.model import Record, digest
 log = logging.getLogger(__name__)
 PIN_AGE = dt.timedelta(days=7)
 FUNCTION = "function"
+
+
+class Expired(CommitConflict):
+    """A source's upkeep expired a snapshot that had no pin. The run has lost a race, and can start again."""
+
+    @classmethod
+    def of(cls, table: object, snapshot: int | None) -> Expired:
+        message = f"Snapshot {snapshot} of {table} expired while it was being read. Keep more snapshots there."
+        return cls(message, table=table)
 
 
 @dataclass(frozen=True)
@@ -85,8 +94,32 @@ class Pin:
         return _tags(state, (self.identity, *self.former))
 
     def hold(self, snapshot: int | None) -> bool:
-        """Keep a snapshot that is about to be read, beside the position that stands. False if that can't be done."""
-        return self._edit(lambda state: Edit(refs=self._holding(state, snapshot)))
+        """Keep a snapshot that is about to be read, beside the position that stands. False if that can't be done.
+
+        Raises Expired if the snapshot is gone already.
+        """
+        is_gone = False
+
+        def plan(state: TableState) -> Edit:
+            nonlocal is_gone
+            is_gone = snapshot not in (None, *state.snapshots)
+            return Edit(refs=self._holding(state, snapshot))
+
+        is_held = self._edit(plan)
+        if is_gone:
+            raise Expired.of(self.source.name, snapshot)
+        return is_held
+
+    def let_go(self, before: TableState, snapshot: int | None) -> None:
+        """Take back a `hold` that led to no publish. A tag that was there `before`, or marks the position, stays."""
+
+        def plan(state: TableState) -> Edit:
+            record = ConsumerRecord.find(state.properties, self.key)
+            is_spare = tag in state.refs and (record is None or record.snapshot != snapshot)
+            return Edit(refs={tag: None} if is_spare else {})
+
+        if (tag := self._tag(snapshot)) not in before.refs:
+            self._edit(plan)
 
     def keep(self, state: TableState, snapshot: int | None) -> bool:
         """For a consumer that is up to date: renew the pin once half of its age is gone. Says whether it holds."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
@@ -31,7 +31,7 @@ from spark_ice.engine.jvm.evolve import require_droppable
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import Edit, LoadedTable
-from spark_ice.errors import AuditFailed, CommitConflict, PublishConflict, QueryError, UsageError
+from spark_ice.errors import AuditFailed, CommitConflict, DataError, PublishConflict, QueryError, UsageError
 from spark_ice.iceberg.fields import Field, walk
 from spark_ice.iceberg.state import MAIN, TableState
 from spark_ice.operations import writes
@@ -149,18 +149,19 @@ class CatchUp:
     def run(self, rebuild: str | None = None) -> SyncResult:
         """`rebuild` is a reason not to build on the stored rows."""
         self.require_not_ahead()
-        target = self.found or self._checked_and_created()
         with unexpired(self.target.engine, self.sources):
-            return self._run(target, rebuild)
+            return self._run(self.found or self._checked_and_created(), rebuild)
 
     def _checked_and_created(self) -> LoadedTable:
-        """Rows that can't be kept leave no table behind."""
-        try:
-            with unexpired(self.target.engine, self.sources):
+        """Keys that repeat leave no replica behind. It has no UUID yet, so its name holds the pin for the check."""
+        if self.kind == "replica":
+            (source,), name = self.sources, str(self.target.name)
+            pin = Pin(TableHandle(self.target.engine, source.table.name), name, self.kind, self._age)
+            pin.hold(source.head)
+            try:
                 self.derivation.check(self.heads)
-        except CommitConflict:
-            self.create()  # a pin needs its consumer, and with one the next attempt can take its time
-            raise
+            finally:
+                pin.let_go(source.table.state, source.head)
         return self.create()
 
     def _run(self, target: LoadedTable, rebuild: str | None) -> SyncResult:
@@ -174,18 +175,30 @@ class CatchUp:
         if not (why or moved or changed):
             return replace(self._result("noop", "nothing new", target.state.head()), pinned=all(pinned))
         held = [pin.hold(source.head) for pin, source in moved]
-        if why and self.found:
-            self.derivation.check(self.heads)
         first = sparing_columns(edit, target.state) if why else edit
-        if first:
-            target.commit(first)
-            target = self._reloaded(target, first.schema)
-        outcome = self._rebuild(target, why) if why else self._advance(target)
+        with self._letting_go_if_refused(moved):
+            if why and self.found:
+                self.derivation.check(self.heads)
+            if first:
+                target.commit(first)
+                target = self._reloaded(target, first.schema)
+            outcome = self._rebuild(target, why) if why else self._advance(target)
         if first != edit:
             self.target.edit(lambda now: self._mirroring(now)[0])
         for is_held, (pin, source) in zip(held, moved, strict=True):
             pinned.append(is_held and pin.settle(source.head, pin.tags(source.table.state)))
         return replace(outcome, pinned=all(pinned), schema_changes=tuple(changed))
+
+    @contextmanager
+    def _letting_go_if_refused(self, held: Sequence[tuple[Pin, Version]]) -> Iterator[None]:
+        """Bad rows fail every run, and each would add a pin. After any other failure, the publish may have landed."""
+        try:
+            yield
+        except (DataError, AuditFailed):
+            if self.options.on_failure != "keep":  # a stage that is kept may yet be published
+                for pin, source in held:
+                    pin.let_go(source.table.state, source.head)
+            raise
 
     def obstacle(self, ids: Mapping[int, int] | None = None) -> str | None:
         if self.found is None:

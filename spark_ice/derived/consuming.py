@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypedDict
@@ -12,10 +13,10 @@ from typing_extensions import Unpack
 from spark_ice.changes import ChangeSet, changelog, repair_between, replaced_column
 from spark_ice.common.durations import Age
 from spark_ice.common.retry import retrying
-from spark_ice.consumers.pins import FUNCTION, PIN_AGE, ConsumerRecord, Pin, pin_age
+from spark_ice.consumers.pins import FUNCTION, PIN_AGE, ConsumerRecord, Expired, Pin, pin_age
 from spark_ice.derived.catch_up import Mode, SyncResult
 from spark_ice.derived.following import RUN_ATTEMPTS
-from spark_ice.derived.version import Expired, Version, require_unexpired
+from spark_ice.derived.version import Version, unexpired
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.errors import PublishConflict, ReceiptUnprovable, SnapshotNotFound, UsageError
@@ -96,9 +97,10 @@ def _consume_once(
     pinned = mode == "noop" and holder.keep(state, head)
     if mode != "noop":
         pinned = holder.hold(head)
-        require_unexpired(source.engine, [Version(loaded, head)])  # before the function, which may have effects
-        with ChangeSet(source.engine, loaded, start, head) as changes:
-            rows, files = changelog(changes, keys), len(changes.files.paths)
+        with ExitStack() as cleanup:
+            with unexpired(source.engine, [Version(loaded, head)]):  # not the function, which may have effects
+                changes = cleanup.enter_context(ChangeSet(source.engine, loaded, start, head))
+                rows, files = changelog(changes, keys), len(changes.files.paths)
             if into:
                 value = ConsumedPosition(state.uuid, head).to_value()
                 position = Position(key, value, receipt.snapshot_id if receipt else None, unprovable, restart)

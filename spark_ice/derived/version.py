@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from spark_ice.changes import ChangeSet
+from spark_ice.consumers.pins import Expired
 from spark_ice.derived.target import TargetPosition
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
-from spark_ice.errors import CommitConflict, QueryError
+from spark_ice.errors import QueryError
 from spark_ice.records import keys
+
+_MISSING_FILE = re.compile("NotFound|NoSuchKey|NoSuchFile|does not exist")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,25 +60,20 @@ class Version:
         return 0 if self.head is None else self.table.state.snapshots[self.head].count(f"total-{what}")
 
 
-class Expired(CommitConflict):
-    """A source's upkeep expired a version before it was pinned. The run has lost a race, and can start again."""
-
-
-def require_unexpired(engine: Engine, sources: Iterable[Version]) -> None:
+def blame_expiry(engine: Engine, sources: Iterable[Version], failure: Exception) -> None:
+    """Raises Expired if that explains a failed read. Changes are also read from snapshots that no run pins."""
     for source in sources:
-        now = engine.find(name := source.table.name)
-        if now and source.head not in (None, *now.state.snapshots):
-            raise Expired(
-                f"Snapshot {source.head} of {name} expired while it was being read. Keep more snapshots there.",
-                table=name,
-            )
+        needed = source.table.state.snapshots if _MISSING_FILE.search(str(failure)) else ()
+        if now := engine.find(source.table.name):
+            for snapshot in (source.head, *needed):
+                if snapshot is not None and snapshot not in now.state.snapshots:
+                    raise Expired.of(now.name, snapshot) from failure
 
 
 @contextmanager
 def unexpired(engine: Engine, sources: Iterable[Version]) -> Iterator[None]:
-    """Raises Expired if that is why a read fails."""
     try:
         yield
-    except QueryError:
-        require_unexpired(engine, sources)
+    except QueryError as failure:
+        blame_expiry(engine, sources, failure)
         raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from spark_ice.common.retry import any_conflict, retrying
 from spark_ice.derived.catch_up import SyncResult, version_after
 from spark_ice.derived.definition import Definition
 from spark_ice.derived.following import RUN_ATTEMPTS
-from spark_ice.derived.version import Version, require_unexpired
+from spark_ice.derived.version import Version, blame_expiry
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
 from spark_ice.engine.loaded import LoadedTable
@@ -48,14 +49,19 @@ class Order:
 def build(project: Project, order: Order) -> None:
     """Where another copy gets ahead, it starts again. The models that are done then have nothing new."""
     done: set[TableName] = set()
-    retrying(lambda: _Build(project, order, done).run(), limit=RUN_ATTEMPTS, when=any_conflict)
+    attempts = itertools.count(1)
+
+    def attempt() -> None:
+        _Build(project, order, done, is_last=next(attempts) == RUN_ATTEMPTS).run()
+
+    retrying(attempt, limit=RUN_ATTEMPTS, when=any_conflict)
 
 
 class _SharedRun(Run):
     """For several threads. A chosen model is never refreshed from its stored definition, but waited for."""
 
-    def __init__(self, engine: Engine, pending: Collection[TableName], *, as_they_are: bool) -> None:
-        super().__init__(engine, {})
+    def __init__(self, engine: Engine, pending: Collection[TableName], *, as_they_are: bool, is_last: bool) -> None:
+        super().__init__(engine, {}, is_last=is_last)
         self._pending, self._as_they_are, self._lock = set(pending), as_they_are, threading.RLock()
         self.identities: dict[str, TableName] = {}
 
@@ -86,11 +92,11 @@ class _SharedRun(Run):
 
 
 class _Build(Pass):
-    def __init__(self, project: Project, order: Order, done: set[TableName]) -> None:
+    def __init__(self, project: Project, order: Order, done: set[TableName], *, is_last: bool) -> None:
         super().__init__(project, order.chosen, order.lacking)
         self._order, self._done, barred = order, done, [*self._chosen, *self._filling, *order.lacking]
         self._engine = project.overlay.engine if project.is_development else project.engine
-        self._run = _SharedRun(project.engine, barred, as_they_are=order.only_these)
+        self._run = _SharedRun(project.engine, barred, as_they_are=order.only_these, is_last=is_last)
         self._found: dict[TableName, LoadedTable | SparkIceError | None] = {}
         self._opening, self._functions = threading.Lock(), project.analyst.functions
         project.overlay.reset(barred)
@@ -114,7 +120,8 @@ class _Build(Pass):
         if isinstance(found := self._found[model.name], SparkIceError):
             raise found
         table = TableHandle(self._project.engine, self._project.target(model.name))
-        (result, made_from), inputs = self._refresh(model, found)
+        with self._run.racing():
+            (result, made_from), inputs = self._refresh(model, found)
         version = self._tidied(model, table, version_after(table, found, result), result)
         self._finish(model.name, replace(version, made_from=made_from))
         self._done.add(model.name)
@@ -145,7 +152,7 @@ class _Build(Pass):
             if not called.unheld:
                 self._run.require_agreement(model.name, called.read)
                 if isinstance(called.outcome, Exception):
-                    require_unexpired(self._engine, map(self._run.version, called.read))
+                    blame_expiry(self._engine, map(self._run.version, called.read), called.outcome)
                 return called.rows()
 
     def _refresh(self, model: Model, found: LoadedTable | None) -> tuple[Refreshed, tuple[str, ...]]:

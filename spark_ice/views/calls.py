@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -165,9 +166,10 @@ def refresh(engine: Engine, name: str, *, full: bool = False) -> RefreshRun:
 def refreshed(engine: Engine, names: Sequence[TableName], *, full: bool, raising: bool) -> RefreshRun:
     """Without `raising`, a table's failure is only reported, and the others go on."""
     results: dict[TableName, SyncResult] = {}
+    attempts = itertools.count(1)
 
     def attempt() -> None:
-        run = Run(engine, results, rebuilt=names if full else ())
+        run = Run(engine, results, rebuilt=names if full else (), is_last=next(attempts) == RUN_ATTEMPTS)
         for table in names:
             try:
                 run.version(table, asked=True)

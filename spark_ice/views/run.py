@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pyspark.sql import DataFrame
 
 from spark_ice.common.results import Result
+from spark_ice.consumers.pins import Expired
 from spark_ice.derived.catch_up import FollowSettings, SyncResult, version_after
 from spark_ice.derived.definition import Definition, absolute
 from spark_ice.derived.following import Call, follow_once
@@ -21,7 +22,7 @@ from spark_ice.engine.catalyst.query import Query
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
-from spark_ice.errors import CommitConflict, SparkIceError, SparkStopped, UsageError
+from spark_ice.errors import CommitConflict, QueryError, SparkIceError, SparkStopped, UsageError
 from spark_ice.iceberg.state import MAIN
 from spark_ice.names import TableName, by_name
 from spark_ice.operations.reads import snapshot_at
@@ -54,6 +55,7 @@ class Run:
     """One attempt. `results` outlasts it, since a later attempt finds nothing new in what this one has refreshed.
 
     The tables in `rebuilt` are built anew. With `dry`, nothing is refreshed, and each table is taken as it is.
+    `is_last` says that no attempt follows.
     """
 
     def __init__(
@@ -63,8 +65,10 @@ class Run:
         *,
         rebuilt: Sequence[TableName] = (),
         dry: bool = False,
+        is_last: bool = False,
     ) -> None:
         self._engine, self.results, self._rebuilt, self._dry = engine, results, rebuilt, dry
+        self._is_last = is_last
         self._versions: dict[str, Version] = {}
         self._by_name: dict[TableName, Version] = {}
         self._failures: dict[TableName, SparkIceError] = {}
@@ -76,7 +80,7 @@ class Run:
         if name in self._failures:
             raise self._failures[name]
         if name not in self._by_name:
-            with self.visiting(name):
+            with self.visiting(name), self.racing():
                 found = self._engine.load(name)
                 if (uuid := found.state.uuid) not in self._versions:
                     self._versions[uuid] = self._refreshed(found, name in self._rebuilt)
@@ -102,6 +106,16 @@ class Run:
             raise
         finally:
             self._path.pop()
+
+    @contextmanager
+    def racing(self) -> Iterator[None]:
+        """A table that loses to its source's expiry in every attempt fails at last, and so stops no other."""
+        try:
+            yield
+        except Expired as lost:
+            if self._is_last:
+                raise QueryError(str(lost), table=lost.table) from lost
+            raise
 
     def note(self, name: TableName, result: SyncResult) -> None:
         if result.mode != "noop" or name not in self.results:

@@ -6,11 +6,16 @@ import pytest
 
 import spark_ice as ice
 from spark_ice.consumers.pins import Pin
+from spark_ice.derived.catch_up import CatchUp
 from spark_ice.derived.replica import Replica
+from spark_ice.pipelines import building
 from spark_ice.pipelines.functions import Functions
+from spark_ice.views import calls
 from spark_ice.views.view import View
 from tests.pipelines.projects import Project
-from tests.support import bag, compact, data_files, expire, hidden, values
+from tests.support import bag, compact, data_files, expire, hidden, java_table, metadata, values
+
+COUNTS = {"by": "v", "measures": {"n": "count(*)"}}
 
 
 @pytest.fixture
@@ -23,41 +28,122 @@ def busy(spark, source, monkeypatch):
     """Has a stream and its upkeep move on before calls of a method. Returns the ids that they have added."""
     numbers, added = itertools.count(10), []
 
-    def before(owner, method, times):
-        real = getattr(owner, method)
+    def move_on():
+        added.append(next(numbers))
+        spark.sql(f"INSERT INTO {source.name} VALUES ({added[-1]}, 'a')")
+        compact(spark, source)
+        expire(spark, source)
 
-        def late(*arguments):
-            if len(added) < times:
-                added.append(next(numbers))
-                spark.sql(f"INSERT INTO {source.name} VALUES ({added[-1]}, 'a')")
-                compact(spark, source)
-                expire(spark, source)
-            return real(*arguments)
-
-        monkeypatch.setattr(owner, method, late)
+    def arrange(owner, method, times):
+        before(monkeypatch, owner, method, move_on, times)
         return added
 
-    return before
+    return arrange
+
+
+def before(monkeypatch, owner, method, action, times):
+    real, turns = getattr(owner, method), itertools.count()
+
+    def late(*arguments):
+        if next(turns) < times:
+            action()
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, method, late)
+
+
+def pins(spark, table):
+    return [ref["snapshot-id"] for name, ref in metadata(spark, table)["refs"].items() if name.startswith("ice_pin")]
 
 
 def test_a_summary_starts_again(spark, ns, source, busy):
-    call = {"by": "v", "measures": {"n": "count(*)"}}
-    source.summarize_to(f"{ns}.summary", **call)
+    source.summarize_to(f"{ns}.summary", **COUNTS)
     source.append(values(spark, "(3, 'b')"))
     busy(Pin, "hold", times=1)
-    result = source.summarize_to(f"{ns}.summary", **call)
+    result = source.summarize_to(f"{ns}.summary", **COUNTS)
     assert (result.mode, result.pinned, result.source_snapshot_id) == ("incremental", True, source.snapshot_id)
     assert bag(spark.table(f"{ns}.summary").select("v", "n")) == bag([("a", 2), ("b", 2)])
 
 
 @pytest.mark.heavy
-def test_a_replica_begins_although_each_check_of_its_keys_outlasts_the_snapshots(spark, ns, source, busy):
-    added = busy(Replica, "check", times=3)
+def test_a_replica_begins_although_the_check_of_its_keys_outlasts_the_snapshots(spark, ns, source, busy):
+    added, first = busy(Replica, "check", times=3), source.snapshot_id
     result = source.replicate_to(f"{ns}.replica", keys="id")
-    assert (result.mode, result.pinned, added) == ("full", True, [10, 11])
-    assert bag(spark.table(f"{ns}.replica")) == bag([(1, "a"), (2, "b"), (10, "a")])
+    assert (result.mode, added, pins(spark, source)) == ("full", [10], [first])
+    assert bag(spark.table(f"{ns}.replica")) == bag([(1, "a"), (2, "b")])
     assert source.replicate_to(f"{ns}.replica", keys="id").mode == "incremental"
     assert bag(spark.table(f"{ns}.replica")) == bag(source.read())
+
+
+@pytest.mark.heavy
+def test_a_refused_replica_leaves_no_table_and_no_pin(spark, ns, source, busy):
+    source.append(values(spark, "(1, 'x')"))
+    added = busy(Pin, "hold", times=1)
+    with pytest.raises(ice.DuplicateKey):
+        source.replicate_to(f"{ns}.replica", keys="id")
+    assert (added, spark.catalog.tableExists(f"{ns}.replica"), pins(spark, source)) == ([10], False, [])
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("row", ["(1, 'x'), (1, 'y')", "(3, NULL)"])
+def test_refused_runs_add_no_pins(spark, ns, source, full, row):
+    spark.sql(f"ALTER TABLE {source.name} ALTER COLUMN v DROP NOT NULL")
+    call, position = {"keys": "id", "audits": ice.audits.not_null("v")}, source.snapshot_id
+    source.replicate_to(f"{ns}.replica", **call)
+    spark.sql(f"INSERT INTO {source.name} VALUES {row}")
+    with pytest.raises((ice.DuplicateKey, ice.AuditFailed)):
+        source.replicate_to(f"{ns}.replica", **call, full=full)
+    assert pins(spark, source) == [position]
+
+
+@pytest.mark.heavy
+def test_a_snapshot_that_has_expired_but_still_has_its_files_is_not_taken(spark, ns, source, monkeypatch):
+    source.summarize_to(f"{ns}.summary", **COUNTS)
+    source.append(values(spark, "(3, 'b')"))
+
+    def half_an_expiry():
+        source.append(values(spark, "(10, 'a')"))
+        expiry = java_table(spark, source).expireSnapshots().expireOlderThan(2**62).retainLast(1)
+        expiry.cleanExpiredFiles(False).commit()
+
+    before(monkeypatch, Pin, "hold", half_an_expiry, times=1)
+    assert source.summarize_to(f"{ns}.summary", **COUNTS).mode == "incremental"
+    assert pins(spark, source) == [source.snapshot_id]
+    assert bag(spark.table(f"{ns}.summary").select("v", "n")) == bag([("a", 2), ("b", 2)])
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", ["summary", "unpinned summary", "view"])
+def test_a_snapshot_before_the_head_expires(lake, spark, ns, source, monkeypatch, kind):
+    def follow():
+        if kind == "view":
+            return lake.materialize(f"{ns}.counts", f"SELECT v, count(*) AS n FROM {source.name} GROUP BY v")
+        return source.summarize_to(f"{ns}.counts", **COUNTS, pin=kind == "summary")
+
+    follow()
+    source.append(values(spark, "(3, 'b')"))
+    compact(spark, source)
+    place = (View, "refresh") if kind == "view" else (CatchUp, "_advance")
+    before(monkeypatch, *place, lambda: expire(spark, source), times=1)
+    assert follow().source_snapshot_id == source.snapshot_id
+    assert bag(spark.table(f"{ns}.counts").select("v", "n")) == bag([("a", 1), ("b", 2)])
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("runner", [calls, building])
+def test_a_view_that_loses_every_race_stops_no_other(lake, ns, source, busy, tmp_path, monkeypatch, runner):
+    project = Project(lake, ns, tmp_path)
+    project.table("calm", "(1, 'a')")
+    project.views(a="SELECT * FROM source", b="SELECT * FROM calm")
+    project.run()
+    for name in ("source", "calm"):
+        project.insert(name, "(3, 'b')")
+    monkeypatch.setattr(runner, "RUN_ATTEMPTS", 2)
+    busy(Pin, "hold", times=2)
+    lost, other = (lake.refresh(ns) if runner is calls else project.run(parallel=1)).tables
+    assert (lost.mode, other.mode, project.rows("b")) == ("failed", "incremental", [(1, "a"), (3, "b")])
+    assert project.rows("a") == [(1, "a"), (2, "b")]
 
 
 @pytest.mark.heavy
@@ -75,14 +161,14 @@ def test_a_view_starts_again(lake, spark, ns, source, busy, strategy, is_new):
 
 @pytest.mark.parametrize("into", [False, pytest.param(True, marks=pytest.mark.heavy)])
 def test_a_consumer_starts_again_before_its_function_is_called(lake, ns, source, busy, into):
-    options, calls = {"into": lake.create_table(f"{ns}.log", "id int")} if into else {}, []
+    options, seen = {"into": lake.create_table(f"{ns}.log", "id int")} if into else {}, []
 
     def consume():
-        return source.consume("log", lambda rows, *_: calls.append(sorted(row.id for row in rows.collect())), **options)
+        return source.consume("log", lambda rows, *_: seen.append(sorted(row.id for row in rows.collect())), **options)
 
     busy(Pin, "hold", times=1)
     result = consume()
-    assert (result.pinned, result.source_snapshot_id, calls) == (True, source.snapshot_id, [[1, 2, 10]])
+    assert (result.pinned, result.source_snapshot_id, seen) == (True, source.snapshot_id, [[1, 2, 10]])
     assert consume().mode == "noop"
 
 
