@@ -5,6 +5,7 @@ Raised at once, it would leave the call running with nobody waiting, and a write
 
 from __future__ import annotations
 
+import functools
 import signal
 import threading
 import time
@@ -12,7 +13,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM") if hasattr(signal, name)]
 _ECHO_SECONDS = 1.0  # a wrapper may pass on a signal that the terminal has already sent
@@ -77,7 +78,7 @@ class _MainThread:
             handler(number, frame)
             return
         # PySpark's handler calls the JVM, which on this thread would break the connection that waits for its answer.
-        is_pysparks = getattr(handler, "__module__", "").startswith("pyspark.")
+        is_pysparks = _is_pysparks(handler)
         try:
             if is_pysparks or (self.stop and self.stop.is_overdue):
                 raise KeyboardInterrupt
@@ -129,6 +130,36 @@ def cancellable(context: Any) -> Iterator[None]:
     finally:
         _main.cancel = None
         context.removeJobTag(tag)
+
+
+def mend_pysparks_handler() -> None:
+    """Outside `held_back`, Ctrl-C in a JVM call would end as a Py4JError, which `except Exception` takes for a fault.
+
+    PySpark's handler calls the JVM on the connection that waits for its answer. So it gets a thread of its own.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    is_raw = callable(handler) and _is_pysparks(handler) and not hasattr(handler, "__wrapped__")
+    if not is_raw or threading.current_thread() is not threading.main_thread():
+        return
+    pysparks = cast(Handler, handler)
+
+    def cancel_all() -> None:
+        with suppress(BaseException):
+            pysparks(signal.SIGINT, None)
+
+    @functools.wraps(pysparks)
+    def mended(number: int, frame: FrameType | None) -> object:
+        if not _is_calling_the_jvm(frame):
+            return pysparks(number, frame)
+        (aside := threading.Thread(target=cancel_all, daemon=True)).start()
+        aside.join(_ECHO_SECONDS)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, mended)
+
+
+def _is_pysparks(handler: object) -> bool:
+    return getattr(handler, "__module__", "").startswith("pyspark.")
 
 
 def _is_calling_the_jvm(frame: FrameType | None) -> bool:

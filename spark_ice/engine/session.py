@@ -17,7 +17,7 @@ from spark_ice.engine.batch_views import BatchViews
 from spark_ice.engine.bridge import Jvm
 from spark_ice.engine.copies import OWN_VIEWS, InheritedViews, copy_session, view_names
 from spark_ice.engine.failures import translated
-from spark_ice.engine.interrupts import cancellable
+from spark_ice.engine.interrupts import cancellable, mend_pysparks_handler
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.local_rows import Rows, from_local
 from spark_ice.engine.resources import Recent, Resources
@@ -59,6 +59,7 @@ class Engine:
         self.overlaid: set[TableName] = original.overlaid if original else set()
         self._written_for: Mapping[str, str] | None = None
         self._batch_views: BatchViews | None = None
+        mend_pysparks_handler()
 
     def for_stream(self) -> Engine:
         """An engine on the same session, for a stream that runs each of its batches within `batch`."""
@@ -170,7 +171,7 @@ class Engine:
 
     def user_sql(self, text: str) -> DataFrame:
         """A statement under all of the user's settings."""
-        with translated(), cancellable(self._context):
+        with self.running():
             return self.spark.sql(text)
 
     def parsed(self, method: str, text: str, *, as_user: bool = False) -> Any:
@@ -209,8 +210,18 @@ class Engine:
 
     def rows(self, text: str, views: Views | None = None) -> list[Row]:
         """The answer to a query for counts, bounds or a few sample rows; never for data."""
-        with translated(), cancellable(self._context):
+        with self.running():
             return self.sql(text, views).collect()
+
+    def count(self, rows: DataFrame) -> int:
+        with self.running():
+            return rows.count()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """For a block that starts Spark jobs: a failure is one of the kit's errors, and Ctrl-C cancels them."""
+        with translated(), cancellable(self._context):
+            yield
 
     def estimated_rows(self, rows: DataFrame) -> int | None:
         """For a filtered table, the rows in the files that the filter leaves. No Spark job runs."""
@@ -222,7 +233,7 @@ class Engine:
     @contextmanager
     def materialize(self, rows: DataFrame) -> Iterator[DataFrame]:
         """The rows, computed once and kept by the executors for the length of the block."""
-        with translated(), cancellable(self._context):
+        with self.running():
             kept = rows.localCheckpoint(eager=False)
         try:
             yield kept
@@ -240,7 +251,7 @@ class Engine:
         """A logical plan as a DataFrame; a command runs at once. `plain` shuts out `spark.wap.*`."""
         if not plain:
             return self._of_plan(plan, self.spark)
-        with translated(), cancellable(self._context):
+        with self.running():
             return self._of_plan(plan, self._session({}))
 
     def setting(self, key: str) -> str | None:

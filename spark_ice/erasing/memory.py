@@ -101,7 +101,7 @@ def keys_to_block(found: Survey, events: Sequence[DataFrame]) -> DataFrame | Non
             IF(stays, seq, NULL) AS through, IF(stays, until, NULL) AS before
         FROM ({spans}) k LEFT JOIN ({staying}) s ON {same_keys(names, "k", "s")}
         WHERE stays IS NULL OR ({str(is_history).lower()} AND seq IS NOT NULL)"""
-    with found.matching() as rows:
+    with found.matching() as rows, engine.running():
         return engine.sql(text, {**views, "ever": rows}).localCheckpoint()
 
 
@@ -122,7 +122,7 @@ def block_keys(table: Member, side: Member | None, rejects: Sequence[Member], *,
         for rows in (cleanup.enter_context(survey(one).matching()) for one in rejects):
             events += _as_events(found.loaded, rows)
         keys = keys_to_block(found, events)
-    if keys is None or not (count := keys.count()):
+    if keys is None or not (count := table.handle.engine.count(keys)):
         return False
     table.done = replace(table.done, keys_blocked=count)
     if not dry_run:

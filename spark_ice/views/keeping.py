@@ -239,7 +239,7 @@ class KeptTotals(Totals, _Kept):
     def _reread(self, changes: Sequence[ChangeSet], groups: DataFrame) -> tuple[DataFrame, int]:
         new = self._deltas_of(changes).new
         probe = new.probe_of(groups, self.plan.dimensions) if self.plan.dimensions else None
-        count = probe.keys.count if probe else groups.count()
+        count = probe.keys.count if probe else self.engine.count(groups)
         if not count:
             return groups, 0
         return self.engine.sql(self.plan.projected(view("rows")), {"rows": new.exactly(self._input, probe)}), count

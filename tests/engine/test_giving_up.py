@@ -88,6 +88,13 @@ def test_an_interrupted_write_is_cancelled_and_taken_back(table, spark):
     assert_goes_on(table, spark, table.stage("n"))
 
 
+def test_ctrl_c_is_a_keyboard_interrupt_in_any_call_to_the_jvm(lake, spark):
+    with pytest.raises(KeyboardInterrupt), signalled(signal.SIGINT, "\ncollectToPython\n", 1):
+        slow(spark, 60).collect()
+    wait_until_idle(spark)
+    assert lake.sql("SELECT 1").first()[0] == 1
+
+
 def test_a_block_interrupted_as_it_opens_or_ends_leaves_no_stage(lake, spark, ns, monkeypatch):
     table = lake.create_table(f"{ns}.t", spark.range(1))
     with pytest.raises(KeyboardInterrupt), signalled(signal.SIGINT, "\ncommit\n"):

@@ -75,7 +75,7 @@ def diff(
 
     from spark_ice.cli.rows import print_rows
 
-    with _table(table, profile, warehouse, as_json) as found:
+    with _table(table, profile, warehouse, as_json) as found, found.handle.engine.running():
         changes = found.stage(stage).changes(key or ())
         counts = dict(sorted(map(tuple, changes.groupBy("_change_type").count().collect())))
         if as_json:
