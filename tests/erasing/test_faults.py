@@ -4,10 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import spark_ice as ice
+from spark_ice.erasing import memory
 from tests.erasing.killing import erase_until
 from tests.erasing.oracle import ANA, IS_ANA, folder_of, holding, make_people, people, person
 from tests.erasing.test_changes import apply
-from tests.support import MODES, assert_sound, bag, ids
+from tests.support import MODES, assert_sound, bag, data_files, hidden, ids
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(3000)]
 
@@ -24,6 +26,20 @@ def test_a_rerun_finishes_an_erasure_that_was_killed_at_any_step(lake, ns, monke
         assert ids(table) == [1, 2, 3, 4, 5, 8] and not table.stages()
         assert_sound(table)
     assert fatal >= 15
+
+
+def test_a_file_that_cannot_be_read_in_the_search_for_keys_gives_the_kits_error(lake, spark, ns, monkeypatch):
+    table, search = lake.table(f"{ns}.people"), memory.keys_to_block
+    apply(table, f"(7, '{ANA}', 'u', 1), (1, 'one', 'u', 2)")
+
+    def in_an_outage(*arguments):
+        with hidden(data_files(spark, table)):
+            return search(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(ice.QueryError, match="does not exist"):
+        patch.setattr(memory, "keys_to_block", in_an_outage)
+        table.erase(IS_ANA)
+    assert table.erase(IS_ANA).ok and ids(table) == [1]
 
 
 def test_an_erasure_that_is_killed_again_and_again_gets_through_a_pipeline(lake, spark, ns, monkeypatch):
