@@ -103,6 +103,10 @@ def hidden(paths):
             Path(f"{path}.hidden").rename(path)
 
 
+def pins(source):
+    return [ref.snapshot_id for ref in source.refs() if ref.name.startswith("ice_pin_")]
+
+
 def data_files(spark, table):
     return {row[0] for row in spark.sql(f"SELECT file_path FROM {table.name}.data_files").collect()}
 

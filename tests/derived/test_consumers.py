@@ -7,16 +7,12 @@ import json
 import pytest
 
 import spark_ice as ice
-from tests.support import java_table, rollback, values
+from tests.support import java_table, pins, rollback, values
 
 
 @pytest.fixture
 def source(lake, spark, ns):
     return lake.create_table(f"{ns}.source", values(spark, "(1, 'a')"))
-
-
-def pins(source):
-    return [ref.snapshot_id for ref in source.refs() if ref.name.startswith("ice_pin_")]
 
 
 def test_what_was_taken_back_counts_as_unseen_from_then_on(spark, source):

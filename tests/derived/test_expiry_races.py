@@ -13,7 +13,7 @@ from spark_ice.pipelines.functions import Functions
 from spark_ice.views import calls
 from spark_ice.views.view import View
 from tests.pipelines.projects import Project
-from tests.support import bag, compact, data_files, expire, hidden, java_table, metadata, values
+from tests.support import bag, compact, data_files, expire, hidden, java_table, pins, values
 
 COUNTS = {"by": "v", "measures": {"n": "count(*)"}}
 
@@ -52,10 +52,6 @@ def before(monkeypatch, owner, method, action, times):
     monkeypatch.setattr(owner, method, late)
 
 
-def pins(spark, table):
-    return [ref["snapshot-id"] for name, ref in metadata(spark, table)["refs"].items() if name.startswith("ice_pin")]
-
-
 def test_a_summary_starts_again(spark, ns, source, busy):
     source.summarize_to(f"{ns}.summary", **COUNTS)
     source.append(values(spark, "(3, 'b')"))
@@ -69,7 +65,7 @@ def test_a_summary_starts_again(spark, ns, source, busy):
 def test_a_replica_begins_although_the_check_of_its_keys_outlasts_the_snapshots(spark, ns, source, busy):
     added, first = busy(Replica, "check", times=3), source.snapshot_id
     result = source.replicate_to(f"{ns}.replica", keys="id")
-    assert (result.mode, added, pins(spark, source)) == ("full", [10], [first])
+    assert (result.mode, added, pins(source)) == ("full", [10], [first])
     assert bag(spark.table(f"{ns}.replica")) == bag([(1, "a"), (2, "b")])
     assert source.replicate_to(f"{ns}.replica", keys="id").mode == "incremental"
     assert bag(spark.table(f"{ns}.replica")) == bag(source.read())
@@ -81,7 +77,7 @@ def test_a_refused_replica_leaves_no_table_and_no_pin(spark, ns, source, busy):
     added = busy(Pin, "hold", times=1)
     with pytest.raises(ice.DuplicateKey):
         source.replicate_to(f"{ns}.replica", keys="id")
-    assert (added, spark.catalog.tableExists(f"{ns}.replica"), pins(spark, source)) == ([10], False, [])
+    assert (added, spark.catalog.tableExists(f"{ns}.replica"), pins(source)) == ([10], False, [])
 
 
 @pytest.mark.heavy
@@ -94,7 +90,7 @@ def test_refused_runs_add_no_pins(spark, ns, source, full, row):
     spark.sql(f"INSERT INTO {source.name} VALUES {row}")
     with pytest.raises((ice.DuplicateKey, ice.AuditFailed)):
         source.replicate_to(f"{ns}.replica", **call, full=full)
-    assert pins(spark, source) == [position]
+    assert pins(source) == [position]
 
 
 @pytest.mark.heavy
@@ -109,7 +105,7 @@ def test_a_snapshot_that_has_expired_but_still_has_its_files_is_not_taken(spark,
 
     before(monkeypatch, Pin, "hold", half_an_expiry, times=1)
     assert source.summarize_to(f"{ns}.summary", **COUNTS).mode == "incremental"
-    assert pins(spark, source) == [source.snapshot_id]
+    assert pins(source) == [source.snapshot_id]
     assert bag(spark.table(f"{ns}.summary").select("v", "n")) == bag([("a", 2), ("b", 2)])
 
 
