@@ -55,6 +55,7 @@ def run(bench: Bench) -> None:
     shared = ("spark.sql.", "spark.master", "spark.driver.memory")
     settings = {key: value for key, value in bench.spark.sparkContext.getConf().getAll() if key.startswith(shared)}
     jars = resolve_jars(Profile.embedded(bench.folder / "lake"))
+    _free_memory(bench)
     with _our_server(bench.folder / "lake") as port, sparks_own_server(settings, jars, bench.folder) as sparks_port:
         ours, theirs = _connect(port), _connect(sparks_port)
         for query in [*QUERIES.values()] * WARM_UP:  # a server has run for a while, and its JVM has compiled
@@ -88,6 +89,13 @@ def _load(bench: Bench) -> None:
     for name, query in {**QUERIES, **MISSES}.items():
         if ((verdict := lake.explain(query)).reflection is None) != (name in MISSES):
             raise AssertionError(f"{name}: {verdict.reason}")
+
+
+def _free_memory(bench: Bench) -> None:
+    """A JVM may take a third of the machine, so the one that loaded the tables must make room for the two servers."""
+    jvm = bench.spark._jvm
+    bench.spark.stop()
+    jvm.System.gc()
 
 
 def _crowd(bench: Bench, port: int, sparks_port: int) -> None:

@@ -65,7 +65,7 @@ def sparks_own_server(settings, jars, folder, options=()):
     """Spark's Thrift server on loopback, in a process of its own. Yields its port."""
     port = free_port()
     command = [spark_home() / "bin/spark-submit", "--class", "org.apache.spark.sql.hive.thriftserver.HiveThriftServer2"]
-    settings = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", **settings}
+    settings = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.local.dir": folder, **settings}
     command += [word for key, value in settings.items() for word in ("--conf", f"{key}={value}")]
     command += ["--driver-class-path", os.pathsep.join(map(str, jars)), *options, "spark-internal"]
     command += [
