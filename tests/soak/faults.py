@@ -84,7 +84,7 @@ class Faults:
 
     def _restart_store(self, _):
         """The store is frozen until a request waits for it, and then crashes with that request unanswered."""
-        self._stack.store.process.send_signal(signal.SIGSTOP)
+        self._stack.store.freeze()
         evidence = _soon(self._waiting)
         self._stack.store.restart(kill=True)
         return evidence

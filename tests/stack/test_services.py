@@ -6,6 +6,7 @@ import io
 import socket
 import sys
 
+import psutil
 import psycopg
 import pyarrow as pa
 import pymysql
@@ -79,3 +80,19 @@ def test_a_service_that_listens_on_another_address_is_stopped(tmp_path):
     with pytest.raises(ServiceError, match="listens on 127.0.0.2"):
         stray.start()
     assert stray.process is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the state of each thread")
+def test_every_thread_of_a_frozen_service_has_stopped(tmp_path):
+    class Threaded(Service):
+        def command(self):
+            threads = "[threading.Thread(target=time.sleep, args=[60]).start() for _ in range(200)]"
+            listen = f"socket.create_server(('127.0.0.1', {self.port}))"
+            return [sys.executable, "-c", f"import socket, threading, time; {threads}; held = {listen}; time.sleep(60)"]
+
+    with Threaded(tmp_path) as service:
+        threads = [psutil.Process(thread.id) for thread in psutil.Process(service.process.pid).threads()]
+        assert len(threads) > 200
+        for _ in range(20):
+            with service.frozen():
+                assert {thread.status() for thread in threads} == {psutil.STATUS_STOPPED}

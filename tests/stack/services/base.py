@@ -142,15 +142,29 @@ class Service:
         self.stop(kill=kill)
         self.start()
 
+    def freeze(self) -> None:
+        """From the moment that this returns, the service accepts connections and answers none."""
+        if not self.process:
+            self._container.suspend()
+            return
+        self.process.send_signal(signal.SIGSTOP)
+        # The signal reaches one thread, and the others go on answering until that one is scheduled.
+        # The parent hears of the stop only when all have stopped.
+        _, status = os.waitpid(self.process.pid, os.WUNTRACED)
+        if not os.WIFSTOPPED(status):
+            raise self._error("exited instead of freezing")
+
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """For a while, the service accepts connections and answers none."""
-        process = psutil.Process(self.process.pid) if self.process else None
-        (process or self._container).suspend()
+        """Freeze the service for the length of the block."""
+        self.freeze()
         try:
             yield
         finally:
-            (process or self._container).resume()
+            if self.process:
+                self.process.send_signal(signal.SIGCONT)
+            else:
+                self._container.resume()
 
     def close(self) -> None:
         """Stop the service for good."""
