@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
@@ -14,6 +14,7 @@ from spark_ice.changes import SMALL_TABLE_ROWS, ChangeSet
 from spark_ice.common.durations import Age
 from spark_ice.common.results import Result
 from spark_ice.consumers.pins import PIN_AGE, Pin, pin_age
+from spark_ice.derived.holding import Holds
 from spark_ice.derived.pinning import former_identities
 from spark_ice.derived.target import (
     Reached,
@@ -31,7 +32,7 @@ from spark_ice.engine.jvm.evolve import require_droppable
 from spark_ice.engine.jvm.manifests import FileDiff
 from spark_ice.engine.jvm.uncommitted import Written
 from spark_ice.engine.loaded import Edit, LoadedTable
-from spark_ice.errors import AuditFailed, CommitConflict, DataError, PublishConflict, QueryError, UsageError
+from spark_ice.errors import AuditFailed, CommitConflict, PublishConflict, QueryError, UsageError
 from spark_ice.iceberg.fields import Field, walk
 from spark_ice.iceberg.state import MAIN, TableState
 from spark_ice.operations import writes
@@ -168,15 +169,14 @@ class CatchUp:
         edit, ids, changed = self._mirroring(target.state)
         require_droppable(target, {column["id"] for _, column in walk(target.state.fields)} - set(ids.values()))
         why = self.obstacle(ids) or ("a rebuild was asked for" if self.options.full else rebuild)
-        pins = list(zip(self.pins(target), self.sources, strict=True))
+        pins = self.pins(target)
         kept = {} if why else {one.source: one.snapshot for one in self._reached}
         moved = [(pin, source) for pin, source in pins if kept.get(source.uuid, "") != source.head]
         pinned = [pin.keep(source.table.state, source.head) for pin, source in pins if (pin, source) not in moved]
         if not (why or moved or changed):
             return replace(self._result("noop", "nothing new", target.state.head()), pinned=all(pinned))
-        held = [pin.hold(source.head) for pin, source in moved]
         first = sparing_columns(edit, target.state) if why else edit
-        with self._letting_go_if_refused(moved):
+        with Holds(moved, keeps_stage=self.options.on_failure == "keep") as holds:
             if why and self.found:
                 self.derivation.check(self.heads)
             if first:
@@ -185,20 +185,7 @@ class CatchUp:
             outcome = self._rebuild(target, why) if why else self._advance(target)
         if first != edit:
             self.target.edit(lambda now: self._mirroring(now)[0])
-        for is_held, (pin, source) in zip(held, moved, strict=True):
-            pinned.append(is_held and pin.settle(source.head, pin.tags(source.table.state)))
-        return replace(outcome, pinned=all(pinned), schema_changes=tuple(changed))
-
-    @contextmanager
-    def _letting_go_if_refused(self, held: Sequence[tuple[Pin, Version]]) -> Iterator[None]:
-        """Bad rows fail every run, and each would add a pin. After any other failure, the publish may have landed."""
-        try:
-            yield
-        except (DataError, AuditFailed):
-            if self.options.on_failure != "keep":  # a stage that is kept may yet be published
-                for pin, source in held:
-                    pin.let_go(source.table.state, source.head)
-            raise
+        return replace(outcome, pinned=holds.settle() and all(pinned), schema_changes=tuple(changed))
 
     def obstacle(self, ids: Mapping[int, int] | None = None) -> str | None:
         if self.found is None:
@@ -206,13 +193,14 @@ class CatchUp:
         states, ids = [source.table.state for source in self.sources], ids or self._mirroring(self.found.state)[1]
         return self.standing.obstacle(states, self.derivation.meaning, ids, self.derivation.fields, self.heads)
 
-    def pins(self, target: LoadedTable) -> list[Pin]:
+    def pins(self, target: LoadedTable) -> list[tuple[Pin, Version]]:
         engine, name, kind = self.target.engine, str(self.target.name), self.options.consumer_kind or self.kind
-        return [
-            Pin(TableHandle(engine, table.name), name, kind, self._age, self.options.ref, target.state.uuid, former)
-            for table in (source.table for source in self.sources)
-            for former in [former_identities(engine, table.state, target)]
-        ]
+
+        def pin(table: LoadedTable) -> Pin:
+            handle, former = TableHandle(engine, table.name), former_identities(engine, table.state, target)
+            return Pin(handle, name, kind, self._age, self.options.ref, target.state.uuid, former)
+
+        return [(pin(source.table), source) for source in self.sources]
 
     def require_not_ahead(self) -> None:
         """Another copy may have read a later version of a source, and its work is not to be taken back."""

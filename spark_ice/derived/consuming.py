@@ -16,6 +16,7 @@ from spark_ice.common.retry import retrying
 from spark_ice.consumers.pins import FUNCTION, PIN_AGE, ConsumerRecord, Expired, Pin, pin_age
 from spark_ice.derived.catch_up import Mode, SyncResult
 from spark_ice.derived.following import RUN_ATTEMPTS
+from spark_ice.derived.holding import Holds
 from spark_ice.derived.version import Version, unexpired
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
@@ -96,20 +97,20 @@ def _consume_once(
     target, snapshot, files = str(into.name) if into else name, None, None
     pinned = mode == "noop" and holder.keep(state, head)
     if mode != "noop":
-        pinned = holder.hold(head)
-        with ExitStack() as cleanup:
-            with unexpired(source.engine, [Version(loaded, head)]):  # not the function, which may have effects
+        version, keeps_stage = Version(loaded, head), into is not None and stage_options.get("on_failure") != "discard"
+        with Holds([(holder, version)], keeps_stage=keeps_stage) as holds, ExitStack() as cleanup:
+            with unexpired(source.engine, [version]):  # not the function, which may have effects
                 changes = cleanup.enter_context(ChangeSet(source.engine, loaded, start, head))
                 rows, files = changelog(changes, keys), len(changes.files.paths)
             if into:
                 value = ConsumedPosition(state.uuid, head).to_value()
                 position = Position(key, value, receipt.snapshot_id if receipt else None, unprovable, restart)
                 snapshot = write_once(into, partial(function, rows), position=position, **stage_options).snapshot_id
-                pinned = pinned and holder.settle(head, holder.tags(state))
             else:
                 if changes.files:
                     function(rows)
                 source.edit(lambda now: _advancing(now, holder, record, head, holder.tags(state)))
+        pinned = holds.settle() if into else holds.are_pinned
     return SyncResult(str(source.name), target, mode, reason, head, snapshot, pinned, files)
 
 

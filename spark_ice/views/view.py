@@ -14,6 +14,7 @@ from spark_ice.audits import split
 from spark_ice.consumers.pins import consumer_records
 from spark_ice.derived.catch_up import CatchUp, Derivation, FollowSettings, SyncResult
 from spark_ice.derived.definition import Definition, relative, store
+from spark_ice.derived.holding import Holds
 from spark_ice.derived.target import (
     OTHER_INPUTS,
     DerivedRecord,
@@ -151,12 +152,10 @@ class View:
             return catch_up.run(rebuild)
         assert self._found is not None
         changes = mirroring(self._found.state, None, "view", catch_up.derivation.fields)[2]
-        pins = list(zip(catch_up.pins(self._found), catch_up.sources, strict=True))
-        held = [pin.hold(source.head) for pin, source in pins]
-        snapshot = reshape(catch_up, self._found, self._properties)
-        held += [pin.settle(source.head, pin.tags(source.table.state)) for pin, source in pins]
+        with Holds(catch_up.pins(self._found)) as holds:
+            snapshot = reshape(catch_up, self._found, self._properties)
         name, why = str(self.target.name), self.situation.choice.reason
-        return SyncResult("", name, "full", why, None, snapshot, all(held), schema_changes=tuple(changes))
+        return SyncResult("", name, "full", why, None, snapshot, holds.settle(), schema_changes=tuple(changes))
 
     def _create(self) -> LoadedTable:
         whole = self._whole(None)

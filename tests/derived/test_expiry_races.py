@@ -94,6 +94,35 @@ def test_refused_runs_add_no_pins(spark, ns, source, full, row):
 
 
 @pytest.mark.heavy
+def test_a_refused_change_of_a_views_columns_adds_no_pin(lake, spark, ns, source):
+    position, audit = source.snapshot_id, ice.audits.not_null("w")
+    lake.materialize(f"{ns}.view", f"SELECT id FROM {source.name}")
+    source.append(values(spark, "(3, 'c')"))
+    with pytest.raises(ice.AuditFailed):
+        lake.materialize(f"{ns}.view", f"SELECT id, nullif(v, 'c') AS w FROM {source.name}", audits=audit)
+    assert pins(source) == [position]
+    assert lake.materialize(f"{ns}.view", f"SELECT id, v AS w FROM {source.name}", audits=audit).pinned
+    assert pins(source) == [source.snapshot_id]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("on_failure", ["discard", "keep"])
+def test_a_refused_consumer_keeps_a_second_pin_only_with_its_stage(lake, spark, ns, source, on_failure):
+    log, position = lake.create_table(f"{ns}.log", "id int"), source.snapshot_id
+    options = {"into": log, "audits": ice.audits.not_null("id"), "on_failure": on_failure}
+
+    def consume():
+        source.consume("log", lambda rows, stage: stage.append(rows.selectExpr("nullif(id, 3) AS id")), **options)
+
+    consume()
+    source.append(values(spark, "(3, 'c')"))
+    with pytest.raises(ice.AuditFailed):
+        consume()
+    assert set(pins(source)) == {position, *[source.snapshot_id for _ in log.stages()]}
+    assert len(log.stages()) == (on_failure == "keep")
+
+
+@pytest.mark.heavy
 def test_a_snapshot_that_has_expired_but_still_has_its_files_is_not_taken(spark, ns, source, monkeypatch):
     source.summarize_to(f"{ns}.summary", **COUNTS)
     source.append(values(spark, "(3, 'b')"))
