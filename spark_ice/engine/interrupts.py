@@ -41,8 +41,8 @@ class _Stop:
             self._thread.join(_ECHO_SECONDS)
 
     def _cancel(self, number: int, first: Handler | None) -> None:
-        with suppress(BaseException):
-            first and first(number, None)
+        if first:
+            _run_aside(first, number)
         while not self._over.wait(0.02):
             with suppress(Exception):  # the JVM may be gone, which the main thread then notices
                 _main.cancel and _main.cancel()
@@ -143,19 +143,21 @@ def mend_pysparks_handler() -> None:
         return
     pysparks = cast(Handler, handler)
 
-    def cancel_all() -> None:
-        with suppress(BaseException):
-            pysparks(signal.SIGINT, None)
-
     @functools.wraps(pysparks)
     def mended(number: int, frame: FrameType | None) -> object:
         if not _is_calling_the_jvm(frame):
             return pysparks(number, frame)
-        (aside := threading.Thread(target=cancel_all, daemon=True)).start()
+        (aside := threading.Thread(target=_run_aside, args=(pysparks, number), daemon=True)).start()
         aside.join(_ECHO_SECONDS)
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, mended)
+
+
+def _run_aside(pysparks: Handler, number: int) -> None:
+    """For another thread: PySpark's handler cancels the jobs, and the main thread raises KeyboardInterrupt."""
+    with suppress(BaseException):
+        pysparks(number, None)
 
 
 def _is_pysparks(handler: object) -> bool:

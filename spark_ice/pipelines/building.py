@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
-from spark_ice.common.retry import any_conflict, retrying
 from spark_ice.derived.catch_up import SyncResult, version_after
 from spark_ice.derived.definition import Definition
-from spark_ice.derived.following import RUN_ATTEMPTS
 from spark_ice.derived.version import Version, blame_expiry
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.jvm.scans import read_snapshot
@@ -27,7 +24,7 @@ from spark_ice.pipelines.model import Function, Model
 from spark_ice.pipelines.passing import Pass
 from spark_ice.pipelines.project import Project
 from spark_ice.pipelines.scheduling import Waiting
-from spark_ice.views.run import Run
+from spark_ice.views.run import Run, in_attempts
 from spark_ice.views.unchanged import Refreshed
 from spark_ice.wap.quarantine import create_side, like_quarantined
 
@@ -49,12 +46,7 @@ class Order:
 def build(project: Project, order: Order) -> None:
     """Where another copy gets ahead, it starts again. The models that are done then have nothing new."""
     done: set[TableName] = set()
-    attempts = itertools.count(1)
-
-    def attempt() -> None:
-        _Build(project, order, done, is_last=next(attempts) == RUN_ATTEMPTS).run()
-
-    retrying(attempt, limit=RUN_ATTEMPTS, when=any_conflict)
+    in_attempts(lambda is_last: _Build(project, order, done, is_last=is_last).run())
 
 
 class _SharedRun(Run):

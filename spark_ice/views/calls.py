@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -33,7 +32,7 @@ from spark_ice.operations.catalog import list_tables
 from spark_ice.operations.definition import property_text
 from spark_ice.records import keys
 from spark_ice.views.choosing import Request
-from spark_ice.views.run import Cycle, RefreshRun, Run, not_refreshable
+from spark_ice.views.run import Cycle, RefreshRun, Run, in_attempts, not_refreshable
 from spark_ice.views.unchanged import Refreshed
 from spark_ice.views.view import View
 from spark_ice.wap.options import Quarantine, failure_policy
@@ -166,10 +165,9 @@ def refresh(engine: Engine, name: str, *, full: bool = False) -> RefreshRun:
 def refreshed(engine: Engine, names: Sequence[TableName], *, full: bool, raising: bool) -> RefreshRun:
     """Without `raising`, a table's failure is only reported, and the others go on."""
     results: dict[TableName, SyncResult] = {}
-    attempts = itertools.count(1)
 
-    def attempt() -> None:
-        run = Run(engine, results, rebuilt=names if full else (), is_last=next(attempts) == RUN_ATTEMPTS)
+    def attempt(is_last: bool) -> None:
+        run = Run(engine, results, rebuilt=names if full else (), is_last=is_last)
         for table in names:
             try:
                 run.version(table, asked=True)
@@ -177,7 +175,7 @@ def refreshed(engine: Engine, names: Sequence[TableName], *, full: bool, raising
                 if raising or isinstance(failure, CommitConflict | Cycle | SparkStopped):
                     raise
 
-    retrying(attempt, limit=RUN_ATTEMPTS, when=any_conflict)
+    in_attempts(attempt)
     tables = tuple(results.values())
     return RefreshRun(all(one.mode not in ("failed", "skipped") for one in tables), tables)
 

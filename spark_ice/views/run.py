@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,10 +11,11 @@ from dataclasses import dataclass, replace
 from pyspark.sql import DataFrame
 
 from spark_ice.common.results import Result
+from spark_ice.common.retry import any_conflict, retrying
 from spark_ice.consumers.pins import Expired
 from spark_ice.derived.catch_up import FollowSettings, SyncResult, version_after
 from spark_ice.derived.definition import Definition, absolute
-from spark_ice.derived.following import Call, follow_once
+from spark_ice.derived.following import RUN_ATTEMPTS, Call, follow_once
 from spark_ice.derived.replica import Replica
 from spark_ice.derived.summary import Summary
 from spark_ice.derived.target import DerivedRecord
@@ -225,6 +227,12 @@ class Run:
         shared = self._versions[uuid].table.name if uuid in self._versions else "a table"
         advice = " ".join(why for left, why in self._left.copy().items() if uuid in self._versions[left].made_from)
         return f"{name} would mix two versions of {shared}, so it was not refreshed. {advice}"
+
+
+def in_attempts(attempt: Callable[[bool], None]) -> None:
+    """Starts again after each lost race. `attempt` is told whether it is the last, for its `Run`."""
+    numbers = itertools.count(1)
+    retrying(lambda: attempt(next(numbers) == RUN_ATTEMPTS), limit=RUN_ATTEMPTS, when=any_conflict)
 
 
 def not_refreshable(name: TableName, stored: Definition | None) -> str:

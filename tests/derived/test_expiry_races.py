@@ -8,9 +8,7 @@ import spark_ice as ice
 from spark_ice.consumers.pins import Pin
 from spark_ice.derived.catch_up import CatchUp
 from spark_ice.derived.replica import Replica
-from spark_ice.pipelines import building
 from spark_ice.pipelines.functions import Functions
-from spark_ice.views import calls
 from spark_ice.views.view import View
 from tests.pipelines.projects import Project
 from tests.support import bag, compact, data_files, expire, hidden, java_table, pins, values
@@ -156,7 +154,7 @@ def test_a_snapshot_before_the_head_expires(lake, spark, ns, source, monkeypatch
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("runner", [calls, building])
+@pytest.mark.parametrize("runner", ["refresh", "pipeline"])
 def test_a_view_that_loses_every_race_stops_no_other(lake, ns, source, busy, tmp_path, monkeypatch, runner):
     project = Project(lake, ns, tmp_path)
     project.table("calm", "(1, 'a')")
@@ -164,9 +162,9 @@ def test_a_view_that_loses_every_race_stops_no_other(lake, ns, source, busy, tmp
     project.run()
     for name in ("source", "calm"):
         project.insert(name, "(3, 'b')")
-    monkeypatch.setattr(runner, "RUN_ATTEMPTS", 2)
+    monkeypatch.setattr("spark_ice.views.run.RUN_ATTEMPTS", 2)
     busy(Pin, "hold", times=2)
-    lost, other = (lake.refresh(ns) if runner is calls else project.run(parallel=1)).tables
+    lost, other = (lake.refresh(ns) if runner == "refresh" else project.run(parallel=1)).tables
     assert (lost.mode, other.mode, project.rows("b")) == ("failed", "incremental", [(1, "a"), (3, "b")])
     assert project.rows("a") == [(1, "a"), (2, "b")]
 
