@@ -78,18 +78,20 @@ class _Erasure:
                 f"An erasure can prove its result only on a local disk or S3, and {table.name} is on neither."
             )
         self._condition = Condition(table.engine, loaded, where, texts)
-        self._members = scope.members(table, loaded.state, self._condition)
-        self._table, self._reads = self._members[0], {one.uuid: one.reads for one in self._members}
-        self._memories = {one.handle.name: one for one in self._members if one.role == "CDC memory"}
-        self._rejects = [one for one in self._members if one.role == "quarantine" and one.test]
-        followers = {one.uuid for one in self._members if one.is_derived}
-        self._permits = Permits(remove_tags, self._idle_for, followers)
+        self._remove_tags = remove_tags
+        self._take(scope.members(table, loaded.state, self._condition))
         self._failed: dict[tuple[Member, HolderKind], Failure] = {}
         self._blocked_for: set[str] | None = None
         self._has_paused = False
         if (found := survey(self._table)).matched:
             with found.matching() as rows:
                 self._condition.learn(rows)
+
+    def _take(self, members: list[Member]) -> None:
+        self._members, self._table, self._reads = members, members[0], {one.uuid: one.reads for one in members}
+        self._memories = {one.handle.name: one for one in members if one.role == "CDC memory"}
+        self._rejects = [one for one in members if one.role == "quarantine" and one.test]
+        self._permits = Permits(self._remove_tags, self._idle_for, {one.uuid for one in members if one.is_derived})
 
     def foresee(self) -> EraseResult:
         self._activate()
@@ -157,15 +159,26 @@ class _Erasure:
         for member in (one for one in active if one.test and one.role != "CDC memory"):
             changed |= self._attempt(member, "branch", self._clear_branches)
         for member in (one for one in active if one.is_derived):
-            changed |= self._attempt(
-                member.owners[0] if member.owners else member, "derived table", partial(self._catch_up, member)
-            )
+            owner = member.owners[0] if member.owners else member
+            changed |= self._attempt(owner, "derived table", partial(self._catch_up, member))
+            if any(one.role == "state" and owner in one.owners and not one.handle.find() for one in self._members):
+                self._look_again()
+                return True
         for member in active:
             changed |= (
                 self._attempt(member, "branch", self._clear_main) if member.is_derived or member.is_opaque else False
             )
             changed |= self._attempt(member, "stage", partial(stages.clear_stages, idle_for=self._idle_for))
         return changed
+
+    def _look_again(self) -> None:
+        """A view's refresh has replaced its state tables. The other members keep all that is known of them."""
+        table = self._table.handle
+        fresh = scope.members(table, table.load().state, self._condition)
+        kept = {one.uuid: one for one in (*fresh, *self._members)}
+        for one in fresh:
+            kept[one.uuid].reads, kept[one.uuid].owners = one.reads, [kept[owner.uuid] for owner in one.owners]
+        self._take([kept[one.uuid] for one in fresh])
 
     def _activate(self) -> None:
         state = self._table.handle.load().state
