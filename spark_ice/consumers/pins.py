@@ -16,7 +16,7 @@ from spark_ice.engine.session import Engine
 from spark_ice.errors import CommitConflict, SparkIceError, UsageError
 from spark_ice.iceberg.state import MAIN, Ref, TableState, instant, millis, now_ms
 from spark_ice.operations.refs import positive_ms, retained_for
-from spark_ice.records.keys import CONSUMER_PREFIX, PIN_REF_PREFIX
+from spark_ice.records.keys import CONSUMER_PREFIX, NEWCOMER_PREFIX, PIN_REF_PREFIX
 from spark_ice.records.model import Record, digest
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class ConsumerRecord(Record):
     """What a source knows of a consumer: the `snapshot` of `ref` that it has seen, and when it did.
 
     `target` keys the record. For a derived table it is the UUID, since each session may have its own name for a
-    catalog. For a function it is the name, marked if the function writes into a table.
+    catalog. For a function it is the name, with the UUID and the branch of the table that it writes `into`, if any.
     """
 
     name: str
@@ -60,6 +60,7 @@ class ConsumerRecord(Record):
     snapshot: int | None
     at_ms: int
     target: str | None = None
+    into: str | None = None
 
     @property
     def identity(self) -> str:
@@ -68,6 +69,10 @@ class ConsumerRecord(Record):
     @property
     def tag(self) -> str:
         return _tag(self.identity, self.snapshot)
+
+    def tags(self, state: TableState) -> list[str]:
+        """That of its position, and those of its runs that have not got as far as recording theirs."""
+        return _tags(state, [self.identity])
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,7 @@ class Pin:
     ref: str = MAIN
     target: str | None = None
     former: tuple[str, ...] = ()
+    into: str | None = None
 
     @property
     def identity(self) -> str:
@@ -96,19 +102,20 @@ class Pin:
     def hold(self, snapshot: int | None) -> bool:
         """Keep a snapshot that is about to be read, beside the position that stands. False if that can't be done.
 
-        Raises Expired if the snapshot is gone already.
+        Raises Expired if the snapshot is gone already. A function without a record signs its tag as a newcomer, since
+        an erasure has to wait for it.
         """
-        is_gone = False
 
         def plan(state: TableState) -> Edit:
-            nonlocal is_gone
-            is_gone = snapshot not in (None, *state.snapshots)
-            return Edit(refs=self._holding(state, snapshot))
+            refs = self._holding(state, snapshot)
+            signed = {_newcomer_key(self.identity): self._record(snapshot).text()}
+            is_new = refs and self.kind == FUNCTION and self.key not in state.properties
+            return Edit(refs=refs, properties=signed if is_new else {})
 
-        is_held = self._edit(plan)
+        is_written, is_gone = self._edit_for(snapshot, plan)
         if is_gone:
             raise Expired.of(self.source.name, snapshot)
-        return is_held
+        return is_written
 
     def let_go(self, before: TableState, snapshot: int | None) -> None:
         """Take back a `hold` that led to no publish. A tag that was there `before`, or marks the position, stays."""
@@ -136,14 +143,18 @@ class Pin:
         return True
 
     def settle(self, snapshot: int | None, superseded: Collection[str]) -> bool:
-        """Record the new position, and let go of the tags that were there before this run."""
-        return self._edit(lambda state: self.settling(state, snapshot, superseded))
+        """Record the new position, and let go of the tags that were there before this run. Says whether it holds."""
+        is_written, is_gone = self._edit_for(snapshot, lambda state: self.settling(state, snapshot, superseded))
+        return is_written and not is_gone
 
     def settling(self, state: TableState, snapshot: int | None, superseded: Collection[str]) -> Edit:
-        record = ConsumerRecord(self.consumer, self.kind, self.ref, snapshot, now_ms(), self.target)
         old: dict[str, Ref | None] = {name: None for name in superseded if name != self._tag(snapshot)}
-        replaced = {key: None for key in map(_key, self.former) if key in state.properties}
-        return Edit(refs={**old, **self._holding(state, snapshot)}, properties={**replaced, self.key: record.text()})
+        replaced = dict.fromkeys(_keys(state, (self.identity, *self.former)))
+        properties = {**replaced, self.key: self._record(snapshot).text()}
+        return Edit(refs={**old, **self._holding(state, snapshot)}, properties=properties)
+
+    def _record(self, snapshot: int | None) -> ConsumerRecord:
+        return ConsumerRecord(self.consumer, self.kind, self.ref, snapshot, now_ms(), self.target, self.into)
 
     def _holding(self, state: TableState, snapshot: int | None) -> dict[str, Ref | None]:
         if self.age is None or snapshot is None or snapshot not in state.snapshots:
@@ -152,6 +163,17 @@ class Pin:
 
     def _tag(self, snapshot: object) -> str:
         return _tag(self.identity, snapshot)
+
+    def _edit_for(self, snapshot: int | None, plan: Callable[[TableState], Edit]) -> tuple[bool, bool]:
+        """Whether the edit was made, and whether the snapshot had expired by then."""
+        is_gone = False
+
+        def watching(state: TableState) -> Edit:
+            nonlocal is_gone
+            is_gone = snapshot not in (None, *state.snapshots)
+            return plan(state)
+
+        return self._edit(watching), is_gone
 
     def _edit(self, plan: Callable[[TableState], Edit]) -> bool:
         if self.age is None:
@@ -179,11 +201,16 @@ def pin_age(pin_for: Age, pin: bool) -> dt.timedelta | None:
 
 
 def consumer_records(state: TableState) -> list[ConsumerRecord]:
-    stored = (
-        ConsumerRecord.find(state.properties, key)
-        for key in sorted(state.properties)
-        if key.startswith(CONSUMER_PREFIX)
-    )
+    return _records(state, CONSUMER_PREFIX)
+
+
+def function_records(state: TableState) -> list[ConsumerRecord]:
+    """With the newcomers, whose first run has begun and has not succeeded. Their `snapshot` is no position."""
+    return [one for one in consumer_records(state) if one.kind == FUNCTION] + _records(state, NEWCOMER_PREFIX)
+
+
+def _records(state: TableState, prefix: str) -> list[ConsumerRecord]:
+    stored = (ConsumerRecord.find(state.properties, key) for key in sorted(state.properties) if key.startswith(prefix))
     return [record for record in stored if record]
 
 
@@ -199,10 +226,10 @@ def consumers(state: TableState) -> list[Consumer]:
 def release(source: TableHandle, name: str) -> None:
     """Forget a consumer and drop its pin. If it comes back after expiry, it starts over."""
     state = source.load().state
-    records = consumer_records(state)
-    known = [record.name for record in records]
+    records = [*consumer_records(state), *_records(state, NEWCOMER_PREFIX)]
+    known = list(dict.fromkeys(record.name for record in records))
     full = name if name in known else str(source.engine.resolve(name))
-    identities = {full, *(record.identity for record in records if record.name == full)}
+    identities = {full, *(record.identity for record in records if full in (record.name, record.into))}
     if full not in known and (target := uuid_of(source.engine, full)):
         identities.add(target)
     if not _forgetting(state, identities):
@@ -231,8 +258,7 @@ def uuid_of(engine: Engine, name: str) -> str | None:
 
 
 def _forgetting(state: TableState, identities: Collection[str]) -> Edit:
-    keys = (key for key in map(_key, identities) if key in state.properties)
-    return Edit(refs=dict.fromkeys(_tags(state, identities)), properties=dict.fromkeys(keys))
+    return Edit(refs=dict.fromkeys(_tags(state, identities)), properties=dict.fromkeys(_keys(state, identities)))
 
 
 def _id(identity: str) -> str:
@@ -241,6 +267,14 @@ def _id(identity: str) -> str:
 
 def _key(identity: str) -> str:
     return CONSUMER_PREFIX + _id(identity)
+
+
+def _newcomer_key(identity: str) -> str:
+    return NEWCOMER_PREFIX + _id(identity)
+
+
+def _keys(state: TableState, identities: Collection[str]) -> list[str]:
+    return [key for one in identities for key in (_key(one), _newcomer_key(one)) if key in state.properties]
 
 
 def _tag(identity: str, snapshot: object) -> str:

@@ -176,7 +176,8 @@ class CatchUp:
         if not (why or moved or changed):
             return replace(self._result("noop", "nothing new", target.state.head()), pinned=all(pinned))
         first = sparing_columns(edit, target.state) if why else edit
-        with Holds(moved, keeps_stage=self.options.on_failure == "keep") as holds:
+        holds = Holds(moved)
+        with holds.letting_go_if_refused(keeps_stage=self.options.on_failure == "keep"):
             if why and self.found:
                 self.derivation.check(self.heads)
             if first:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TypedDict
 
@@ -17,6 +17,7 @@ from spark_ice.consumers.pins import FUNCTION, PIN_AGE, ConsumerRecord, Expired,
 from spark_ice.derived.catch_up import Mode, SyncResult
 from spark_ice.derived.following import RUN_ATTEMPTS
 from spark_ice.derived.holding import Holds
+from spark_ice.derived.pinning import writing_into
 from spark_ice.derived.version import Version, unexpired
 from spark_ice.engine.handle import TableHandle
 from spark_ice.engine.loaded import Edit, LoadedTable
@@ -67,8 +68,15 @@ def consume(
     if not name or (into is None and (stage_options or not pin)):
         raise UsageError("A consumer needs a name. Without into=, its position lives in the source, and is pinned.")
     holder = Pin(source, name, FUNCTION, pin_age(pin_for, pin), target=name)
-    attempt = partial(_consume_once, holder, function, keys, into, restart, stage_options)
-    return retrying(attempt, limit=RUN_ATTEMPTS, when=lambda failure: isinstance(failure, Expired))
+    was_called = False
+
+    def call(*arguments: object) -> None:
+        nonlocal was_called
+        was_called = True  # it may have effects, and may meet an Expired of its own
+        function(*arguments)
+
+    attempt = partial(_consume_once, holder, call, keys, into, restart, stage_options)
+    return retrying(attempt, limit=RUN_ATTEMPTS, when=lambda failure: isinstance(failure, Expired) and not was_called)
 
 
 def _consume_once(
@@ -80,44 +88,44 @@ def _consume_once(
     stage_options: ConsumeOptions,
 ) -> SyncResult:
     source, name, key = holder.source, holder.consumer, CONSUME_POSITION_PREFIX + holder.consumer
-    receipt, unprovable = _standing(into, stage_options.get("target", MAIN), key, restart) if into else (None, False)
+    found, branch = into.load() if into else None, stage_options.get("target", MAIN)
+    receipt, unprovable = _standing(found, branch, key, restart) if found else (None, False)
     loaded = source.load()
     state, head = loaded.state, loaded.state.head()
-    record = ConsumerRecord.find(state.properties, holder.key)
-    if into:  # it must not move the position of a consumer without `into`, with which it once shared its key
-        is_own = receipt is not None and record is not None and record.target is None
-        holder, record = replace(holder, target=f"into: {name}", former=(name,) if is_own else ()), None
+    holder = writing_into(holder, state, found, branch, has_position=receipt is not None) if found else holder
+    record = None if into else ConsumerRecord.find(state.properties, holder.key)
     stored = receipt.position(key, ConsumedPosition) if receipt else None
     stored = ConsumedPosition(state.uuid, record.snapshot) if record else stored
     start = None if restart or stored is None else _usable(loaded, name, stored)
-    mode: Mode = "full" if restart or stored is None else "noop" if start == head else "incremental"
-    reason = {"full": "first run: the whole table, as inserts", "noop": "nothing new"}.get(
-        mode, "changes since the position"
-    )
-    target, snapshot, files = str(into.name) if into else name, None, None
-    pinned = mode == "noop" and holder.keep(state, head)
-    if mode != "noop":
-        version, keeps_stage = Version(loaded, head), into is not None and stage_options.get("on_failure") != "discard"
-        with Holds([(holder, version)], keeps_stage=keeps_stage) as holds, ExitStack() as cleanup:
-            with unexpired(source.engine, [version]):  # not the function, which may have effects
-                changes = cleanup.enter_context(ChangeSet(source.engine, loaded, start, head))
-                rows, files = changelog(changes, keys), len(changes.files.paths)
-            if into:
-                value = ConsumedPosition(state.uuid, head).to_value()
-                position = Position(key, value, receipt.snapshot_id if receipt else None, unprovable, restart)
-                snapshot = write_once(into, partial(function, rows), position=position, **stage_options).snapshot_id
-            else:
-                if changes.files:
-                    function(rows)
-                source.edit(lambda now: _advancing(now, holder, record, head, holder.tags(state)))
-        pinned = holds.settle() if into else holds.are_pinned
-    return SyncResult(str(source.name), target, mode, reason, head, snapshot, pinned, files)
+    result = partial(SyncResult, str(source.name), str(into.name) if into else name)
+    mode: Mode = "full" if restart or stored is None else "incremental"
+    if mode == "incremental" and start == head:
+        return result("noop", "nothing new", head, None, holder.keep(state, head))
+    reason = "first run: the whole table, as inserts" if mode == "full" else "changes since the position"
+    version = Version(loaded, head)
+    holds = Holds([(holder, version)])  # never let go of: a function can't be rebuilt, and other copies share the tag
+    with ExitStack() as cleanup:
+        with unexpired(source.engine, [version]):
+            changes = cleanup.enter_context(ChangeSet(source.engine, loaded, start, head))
+            rows, files = changelog(changes, keys), len(changes.files.paths)
+        if into is None:
+            if changes.files:
+                function(rows)
+            source.edit(lambda now: _advancing(now, holder, record, head, holder.tags(state)))
+            return result(mode, reason, head, None, holds.are_pinned, files)
+        value = ConsumedPosition(state.uuid, head).to_value()
+        position = Position(key, value, receipt.snapshot_id if receipt else None, unprovable, restart)
+        written = write_once(into, partial(function, rows), position=position, **stage_options)
+    if written.published:
+        return result(mode, reason, head, written.snapshot_id, holds.settle(), files)
+    reason += "; they were not published, so the position has not moved"
+    return result(mode, reason, head, written.snapshot_id, holds.are_pinned, files)
 
 
-def _standing(into: TableHandle, target: str, key: str, restart: bool) -> tuple[Receipt | None, bool]:
+def _standing(into: LoadedTable, target: str, key: str, restart: bool) -> tuple[Receipt | None, bool]:
     """The receipt with the consumer's position; and whether none can be proved, which only a restart gets past."""
     try:
-        return Receipts(into.load(), target).position(key), False
+        return Receipts(into, target).position(key), False
     except ReceiptUnprovable:
         if restart:
             return None, True

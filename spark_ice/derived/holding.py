@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from types import TracebackType
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from spark_ice.consumers.pins import Pin
 from spark_ice.derived.version import Version
@@ -11,15 +11,10 @@ from spark_ice.errors import AuditFailed, DataError
 
 
 class Holds:
-    """Pins each source's head for a block that reads and publishes. Raises Expired if one is gone already.
+    """Pins each source's head, beside the position that stands. Raises Expired if one is gone already."""
 
-    Bad rows fail every run, and each run would add a pin. So a block that is refused for them lets go, unless it
-    `keeps_stage`, which may yet be published. After any other failure, the publish may have landed.
-    """
-
-    def __init__(self, moved: Iterable[tuple[Pin, Version]], *, keeps_stage: bool = False) -> None:
+    def __init__(self, moved: Iterable[tuple[Pin, Version]]) -> None:
         self._holds = [(pin, source, pin.hold(source.head)) for pin, source in moved]
-        self._keeps_stage = keeps_stage
 
     @property
     def are_pinned(self) -> bool:
@@ -31,10 +26,16 @@ class Holds:
         settled = [pin.settle(source.head, pin.tags(source.table.state)) for pin, source in held]
         return self.are_pinned and all(settled)
 
-    def __enter__(self) -> Holds:
-        return self
+    @contextmanager
+    def letting_go_if_refused(self, *, keeps_stage: bool = False) -> Iterator[None]:
+        """Bad rows fail every run, and each would add a pin. After any other failure, the publish may have landed.
 
-    def __exit__(self, kind: type | None, failure: BaseException | None, trace: TracebackType | None) -> None:
-        if isinstance(failure, DataError | AuditFailed) and not self._keeps_stage:
-            for pin, source, _ in self._holds:
-                pin.let_go(source.table.state, source.head)
+        Only for tables that can be rebuilt, since another copy at work on the same head shares the tag.
+        """
+        try:
+            yield
+        except (DataError, AuditFailed) as refusal:
+            if not (keeps_stage and isinstance(refusal, AuditFailed)):  # a stage that is kept may yet be published
+                for pin, source, _ in self._holds:
+                    pin.let_go(source.table.state, source.head)
+            raise

@@ -1,12 +1,14 @@
-"""Finds the records in a source that a derived table's own record replaces."""
+"""Finds the records in a source that a consumer's own record replaces."""
 
 from __future__ import annotations
 
-from spark_ice.consumers.pins import FUNCTION, ConsumerRecord, consumer_records, uuid_of
+from dataclasses import replace
+
+from spark_ice.consumers.pins import FUNCTION, ConsumerRecord, Pin, consumer_records, function_records, uuid_of
 from spark_ice.derived.target import SourcePosition
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
-from spark_ice.iceberg.state import TableState
+from spark_ice.iceberg.state import MAIN, TableState
 from spark_ice.names import split
 from spark_ice.publish.ledger import Receipt
 from spark_ice.records.keys import SOURCE_POSITION
@@ -20,6 +22,22 @@ def former_identities(engine: Engine, source: TableState, target: LoadedTable) -
         if record.kind != FUNCTION and (record.name == name or _is_alias(engine, record, target)):
             found.add(record.identity)
     return tuple(sorted(found - {target.state.uuid}))
+
+
+def writing_into(pin: Pin, source: TableState, into: LoadedTable, branch: str, *, has_position: bool) -> Pin:
+    """A function's pin for one branch of one table. Each has a position of its own, whatever the consumer's name.
+
+    It replaces that for a dropped table of the same name, and those from when records did not name the table.
+    """
+    identity = f"into {into.state.uuid} {branch}: {pin.consumer}"
+    place = str(into.name) if branch == MAIN else f"{into.name}.branch_{branch}"
+    older = (None, f"into: {pin.consumer}") if has_position else ()
+    former = {
+        record.identity
+        for record in function_records(source)
+        if record.name == pin.consumer and (record.into == place or record.target in older)
+    }
+    return replace(pin, target=identity, into=place, former=tuple(sorted(former - {identity})))
 
 
 def _is_alias(engine: Engine, record: ConsumerRecord, target: LoadedTable) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from spark_ice.common.retry import any_conflict, retrying
-from spark_ice.consumers.pins import FUNCTION, consumer_records
+from spark_ice.consumers.pins import FUNCTION, consumer_records, function_records
 from spark_ice.engine.jvm.scans import with_snapshots
 from spark_ice.engine.loaded import Edit, LoadedTable
 from spark_ice.engine.maintenance.actions import commit_expiry
@@ -62,6 +62,7 @@ class Expiry:
         self._branches()
         self._stages()
         self._consumers()
+        self._unfinished_runs()
         self._other_refs()
         self._unpublished()
         self.snapshots = self._doomed - self._held
@@ -120,6 +121,17 @@ class Expiry:
             self.holders.append(
                 ("consumer", f"The {record.kind} {record.name} stands at a snapshot with the rows.", advice)
             )
+
+    def _unfinished_runs(self) -> None:
+        """A function may have read the rows, and be about to make that snapshot its position. It can't be rebuilt."""
+        for record in function_records(self._state):
+            tags = set(record.tags(self._state)) - self._spared
+            self._spared |= tags
+            if held := {self._state.refs[name].snapshot_id for name in tags} & self._doomed:
+                self._held |= held
+                message = f"The function {record.name} has an unfinished run on a snapshot with the rows."
+                advice = f"Let that end and run it again, so that it gets the deletes, or release it. Then {AGAIN}"
+                self.holders.append(("consumer", message, advice))
 
     def _other_refs(self) -> None:
         names = [MAIN, *branches.user_branches(self.found)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from spark_ice.consumers.pins import FUNCTION, consumer_records
+from spark_ice.consumers.pins import function_records
 from spark_ice.erasing import branches
 from spark_ice.erasing.survey import Survey
 from spark_ice.iceberg.state import MAIN
@@ -18,8 +18,8 @@ ALWAYS = (
 
 def out_of_reach(found: Survey) -> Iterator[str]:
     name, state = found.loaded.name, found.state
-    for record in (record for record in consumer_records(state) if record.kind == FUNCTION):
-        yield f"Whatever the consumer {record.name} of {name} made of the rows."
+    for consumer in dict.fromkeys(record.name for record in function_records(state)):
+        yield f"Whatever the consumer {consumer} of {name} made of the rows."
     if found.member.role != "table":
         return
     ledger = Ledger.read(state, MAIN)

@@ -159,7 +159,9 @@ def _follower_holds(state: TableState, gone: Collection[str], *, with_later_comm
         later = state.between(start, state.head(branch)) if with_later_commits else None
         return {start, *(commit.id for commit in later or ())}
 
-    holds = {f"the {one.kind} {one.name}": onward(one.snapshot, one.ref) for one in consumer_records(state)}
+    holds: dict[str, set[int | None]] = {}
+    for one in consumer_records(state):  # a function has a record for each table that it writes into
+        holds.setdefault(f"the {one.kind} {one.name}", set()).update(onward(one.snapshot, one.ref))
     unclaimed = {name: ref for name, ref in state.refs.items() if name.startswith(STAGE_REF_PREFIX)}
     for stage in records(state):
         own = [unclaimed.pop(name) for name in list(unclaimed) if name.startswith(STAGE_REF_PREFIX + stage.branch.id)]

@@ -18,7 +18,7 @@ from spark_ice.names import TableName, quote
 from spark_ice.records import keys
 
 _ROW_LEVEL = ("write.delete.mode", "write.update.mode", "write.merge.mode")
-_KIT_PROPERTIES = (keys.LEDGER_PREFIX, keys.STAGE_PREFIX, keys.CONSUMER_PREFIX, keys.PART_PREFIX)
+_KIT_PROPERTIES = (keys.LEDGER_PREFIX, keys.STAGE_PREFIX, keys.CONSUMER_PREFIX, keys.NEWCOMER_PREFIX, keys.PART_PREFIX)
 
 Schema = T.StructType | str | DataFrame
 

@@ -152,7 +152,8 @@ class View:
             return catch_up.run(rebuild)
         assert self._found is not None
         changes = mirroring(self._found.state, None, "view", catch_up.derivation.fields)[2]
-        with Holds(catch_up.pins(self._found)) as holds:
+        holds = Holds(catch_up.pins(self._found))
+        with holds.letting_go_if_refused():
             snapshot = reshape(catch_up, self._found, self._properties)
         name, why = str(self.target.name), self.situation.choice.reason
         return SyncResult("", name, "full", why, None, snapshot, holds.settle(), schema_changes=tuple(changes))
@@ -179,10 +180,10 @@ class View:
         then, wanted = before.properties if before else now.properties, now.properties
         if changed := {key: wanted.get(key) for key in {*then, *wanted} if then.get(key) != wanted.get(key)}:
             tables.set_properties(self.target, changed)
-        store(self.target, None if self.situation.needs_reshaping else found, now)
-        if before:
+        if before:  # first, since only the stored definition says what they are
             drop_states(self.target, set(before.states) - set(now.states), before.sources)
             unpin(self.target, [found.state.uuid], set(before.sources) - set(now.sources))
+        store(self.target, None if self.situation.needs_reshaping else found, now)
 
     def _whole(self, found: LoadedTable | None) -> CatchUp:
         return self._catch_up(found, self._plain, list(self.design.sources.values()))
@@ -210,4 +211,8 @@ class View:
 
     @property
     def _properties(self) -> dict[str, str]:
-        return {keys.DERIVED: DerivedRecord("view").text(), keys.DEFINITION: self.definition.text()}
+        """Until `_tidy` has let go of them, the definition also names the last one's sources and state tables."""
+        now, before = self.definition, self._stored or self.definition
+        sources, states = dict.fromkeys(now.sources + before.sources), dict.fromkeys(now.states + before.states)
+        both = replace(now, sources=tuple(sources), states=tuple(states))
+        return {keys.DERIVED: DerivedRecord("view").text(), keys.DEFINITION: both.text()}

@@ -104,20 +104,14 @@ def test_a_refused_change_of_a_views_columns_adds_no_pin(lake, spark, ns, source
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("on_failure", ["discard", "keep"])
-def test_a_refused_consumer_keeps_a_second_pin_only_with_its_stage(lake, spark, ns, source, on_failure):
-    log, position = lake.create_table(f"{ns}.log", "id int"), source.snapshot_id
-    options = {"into": log, "audits": ice.audits.not_null("id"), "on_failure": on_failure}
-
-    def consume():
-        source.consume("log", lambda rows, stage: stage.append(rows.selectExpr("nullif(id, 3) AS id")), **options)
-
-    consume()
-    source.append(values(spark, "(3, 'c')"))
-    with pytest.raises(ice.AuditFailed):
-        consume()
-    assert set(pins(source)) == {position, *[source.snapshot_id for _ in log.stages()]}
-    assert len(log.stages()) == (on_failure == "keep")
+@pytest.mark.parametrize("row", ["(1, 'x'), (1, 'y')", "(3, 'bad')"])
+def test_a_refused_replica_keeps_a_second_pin_only_with_its_stage(lake, spark, ns, source, row):
+    call = {"keys": "id", "audits": ice.audits.holds("v <> 'bad'"), "on_failure": "keep"}
+    source.replicate_to(f"{ns}.replica", **call)
+    source.append(values(spark, row))
+    with pytest.raises((ice.DuplicateKey, ice.AuditFailed)):
+        source.replicate_to(f"{ns}.replica", **call)
+    assert len(pins(source)) - 1 == len(lake.table(f"{ns}.replica").stages()) == ("bad" in row)
 
 
 @pytest.mark.heavy
@@ -193,6 +187,20 @@ def test_a_consumer_starts_again_before_its_function_is_called(lake, ns, source,
     result = consume()
     assert (result.pinned, result.source_snapshot_id, seen) == (True, source.snapshot_id, [[1, 2, 10]])
     assert consume().mode == "noop"
+
+
+def test_a_consumer_does_not_start_again_for_a_race_that_its_function_lost(lake, spark, ns, source, busy, monkeypatch):
+    outer, calls = lake.create_table(f"{ns}.outer", spark.range(1)), []
+    monkeypatch.setattr("spark_ice.derived.consuming.RUN_ATTEMPTS", 2)
+
+    def function(rows):
+        calls.append(rows.count())
+        busy(Pin, "hold", times=2)
+        source.consume("inner", lambda _: None)
+
+    with pytest.raises(ice.CommitConflict, match="expired while"):
+        outer.consume("outer", function)
+    assert calls == [1]
 
 
 @pytest.mark.heavy

@@ -197,3 +197,41 @@ def test_a_catch_up_that_could_not_move_its_record_is_put_right(lake, spark, ns,
     if by == "the next run":
         assert table.replicate_to(f"{ns}.copy", keys="id").mode == "noop"
     assert [(one.commits_behind, one.pinned) for one in table.consumers()] == [(0, True)]
+
+
+@pytest.mark.parametrize("is_first", [True, pytest.param(False, marks=heavy)])
+@pytest.mark.parametrize("into", [False, pytest.param(True, marks=heavy)])
+def test_a_function_that_is_at_work_on_her_rows_holds_the_erasure_and_gets_the_delete(lake, spark, ns, is_first, into):
+    table, seen, results = lake.create_table(f"{ns}.people", people(spark, person(1))), [], []
+    options = {"into": lake.create_table(f"{ns}.log", "id bigint")} if into else {}
+
+    def note(rows, *_):
+        seen.extend(row._change_type for row in rows.where(IS_ANA).collect())
+
+    if not is_first:
+        table.consume("index", note, **options)
+    table.append(people(spark, person(7, ANA)))
+
+    assert table.consume("index", lambda rows, *_: (note(rows), results.append(table.erase(IS_ANA))), **options).pinned
+
+    assert not results[0].ok and [holder.kind for holder in results[0].holders] == ["consumer"]
+    table.consume("index", note, **options)
+    assert seen == ["INSERT", "DELETE"]
+    assert table.erase(IS_ANA).ok and holding(folder_of(table)) == []
+
+
+@heavy
+def test_a_view_gets_other_state_tables_during_the_erasure(lake, spark, ns):
+    table = make_people(lake, ns)
+    query = BUYERS.format(table.name)
+    lake.materialize(f"{ns}.buyers", query, strategy="incremental")
+    states = {one.table for one in table.erase(IS_ANA, dry_run=True).tables if one.role == "state"}
+    spark.sql(f"ALTER TABLE {table.name} DROP COLUMN total")
+    spark.sql(f"ALTER TABLE {table.name} ADD COLUMN total bigint")
+
+    result = table.erase(IS_ANA)
+
+    assert result.ok and result.tables[0].rows == 1, str(result)
+    assert states and not states & {one.table for one in result.tables}
+    assert holding(folder_of(table)) == []
+    assert bag(lake.table(f"{ns}.buyers").read()) == bag(spark.sql(query))
