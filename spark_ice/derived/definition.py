@@ -21,7 +21,7 @@ from spark_ice.names import TableName
 from spark_ice.publish.ledger import Ledger
 from spark_ice.publish.receipts import Evidence
 from spark_ice.records import keys
-from spark_ice.records.model import Record
+from spark_ice.records.model import Json, Record
 from spark_ice.wap.options import OnFailure, Quarantine
 
 Strategy = Literal["auto", "incremental", "full"]
@@ -55,6 +55,7 @@ class Definition(Record):
     unstored: str | None = None
     analysis: str | None = None
     keeps_failed: bool = False
+    former_sources: tuple[Name, ...] = ()
 
     @classmethod
     def of(cls, state: TableState) -> Definition | None:
@@ -80,6 +81,21 @@ class Definition(Record):
     def is_like(self, other: Definition) -> bool:
         """Whether the same call made both, whatever it then found."""
         return self == replace(other, sources=self.sources, states=self.states, analysis=self.analysis)
+
+    def succeeding(self, before: Definition) -> Definition:
+        """As it is stored until the last one's state tables are dropped and its sources unpinned."""
+        states = tuple(name for name in before.states if name not in self.states)
+        sources = tuple(name for name in before.pinned_sources if name not in self.sources)
+        if not (states or sources):
+            return self
+        return replace(self, states=self.states + states, former_sources=sources, analysis=None)
+
+    @property
+    def pinned_sources(self) -> tuple[Name, ...]:
+        return self.sources + self.former_sources
+
+    def _to_fields(self) -> Json:
+        return {key: value for key, value in super()._to_fields().items() if value or key != "former_sources"}
 
     @property
     def checks(self) -> list[Audit]:

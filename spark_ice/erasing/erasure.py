@@ -161,7 +161,7 @@ class _Erasure:
         for member in (one for one in active if one.is_derived):
             owner = member.owners[0] if member.owners else member
             changed |= self._attempt(owner, "derived table", partial(self._catch_up, member))
-            if any(one.role == "state" and owner in one.owners and not one.handle.find() for one in self._members):
+            if any(one.role == "state" and not one.handle.find() for one in self._members):
                 self._look_again()
                 return True
         for member in active:

@@ -13,12 +13,17 @@ from spark_ice.derived.catch_up import CatchUp, Derivation, FollowSettings, Sync
 from spark_ice.derived.definition import Definition, Name, absolute
 from spark_ice.derived.target import DerivedRecord, check_ownership
 from spark_ice.engine.handle import TableHandle
+from spark_ice.engine.loaded import LoadedTable
+from spark_ice.engine.maintenance.listing import Store
 from spark_ice.engine.session import Engine
 from spark_ice.errors import SparkIceError
+from spark_ice.iceberg.properties import may_delete
 from spark_ice.maintenance import Upkeep
 from spark_ice.maintenance.upkeep import try_upkeep
+from spark_ice.metadata.locations import base_name
 from spark_ice.names import TableName
 from spark_ice.operations import definition
+from spark_ice.procedures.neighbours import find_neighbour
 from spark_ice.records import keys
 from spark_ice.views.design import Design
 from spark_ice.views.keeping import KeptRows, KeptTotals, Setting
@@ -92,8 +97,20 @@ def drop_states(view: TableHandle, states: Iterable[Name], sources: Sequence[Nam
     found = [(handle, table) for handle in handles if (table := handle.find())]
     if own := [(handle, table) for handle, table in found if DerivedRecord.of(table.state).kind == "state"]:
         unpin(view, [table.state.uuid for _, table in own], sources)
-    for handle, _ in own:
-        definition.drop(handle, purge=True, if_exists=True)
+    for handle, table in own:
+        _drop_with_folder(handle, table)
+
+
+def _drop_with_folder(handle: TableHandle, table: LoadedTable) -> None:
+    """A purge leaves the files of writes that were killed. Once the table is gone, no erasure would find them."""
+    store, folder, paths = Store(table), table.state.location, []
+    with suppress(SparkIceError):  # listed first, since another copy may make the table again
+        files = store.files(folder) if handle.name.name in base_name(folder) and store.can_list(folder) else []
+        if files and may_delete(table.state) and not find_neighbour(store, table.state, folder, files):
+            paths = [file.location for file in files]
+    if definition.drop(handle, purge=True, if_exists=True) and paths:
+        with suppress(SparkIceError):
+            store.delete(sorted({file.location for file in store.files(folder)}.intersection(paths)))
 
 
 def unpin(view: TableHandle, identities: Sequence[str], sources: Iterable[Name]) -> None:
@@ -109,6 +126,6 @@ def drop(table: TableHandle, *, purge: bool, if_exists: bool) -> bool:
         stored = Definition.of(found.state) if found else None
     was_there = definition.drop(table, purge=purge, if_exists=if_exists)
     if found and stored and stored.kind == "view":
-        drop_states(table, stored.states, stored.sources)
-        unpin(table, [found.state.uuid], stored.sources)
+        drop_states(table, stored.states, stored.pinned_sources)
+        unpin(table, [found.state.uuid], stored.pinned_sources)
     return was_there

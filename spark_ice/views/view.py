@@ -100,6 +100,7 @@ class View:
             sources=tuple(relative(one.table.name.parts, name) for one in design.sources.values()),
             states=tuple(relative(state.parts, name) for state in self.states.values()) if view else (),
             analysis=design.analysis,
+            former_sources=(),
         )
 
     def _plainly(self, found: LoadedTable, choice: Choice) -> SyncResult:
@@ -180,10 +181,17 @@ class View:
         then, wanted = before.properties if before else now.properties, now.properties
         if changed := {key: wanted.get(key) for key in {*then, *wanted} if then.get(key) != wanted.get(key)}:
             tables.set_properties(self.target, changed)
-        if before:  # first, since only the stored definition says what they are
-            drop_states(self.target, set(before.states) - set(now.states), before.sources)
-            unpin(self.target, [found.state.uuid], set(before.sources) - set(now.sources))
-        store(self.target, None if self.situation.needs_reshaping else found, now)
+        if before is None or self._interim == now:
+            store(self.target, None if self.situation.needs_reshaping else found, now)
+            return
+        store(self.target, None, self._interim)
+        unpin(self.target, [found.state.uuid], self._interim.former_sources)
+        try:
+            drop_states(self.target, set(before.states) - set(now.states), before.pinned_sources)
+        except (QueryError, UsageError):  # one that can't be dropped would fail every later refresh too
+            store(self.target, None, now)
+            raise
+        store(self.target, None, now)
 
     def _whole(self, found: LoadedTable | None) -> CatchUp:
         return self._catch_up(found, self._plain, list(self.design.sources.values()))
@@ -210,9 +218,9 @@ class View:
         return Rebuilt(self.target.engine, design.sources, design.meaning, design.rows, design.fields)
 
     @property
+    def _interim(self) -> Definition:
+        return self.definition.succeeding(self._stored) if self._stored else self.definition
+
+    @property
     def _properties(self) -> dict[str, str]:
-        """Until `_tidy` has let go of them, the definition also names the last one's sources and state tables."""
-        now, before = self.definition, self._stored or self.definition
-        sources, states = dict.fromkeys(now.sources + before.sources), dict.fromkeys(now.states + before.states)
-        both = replace(now, sources=tuple(sources), states=tuple(states))
-        return {keys.DERIVED: DerivedRecord("view").text(), keys.DEFINITION: both.text()}
+        return {keys.DERIVED: DerivedRecord("view").text(), keys.DEFINITION: self._interim.text()}

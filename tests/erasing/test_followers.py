@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 import spark_ice as ice
@@ -220,14 +223,21 @@ def test_a_function_that_is_at_work_on_her_rows_holds_the_erasure_and_gets_the_d
     assert table.erase(IS_ANA).ok and holding(folder_of(table)) == []
 
 
+def renew_total(spark, table):
+    """A view that reads the column needs other state tables."""
+    spark.sql(f"ALTER TABLE {table.name} DROP COLUMN total")
+    spark.sql(f"ALTER TABLE {table.name} ADD COLUMN total bigint")
+
+
 @heavy
 def test_a_view_gets_other_state_tables_during_the_erasure(lake, spark, ns):
     table = make_people(lake, ns)
     query = BUYERS.format(table.name)
     lake.materialize(f"{ns}.buyers", query, strategy="incremental")
     states = {one.table for one in table.erase(IS_ANA, dry_run=True).tables if one.role == "state"}
-    spark.sql(f"ALTER TABLE {table.name} DROP COLUMN total")
-    spark.sql(f"ALTER TABLE {table.name} ADD COLUMN total bigint")
+    used = Path(next(path for path in holding(folder_of(table)) if "_ice_state_" in path and path.endswith(".parquet")))
+    shutil.copy(used, used.with_name("of-a-killed-write.parquet"))
+    renew_total(spark, table)
 
     result = table.erase(IS_ANA)
 
@@ -235,3 +245,15 @@ def test_a_view_gets_other_state_tables_during_the_erasure(lake, spark, ns):
     assert states and not states & {one.table for one in result.tables}
     assert holding(folder_of(table)) == []
     assert bag(lake.table(f"{ns}.buyers").read()) == bag(spark.sql(query))
+
+
+@heavy
+def test_a_view_gets_other_state_tables_through_the_refresh_of_one_below_it(lake, spark, ns):
+    table = make_people(lake, ns)
+    lake.materialize(f"{ns}.buyers", BUYERS.format(table.name), strategy="incremental")
+    lake.materialize(f"{ns}.names", f"SELECT who FROM {ns}.buyers")
+    table.delete(IS_ANA)
+    table.append(people(spark, person(11)))
+    lake.refresh(f"{ns}.buyers")
+    renew_total(spark, table)
+    assert table.erase(IS_ANA).ok and holding(folder_of(table)) == []

@@ -2,6 +2,7 @@
 
 import pytest
 
+import spark_ice as ice
 from spark_ice.views import view
 from tests.support import bag, pins, values
 
@@ -43,14 +44,37 @@ def test_the_same_call_again_leaves_no_old_state_table_and_no_old_pin(lake, spar
     assert (tables(spark, ns), pins(new)) == ({"old", "new"}, [])
 
 
-@pytest.mark.parametrize("then", ["refresh", "drop", "erase"])
-def test_a_view_with_new_columns_still_knows_its_old_state_tables(lake, spark, ns, cut_off, then):
-    old, new, query = cut_off("max(id) AS other_column")
+@pytest.mark.parametrize("measure", ["sum(id) AS n", "max(id) AS other_column"])
+@pytest.mark.parametrize("then", ["refresh", "drop", "erase", "erase new"])
+def test_the_new_definition_stands_and_knows_the_old_state_tables(lake, spark, ns, cut_off, then, measure):
+    old, new, query = cut_off(measure)
     if then == "refresh":
         assert lake.refresh(f"{ns}.v").ok and pins(old) == []
-    if then == "erase":
-        result = old.erase("v = 'b'")
+    if then.startswith("erase"):
+        result = (old if then == "erase" else new).erase("v = 'b'")
         assert (result.ok, result.tables[0].rows) == (True, 1)
     assert bag(spark.table(f"{ns}.v")) == bag(spark.sql(query))
     lake.table(f"{ns}.v").drop()
     assert (tables(spark, ns), pins(old), pins(new)) == ({"old", "new"}, [], [])
+
+
+def test_a_former_source_is_not_refreshed(lake, spark, ns, monkeypatch):
+    old, new = (lake.create_table(f"{ns}.{name}", values(spark, "(1, 'a')")) for name in ("old", "new"))
+    lake.materialize(f"{ns}.between", f"SELECT * FROM {old.name}")
+    lake.materialize(f"{ns}.v", f"SELECT v FROM {ns}.between")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(view.View, "_tidy", interrupt)
+        lake.materialize(f"{ns}.v", f"SELECT id, v FROM {new.name}")
+    old.drop()
+    assert lake.refresh(f"{ns}.v").ok and pins(lake.table(f"{ns}.between")) == []
+
+
+def test_a_state_table_that_cannot_be_dropped_fails_one_call_and_keeps_no_old_query(lake, spark, ns):
+    source = lake.create_table(f"{ns}.source", values(spark, "(1, 'a'), (2, 'b')"))
+    lake.materialize(f"{ns}.v", QUERY.format("count(*) AS n", source=source.name), strategy="incremental")
+    for state in tables(spark, ns) - {"source", "v"}:
+        spark.sql(f"ALTER TABLE {ns}.{state} SET TBLPROPERTIES ('gc.enabled' = 'false')")
+    query = QUERY.format("sum(id) * 100 AS n", source=source.name)
+    with pytest.raises(ice.UsageError, match="Cannot purge"):
+        lake.materialize(f"{ns}.v", query, strategy="incremental")
+    assert lake.refresh(f"{ns}.v").ok and bag(spark.table(f"{ns}.v")) == bag([("a", 100), ("b", 200)])
