@@ -128,6 +128,10 @@ class Pin:
         if (tag := self._tag(snapshot)) not in before.refs:
             self._edit(plan)
 
+    def drop(self, tags: Collection[str]) -> None:
+        if tags:
+            self._edit(lambda _: Edit(refs=dict.fromkeys(tags)))
+
     def keep(self, state: TableState, snapshot: int | None) -> bool:
         """For a consumer that is up to date: renew the pin once half of its age is gone. Says whether it holds."""
         if any(_key(identity) in state.properties for identity in self.former):
@@ -220,6 +224,9 @@ def consumers(state: TableState) -> list[Consumer]:
         commits, late = unseen(state, record.snapshot, record.ref), lag(state, record.snapshot, record.ref)
         behind, pinned = None if commits is None else len(commits), record.tag in state.refs
         found.append(Consumer(record.name, record.kind, record.snapshot, instant(record.at_ms), behind, late, pinned))
+    for new in _records(state, NEWCOMER_PREFIX):
+        if new.tags(state):
+            found.append(Consumer(new.name, new.kind, None, instant(new.at_ms), None, None, True))
     return found
 
 

@@ -90,16 +90,18 @@ def _consume_once(
     source, name, key = holder.source, holder.consumer, CONSUME_POSITION_PREFIX + holder.consumer
     found, branch = into.load() if into else None, stage_options.get("target", MAIN)
     receipt, unprovable = _standing(found, branch, key, restart) if found else (None, False)
-    loaded = source.load()
+    loaded, stored = source.load(), receipt.position(key, ConsumedPosition) if receipt else None
+    holder = writing_into(holder, loaded.state, found, branch, has_position=stored is not None) if found else holder
+    if stored and _corrected(holder, loaded.state, stored):
+        loaded = source.load()
     state, head = loaded.state, loaded.state.head()
-    holder = writing_into(holder, state, found, branch, has_position=receipt is not None) if found else holder
     record = None if into else ConsumerRecord.find(state.properties, holder.key)
-    stored = receipt.position(key, ConsumedPosition) if receipt else None
     stored = ConsumedPosition(state.uuid, record.snapshot) if record else stored
     start = None if restart or stored is None else _usable(loaded, name, stored)
     result = partial(SyncResult, str(source.name), str(into.name) if into else name)
     mode: Mode = "full" if restart or stored is None else "incremental"
     if mode == "incremental" and start == head:
+        holder.drop([tag for tag in holder.tags(state) if state.refs[tag].snapshot_id != head])
         return result("noop", "nothing new", head, None, holder.keep(state, head))
     reason = "first run: the whole table, as inserts" if mode == "full" else "changes since the position"
     version = Version(loaded, head)
@@ -120,6 +122,18 @@ def _consume_once(
         return result(mode, reason, head, written.snapshot_id, holds.settle(), files)
     reason += "; they were not published, so the position has not moved"
     return result(mode, reason, head, written.snapshot_id, holds.are_pinned, files)
+
+
+def _corrected(pin: Pin, source: TableState, position: ConsumedPosition) -> bool:
+    """With `into`, the source's record is a copy. A kill, or a stage that is published by hand, leaves it behind."""
+    record, snapshot = ConsumerRecord.find(source.properties, pin.key), position.snapshot
+    if position.source != source.uuid or snapshot not in source.snapshots:
+        return False
+    if record and (record.snapshot, record.into) == (snapshot, pin.into):
+        return False
+    older = {one.id for one in source.ancestors(snapshot)}  # a later one may be in use by another copy
+    passed = [tag for tag in pin.tags(source) if source.refs[tag].snapshot_id in older]
+    return pin.settle(snapshot, passed)
 
 
 def _standing(into: LoadedTable, target: str, key: str, restart: bool) -> tuple[Receipt | None, bool]:

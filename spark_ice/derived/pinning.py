@@ -9,7 +9,7 @@ from spark_ice.derived.target import SourcePosition
 from spark_ice.engine.loaded import LoadedTable
 from spark_ice.engine.session import Engine
 from spark_ice.iceberg.state import MAIN, TableState
-from spark_ice.names import split
+from spark_ice.names import display, split
 from spark_ice.publish.ledger import Receipt
 from spark_ice.records.keys import SOURCE_POSITION
 
@@ -30,7 +30,7 @@ def writing_into(pin: Pin, source: TableState, into: LoadedTable, branch: str, *
     It replaces that for a dropped table of the same name, and those from when records did not name the table.
     """
     identity = f"into {into.state.uuid} {branch}: {pin.consumer}"
-    place = str(into.name) if branch == MAIN else f"{into.name}.branch_{branch}"
+    place = display(*into.name.parts, *([] if branch == MAIN else [f"branch_{branch}"]))
     older = (None, f"into: {pin.consumer}") if has_position else ()
     former = {
         record.identity

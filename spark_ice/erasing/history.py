@@ -130,7 +130,10 @@ class Expiry:
             if held := {self._state.refs[name].snapshot_id for name in tags} & self._doomed:
                 self._held |= held
                 message = f"The function {record.name} has an unfinished run on a snapshot with the rows."
-                advice = f"Let that end and run it again, so that it gets the deletes, or release it. Then {AGAIN}"
+                advice = (
+                    "Let that end and run it again, or release it. It gets no deletes for what a failed run has read,"
+                    f" so clear those rows yourself. Then {AGAIN}"
+                )
                 self.holders.append(("consumer", message, advice))
 
     def _other_refs(self) -> None:

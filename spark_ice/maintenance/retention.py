@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from spark_ice.common.durations import duration_text
 from spark_ice.common.results import counted
-from spark_ice.consumers.pins import consumer_records
+from spark_ice.consumers.pins import consumer_records, function_records
 from spark_ice.iceberg.properties import number
 from spark_ice.iceberg.state import DEFAULT_SNAPSHOT_AGE_MS, FOREVER_MS, MAIN, Ref, Snapshot, TableState, millis
 from spark_ice.maintenance.policy import Policy, Upkeep
@@ -106,6 +106,8 @@ def plan_expiry(
 def _lapsed(state: TableState, refs: Mapping[str, Ref], now_ms: int) -> tuple[str, ...]:
     default = number(state, "history.expire.max-ref-age-ms", FOREVER_MS)
     positions = {consumer.snapshot for consumer in consumer_records(state)}
+    # A stage that was published by hand may have made any of a function's tags its position.
+    positions |= {state.refs[tag].snapshot_id for record in function_records(state) for tag in record.tags(state)}
     return tuple(
         name
         for name, ref in refs.items()

@@ -7,7 +7,7 @@ import pytest
 
 import spark_ice as ice
 from spark_ice.consumers.pins import FUNCTION, Pin, forget, function_records
-from tests.support import expire, ids, pins, values
+from tests.support import expire, ids, pins, rollback, values
 
 heavy = pytest.mark.heavy
 
@@ -48,17 +48,54 @@ def test_a_run_that_publishes_nothing_leaves_the_position_pinned(spark, source, 
     assert (ids(log), pins(source)) == ([1, 2, 3, 4], [source.snapshot_id])
 
 
+def by_hand(source, log, **options):
+    source.consume("c", copy, into=log, publish=False, **options)
+    log.stage(log.stages()[0].name).publish()
+
+
 @heavy
 @pytest.mark.parametrize("is_first", [True, False])
-def test_a_stage_that_is_published_later_has_its_position_pinned(spark, source, log, is_first):
+def test_maintenance_keeps_the_position_of_a_stage_that_was_published_by_hand(spark, source, log, is_first):
     if not is_first:
         source.consume("c", copy, into=log)
     source.append(values(spark, "(3, 'c')"))
-    source.consume("c", copy, into=log, publish=False)
-    log.stage(log.stages()[0].name).publish()
-    move_on(spark, source, 4)
+    by_hand(source, log, pin_for=dt.timedelta(milliseconds=1))
+    source.append(values(spark, "(4, 'd')"))
+    source.maintain(keep_snapshots=1, keep_for="0s")
     source.consume("c", copy, into=log)
     assert (ids(log), pins(source)) == ([1, 2, 3, 4], [source.snapshot_id])
+
+
+@heavy
+def test_stages_that_are_published_by_hand_move_the_pin_one_run_later(spark, source, log):
+    heads = []
+    for key in (3, 4, 5):
+        source.append(values(spark, f"({key}, 'c')"))
+        heads.append(source.snapshot_id)
+        by_hand(source, log)
+    assert (ids(log), set(pins(source))) == ([1, 2, 3, 4, 5], set(heads[1:]))
+    assert [one.snapshot_id for one in source.consumers()] == [heads[1]]
+
+
+@heavy
+def test_a_run_with_nothing_new_drops_the_pin_of_one_that_failed(spark, source):
+    position = source.consume("c", lambda _: None).source_snapshot_id
+    source.append(values(spark, "(3, 'c')"))
+    with suppress(ZeroDivisionError):
+        source.consume("c", lambda _: 1 / 0)
+    rollback(spark, source, position)
+    assert (source.consume("c", lambda _: None).mode, pins(source)) == ("noop", [position])
+
+
+@heavy
+def test_a_run_with_nothing_new_pins_again_and_learns_its_targets_new_name(lake, spark, ns, source, log):
+    source.consume("c", copy, into=log)
+    source.release("c")
+    assert source.consume("c", copy, into=log).pinned and pins(source) == [source.snapshot_id]
+    spark.sql(f"ALTER TABLE {log.name} RENAME TO {ns}.renamed")
+    source.consume("c", copy, into=lake.table(f"{ns}.renamed"))
+    source.release(f"{ns}.renamed")
+    assert pins(source) == []
 
 
 @heavy
@@ -101,8 +138,8 @@ def test_one_name_has_a_pin_for_each_target(lake, spark, ns, source, log, apart)
     if apart == "table":
         place, other = f"{ns}.other", {"into": lake.create_table(f"{ns}.other", "id int")}
     else:
-        spark.sql(f"ALTER TABLE {log.name} CREATE BRANCH dev")
-        place, other = f"{ns}.log.branch_dev", {"into": log, "target": "dev"}
+        spark.sql(f"ALTER TABLE {log.name} CREATE BRANCH `my-dev`")
+        place, other = f"{ns}.log.`branch_my-dev`", {"into": log, "target": "my-dev"}
     source.append(values(spark, "(3, 'c')"))
     source.consume("c", copy, **other)
     move_on(spark, source, 4)
@@ -138,7 +175,8 @@ def test_a_record_that_does_not_name_its_target_is_replaced(spark, source, log, 
 def test_a_failed_first_run_has_no_position_and_leaves_nothing_for_good(source, ending):
     with suppress(ZeroDivisionError):
         source.consume("c", lambda _: 1 / 0)
-    assert (source.consumers(), pins(source)) == ([], [source.snapshot_id])
+    assert [(one.name, one.snapshot_id) for one in source.consumers()] == [("c", None)]
+    assert pins(source) == [source.snapshot_id]
     if ending == "success":
         assert source.consume("c", lambda _: None).mode == "full"
     else:
